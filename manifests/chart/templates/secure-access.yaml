@@ -1,0 +1,122 @@
+{{- if .Values.featureGates.SecureAccess }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: hostgate-approver
+  labels:
+    app.kubernetes.io/name: hostgate
+rules:
+  - apiGroups: [certificates.k8s.io]
+    resources: [certificatesigningrequests]
+    verbs: [get, list, watch]
+  - apiGroups: [certificates.k8s.io]
+    resources: [certificatesigningrequests/approval]
+    verbs: [update]
+  - apiGroups: [certificates.k8s.io]
+    resources: [signers]
+    resourceNames: [kubernetes.io/kube-apiserver-client]
+    verbs: [approve]
+  - apiGroups: [hostgate.dev]
+    resources: [hosts]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: hostgate-approver
+  labels:
+    app.kubernetes.io/name: hostgate
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: hostgate-approver
+subjects:
+  - kind: ServiceAccount
+    name: hostgate
+    namespace: {{ .Release.Namespace | quote }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: hostgate-tokens
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: hostgate
+rules:
+  # Tokens are read live and their uses counted in an annotation. RBAC has no name prefixes.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: hostgate-tokens
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: hostgate
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: hostgate-tokens
+subjects:
+  - kind: ServiceAccount
+    name: hostgate
+    namespace: {{ .Release.Namespace | quote }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: hostgate-bootstrapper
+  labels:
+    app.kubernetes.io/name: hostgate
+rules:
+  - apiGroups: [certificates.k8s.io]
+    resources: [certificatesigningrequests]
+    verbs: [create, get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: hostgate-bootstrapper
+  labels:
+    app.kubernetes.io/name: hostgate
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: hostgate-bootstrapper
+subjects:
+  - apiGroup: rbac.authorization.k8s.io
+    kind: Group
+    name: system:bootstrappers:hostgate
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: hostgate-host
+  labels:
+    app.kubernetes.io/name: hostgate
+rules:
+  - apiGroups: [certificates.k8s.io]
+    resources: [certificatesigningrequests]
+    verbs: [create, get]
+  # /validate-host narrows this to the host's own report.
+  - apiGroups: [hostgate.dev]
+    resources: [hosts/status]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: hostgate-host
+  labels:
+    app.kubernetes.io/name: hostgate
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: hostgate-host
+subjects:
+  - apiGroup: rbac.authorization.k8s.io
+    kind: Group
+    name: hostgate:hosts
+{{- end }}

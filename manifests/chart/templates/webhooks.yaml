@@ -1,0 +1,137 @@
+# Whatever matches here is blocked while hostgate is down, so each webhook matches as little as it can.
+# `caBundle` is left out: hostgate sets it, and applying this file again then leaves it alone.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: hostgate
+  labels:
+    app.kubernetes.io/name: hostgate
+  {{- if .Values.certManager.enabled }}
+  annotations:
+    cert-manager.io/inject-ca-from: {{ printf "%s/hostgate-serving-cert" .Release.Namespace | quote }}
+  {{- end }}
+webhooks:
+  - name: clusters.hostgate.dev
+    admissionReviewVersions: [v1]
+    failurePolicy: Fail
+    sideEffects: None
+    timeoutSeconds: 10
+    clientConfig:
+      service:
+        name: hostgate
+        namespace: {{ .Release.Namespace | quote }}
+        path: /mutate-cluster
+    reinvocationPolicy: IfNeeded
+    rules:
+      - apiGroups: [cluster.x-k8s.io]
+        apiVersions: [v1beta2, v1beta1]
+        resources: [clusters]
+        operations: [CREATE, UPDATE]
+        scope: Namespaced
+    namespaceSelector:
+      matchExpressions:
+        - {key: hostgate.dev/ignore, operator: NotIn, values: ["true"]}
+        {{- if .Values.optIn }}
+        - {key: hostgate.dev/enabled, operator: In, values: ["true"]}
+        {{- end }}
+    objectSelector:
+      matchExpressions:
+        - {key: hostgate.dev/ignore, operator: NotIn, values: ["true"]}
+    matchConditions:
+      - name: create-or-escape-from-waiting
+        expression: >-
+          oldObject == null ||
+          (oldObject.metadata.?labels[?'hostgate.dev/gate'].orValue('') == 'waiting' &&
+          !has(oldObject.metadata.deletionTimestamp) &&
+          object.metadata.?labels[?'hostgate.dev/gate'].orValue('') != 'released' &&
+          (object.metadata.?labels[?'hostgate.dev/gate'].orValue('') != 'waiting' ||
+          object.?spec.?paused.orValue(false) != true))
+  - name: hosts.hostgate.dev
+    admissionReviewVersions: [v1]
+    failurePolicy: Fail
+    sideEffects: None
+    timeoutSeconds: 10
+    clientConfig:
+      service:
+        name: hostgate
+        namespace: {{ .Release.Namespace | quote }}
+        path: /mutate-host
+    rules:
+      - apiGroups: [hostgate.dev]
+        apiVersions: [v1alpha1]
+        resources: [hosts/status]
+        operations: [UPDATE]
+        scope: Namespaced
+    matchConditions:
+      - name: by-a-host-or-changes-the-report
+        expression: >-
+          'hostgate:hosts' in request.userInfo.?groups.orValue([]) ||
+          (object.?status.?report.hasValue() && object.?status.?report != oldObject.?status.?report)
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: hostgate
+  labels:
+    app.kubernetes.io/name: hostgate
+  {{- if .Values.certManager.enabled }}
+  annotations:
+    cert-manager.io/inject-ca-from: {{ printf "%s/hostgate-serving-cert" .Release.Namespace | quote }}
+  {{- end }}
+webhooks:
+  - name: clusters.hostgate.dev
+    admissionReviewVersions: [v1]
+    failurePolicy: Fail
+    sideEffects: None
+    timeoutSeconds: 10
+    clientConfig:
+      service:
+        name: hostgate
+        namespace: {{ .Release.Namespace | quote }}
+        path: /validate-cluster
+    rules:
+      - apiGroups: [cluster.x-k8s.io]
+        apiVersions: [v1beta2, v1beta1]
+        resources: [clusters]
+        operations: [CREATE, UPDATE]
+        scope: Namespaced
+    namespaceSelector:
+      matchExpressions:
+        - {key: hostgate.dev/ignore, operator: NotIn, values: ["true"]}
+        {{- if .Values.optIn }}
+        - {key: hostgate.dev/enabled, operator: In, values: ["true"]}
+        {{- end }}
+    objectSelector:
+      matchExpressions:
+        - {key: hostgate.dev/ignore, operator: NotIn, values: ["true"]}
+    matchConditions:
+      - name: create-or-edit-while-waiting
+        expression: >-
+          oldObject == null ||
+          (!has(oldObject.metadata.deletionTimestamp) &&
+          object.metadata.?labels[?'hostgate.dev/gate'].orValue('') != 'released' &&
+          (object.metadata.?labels[?'hostgate.dev/gate'].orValue('') == 'waiting' ||
+          oldObject.metadata.?labels[?'hostgate.dev/gate'].orValue('') == 'waiting') &&
+          (object.?spec != oldObject.?spec ||
+          object.metadata.?labels != oldObject.metadata.?labels ||
+          object.metadata.?annotations != oldObject.metadata.?annotations))
+  # No selector here: this is what confines a host and revokes its certificate.
+  - name: hosts.hostgate.dev
+    admissionReviewVersions: [v1]
+    failurePolicy: Fail
+    sideEffects: None
+    timeoutSeconds: 10
+    clientConfig:
+      service:
+        name: hostgate
+        namespace: {{ .Release.Namespace | quote }}
+        path: /validate-host
+    rules:
+      - apiGroups: [hostgate.dev]
+        apiVersions: [v1alpha1]
+        resources: [hosts, hosts/status]
+        operations: [CREATE, UPDATE, DELETE]
+        scope: Namespaced
+    matchConditions:
+      - name: by-a-host
+        expression: "'hostgate:hosts' in request.userInfo.?groups.orValue([])"

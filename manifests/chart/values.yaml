@@ -1,0 +1,34 @@
+image:
+  repository: hostgate
+  # Empty means the chart's appVersion.
+  tag: ""
+# For example [{name: pull-secret}].
+imagePullSecrets: []
+
+featureGates:
+  # Hosts join by bootstrap token. Adds the RBAC for CSRs and tokens.
+  SecureAccess: false
+  # Works with the hosts of cluster-api-provider-bringyourownhost.
+  BYOH: false
+
+# Gate only Namespaces labelled hostgate.dev/enabled=true.
+optIn: false
+
+certManager:
+  # cert-manager issues the serving certificate and keeps the caBundle, in place of hostgate.
+  enabled: false
+
+# More flags for `hostgate serve`, for example [--host-timeout=5m].
+extraArgs: []
+
+# No Cluster can be created while every replica is down.
+replicas: 2
+resources:
+  requests:
+    cpu: 50m
+    memory: 64Mi
+  limits:
+    memory: 256Mi
+nodeSelector: {}
+tolerations: []
+priorityClassName: ""
