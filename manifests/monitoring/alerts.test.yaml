@@ -1,0 +1,212 @@
+# Run with `promtool test rules`. The clock starts at zero, so a timestamp is also the time left.
+rule_files: [alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - name: one replica is enough, none is an outage
+    interval: 1m
+    input_series:
+      - series: hostgate_leader{instance="a"}
+        values: 1 stale
+      - series: hostgate_leader{instance="b"}
+        values: 0x20 stale
+    alert_rule_test:
+      - {alertname: HostgateDown, eval_time: 20m, exp_alerts: []}
+      - {alertname: HostgateDown, eval_time: 24m, exp_alerts: []}
+      - alertname: HostgateDown
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No hostgate replica is being scraped
+              description: While hostgate is down, no gated Cluster can be created and no host can report.
+
+  - name: a failover is silent, a lasting vacancy is not
+    interval: 1m
+    input_series:
+      - series: hostgate_leader{instance="a"}
+        values: 1x4 0x40
+      - series: hostgate_leader{instance="b"}
+        values: 0x6 1x12 0x25
+    alert_rule_test:
+      - {alertname: HostgateNoLeader, eval_time: 6m, exp_alerts: []}
+      - {alertname: HostgateNoLeader, eval_time: 15m, exp_alerts: []}
+      - alertname: HostgateNoLeader
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No hostgate replica holds the Lease
+              description: No host joins and no Cluster is released. Look for Lease errors in the logs.
+
+  - name: only the replica with an overdue certificate warns
+    interval: 1m
+    input_series:
+      - series: hostgate_tls_certificate_expiry_timestamp_seconds{instance="a"}
+        values: 2593200x60 # 30 days and 20 minutes
+      - series: hostgate_tls_certificate_expiry_timestamp_seconds{instance="b"}
+        values: 5184000x60 # 60 days
+      - series: hostgate_tls_certificate_expiry_timestamp_seconds{instance="starting"}
+        values: 0x60
+    alert_rule_test:
+      - {alertname: HostgateServingCertificateNotRenewed, eval_time: 30m, exp_alerts: []}
+      - alertname: HostgateServingCertificateNotRenewed
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: The serving certificate of a has under 30 days left
+              description: Its renewal is overdue. Run `hostgate doctor`.
+
+  - name: the last week of a serving certificate is critical
+    interval: 1m
+    input_series:
+      - series: hostgate_tls_certificate_expiry_timestamp_seconds{instance="a"}
+        values: 606000x60 # 7 days and 20 minutes
+      - series: hostgate_tls_certificate_expiry_timestamp_seconds{instance="starting"}
+        values: 0x60
+    alert_rule_test:
+      - {alertname: HostgateServingCertificateExpiring, eval_time: 30m, exp_alerts: []}
+      - alertname: HostgateServingCertificateExpiring
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations:
+              summary: The serving certificate of a has under 7 days left
+              description: Every webhook call fails once it ends. Run `hostgate doctor`.
+
+  - name: only the slow webhook warns
+    interval: 1m
+    input_series:
+      - series: hostgate_admission_review_duration_seconds_bucket{webhook="mutate-cluster", le="0.05"}
+        values: 0+90x30
+      - series: hostgate_admission_review_duration_seconds_bucket{webhook="mutate-cluster", le="0.5"}
+        values: 0+100x30
+      - series: hostgate_admission_review_duration_seconds_bucket{webhook="mutate-cluster", le="+Inf"}
+        values: 0+100x30
+      - series: hostgate_admission_review_duration_seconds_bucket{webhook="mutate-host", le="0.05"}
+        values: 0+100x30
+      - series: hostgate_admission_review_duration_seconds_bucket{webhook="mutate-host", le="0.5"}
+        values: 0+100x30
+      - series: hostgate_admission_review_duration_seconds_bucket{webhook="mutate-host", le="+Inf"}
+        values: 0+100x30
+    alert_rule_test:
+      - {alertname: HostgateSlowReviews, eval_time: 10m, exp_alerts: []}
+      - alertname: HostgateSlowReviews
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, webhook: mutate-cluster}
+            exp_annotations:
+              summary: Over 1% of reviews by mutate-cluster take more than 100 ms
+              description: A review does no I/O, so look for CPU throttling or a starved node.
+
+  - name: refusals and a single malformed review are silent
+    interval: 1m
+    input_series:
+      - series: hostgate_admission_reviews_total{webhook="mutate-cluster", outcome="malformed"}
+        values: 0+1x30
+      - series: hostgate_admission_reviews_total{webhook="mutate-host", outcome="malformed"}
+        values: 0x15 1x15
+      - series: hostgate_admission_reviews_total{webhook="validate-cluster", outcome="refused"}
+        values: 0+9x30
+    alert_rule_test:
+      - {alertname: HostgateMalformedReviews, eval_time: 10m, exp_alerts: []}
+      - alertname: HostgateMalformedReviews
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, webhook: mutate-cluster}
+            exp_annotations:
+              summary: mutate-cluster keeps getting reviews that it cannot read
+              description: Each is refused. Either the caller is not the API server, or real requests are failing.
+
+  - name: errors that go on warn, a single one does not
+    interval: 1m
+    input_series:
+      - series: hostgate_reconcile_errors_total{controller="gate"}
+        values: 0x1 1x4 2x4 3x4 4x4 5x4 6x4
+      - series: hostgate_reconcile_errors_total{controller="approver"}
+        values: 0 1x30
+    alert_rule_test:
+      - {alertname: HostgateReconcileErrors, eval_time: 15m, exp_alerts: []}
+      - alertname: HostgateReconcileErrors
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, controller: gate}
+            exp_annotations:
+              summary: The gate controller keeps failing
+              description: The leader's log has the cause.
+
+  - name: a run of denials warns, approvals and a stray denial do not
+    interval: 1m
+    input_series:
+      - series: hostgate_csr_verdicts_total{verdict="denied", reason="TokenInvalid"}
+        values: 0x15 1+1x15
+      - series: hostgate_csr_verdicts_total{verdict="denied", reason="NameTaken"}
+        values: 0x20 1x10
+      - series: hostgate_csr_verdicts_total{verdict="approved", reason="Joined"}
+        values: 0+9x30
+    alert_rule_test:
+      - {alertname: HostgateRequestsDenied, eval_time: 17m, exp_alerts: []}
+      - alertname: HostgateRequestsDenied
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, reason: TokenInvalid}
+            exp_annotations:
+              summary: Certificate requests keep being denied as TokenInvalid
+              description: A host is misconfigured or a credential is misused. The audit lines name the requester.
+
+  - name: a follower's zero does not hide a long wait
+    interval: 1m
+    input_series:
+      - series: hostgate_cluster_oldest_wait_seconds{instance="a"}
+        values: 603600+60x60 # 20 minutes short of 7 days
+      - series: hostgate_cluster_oldest_wait_seconds{instance="b"}
+        values: 0x60
+    alert_rule_test:
+      - {alertname: HostgateClusterWaitingLong, eval_time: 30m, exp_alerts: []}
+      - alertname: HostgateClusterWaitingLong
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: info}
+            exp_annotations:
+              summary: A Cluster has waited over 7 days for its hosts
+              description: Find it with `hostgate status -A`.
+
+  - name: an empty pool and a few absent hosts are silent, most of them are not
+    interval: 1m
+    input_series:
+      - series: hostgate_hosts{instance="a"}
+        values: 0x39 10x80
+      - series: hostgate_hosts_ready{instance="a"}
+        values: 0x39 8x39 4x40
+      - series: hostgate_hosts{instance="b"}
+        values: 0x120
+      - series: hostgate_hosts_ready{instance="b"}
+        values: 0x120
+    alert_rule_test:
+      - {alertname: HostgateHostsNotReady, eval_time: 35m, exp_alerts: []}
+      - {alertname: HostgateHostsNotReady, eval_time: 75m, exp_alerts: []}
+      - alertname: HostgateHostsNotReady
+        eval_time: 115m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Fewer than half of the Hosts are ready
+              description: Find them with `hostgate host list -A`.
+
+  - name: zero is not an expired host certificate
+    interval: 1m
+    input_series:
+      - series: hostgate_host_certificate_expiry_timestamp_seconds{instance="a"}
+        values: 0x69 1728000x70 # no ready Host, then 20 days
+      - series: hostgate_host_certificate_expiry_timestamp_seconds{instance="b"}
+        values: 0x140
+    alert_rule_test:
+      - {alertname: HostgateHostCertificateExpiring, eval_time: 65m, exp_alerts: []}
+      - {alertname: HostgateHostCertificateExpiring, eval_time: 100m, exp_alerts: []}
+      - alertname: HostgateHostCertificateExpiring
+        eval_time: 135m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: A ready Host's certificate has under 21 days left
+              description: Its agent reports but does not renew. Once the certificate ends, it needs a token again.

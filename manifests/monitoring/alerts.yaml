@@ -1,0 +1,98 @@
+# A Prometheus rule file. For the Prometheus Operator, use it as the `spec` of a PrometheusRule.
+# Scrape each replica, not the Service's address. The rules assume one installation per Prometheus.
+groups:
+  - name: hostgate
+    rules:
+      - alert: HostgateDown
+        expr: absent(hostgate_leader)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No hostgate replica is being scraped
+          description: While hostgate is down, no gated Cluster can be created and no host can report.
+
+      - alert: HostgateNoLeader
+        expr: max(hostgate_leader) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No hostgate replica holds the Lease
+          description: No host joins and no Cluster is released. Look for Lease errors in the logs.
+
+      - alert: HostgateServingCertificateNotRenewed
+        # It is replaced with 60 days left. Zero means that none is loaded yet.
+        expr: (hostgate_tls_certificate_expiry_timestamp_seconds > 0) - time() < 30 * 86400
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The serving certificate of {{ $labels.instance }} has under 30 days left
+          description: Its renewal is overdue. Run `hostgate doctor`.
+
+      - alert: HostgateServingCertificateExpiring
+        expr: (hostgate_tls_certificate_expiry_timestamp_seconds > 0) - time() < 7 * 86400
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: The serving certificate of {{ $labels.instance }} has under 7 days left
+          description: Every webhook call fails once it ends. Run `hostgate doctor`.
+
+      - alert: HostgateSlowReviews
+        expr: >-
+          histogram_quantile(0.99,
+          sum by (webhook, le) (rate(hostgate_admission_review_duration_seconds_bucket[5m]))) > 0.1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 1% of reviews by {{ $labels.webhook }} take more than 100 ms
+          description: A review does no I/O, so look for CPU throttling or a starved node.
+
+      - alert: HostgateMalformedReviews
+        expr: sum by (webhook) (rate(hostgate_admission_reviews_total{outcome="malformed"}[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.webhook }} keeps getting reviews that it cannot read"
+          description: Each is refused. Either the caller is not the API server, or real requests are failing.
+
+      - alert: HostgateReconcileErrors
+        # The window spans the pauses of a retry that backs off; `for` outlasts it, so one error is silent.
+        expr: sum by (controller) (rate(hostgate_reconcile_errors_total[10m])) > 0
+        for: 20m
+        labels: {severity: warning}
+        annotations:
+          summary: The {{ $labels.controller }} controller keeps failing
+          description: The leader's log has the cause.
+
+      - alert: HostgateRequestsDenied
+        expr: sum by (reason) (increase(hostgate_csr_verdicts_total{verdict="denied"}[15m])) > 5
+        labels: {severity: warning}
+        annotations:
+          summary: Certificate requests keep being denied as {{ $labels.reason }}
+          description: A host is misconfigured or a credential is misused. The audit lines name the requester.
+
+      - alert: HostgateClusterWaitingLong
+        # Waiting for hardware is normal, so this is only a reminder.
+        expr: max(hostgate_cluster_oldest_wait_seconds) > 7 * 86400
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: A Cluster has waited over 7 days for its hosts
+          description: Find it with `hostgate status -A`.
+
+      - alert: HostgateHostsNotReady
+        # A share, because Hosts made in advance are not ready either.
+        expr: max(hostgate_hosts_ready) / max(hostgate_hosts) < 0.5
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Fewer than half of the Hosts are ready
+          description: Find them with `hostgate host list -A`.
+
+      - alert: HostgateHostCertificateExpiring
+        # Agents renew at half of the lifetime, so lower this for lifetimes under 60 days.
+        expr: min(hostgate_host_certificate_expiry_timestamp_seconds > 0) - time() < 21 * 86400
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: A ready Host's certificate has under 21 days left
+          description: Its agent reports but does not renew. Once the certificate ends, it needs a token again.
