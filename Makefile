@@ -1,0 +1,89 @@
+KUBE_PINS := kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16
+TEST_PINS := kubernetes-helm=4.2.0 kustomize=5.8.1 libfaketime=0.9.8
+LINT_PINS := shellcheck=0.11.0 ruff=0.16.9 cargo-deny=0.19.0
+
+PYTHON ?= python3
+IMAGE ?= hostgate:0.1.0
+IMAGE_BUILDER ?= $(firstword $(foreach tool,docker podman buildah,$(if $(shell command -v $(tool)),$(tool))))
+
+INSTALL_TOOLS := $(PYTHON) scripts/install-tools.py
+LINT_BIN := .tools/lint/bin
+TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
+HOST_TRIPLE = $(shell rustc -vV | sed -n 's/^host: //p')
+
+# Absolute, because cargo runs each crate's tests in its own folder. $(abspath) would split at spaces.
+ifeq ($(KUBE_BIN_DIR),)
+override KUBE_BIN_DIR := $(CURDIR)/.tools/kube/bin
+CONTROL_PLANE := kube-tools
+else ifeq ($(filter /%,$(firstword $(KUBE_BIN_DIR))),)
+override KUBE_BIN_DIR := $(CURDIR)/$(KUBE_BIN_DIR)
+endif
+export KUBE_BIN_DIR
+export TEST_TOOLS_DIR := $(CURDIR)/.tools/test
+
+.DEFAULT_GOAL := help
+.PHONY: help build demo dev test lint bench certs crd dist image clean
+.PHONY: demo-build kube-tools test-tools lint-tools
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-6s %s\n", $$1, $$2 }' Makefile
+	@echo 'Tools are installed into .tools/. Set KUBE_BIN_DIR to use your own Kubernetes and etcd binaries.'
+
+build: ## Build the debug binary
+	cargo build --locked
+
+demo: $(CONTROL_PLANE) demo-build ## Show the main job on a local control plane
+	@"$(TARGET_DIR)/debug/examples/demo"
+
+dev: $(CONTROL_PLANE) demo-build ## Run the demo and leave it running, for kubectl
+	@"$(TARGET_DIR)/debug/examples/demo" --keep
+
+test: $(CONTROL_PLANE) test-tools ## Run the unit and end-to-end tests
+	cargo test --locked --workspace
+
+lint: test-tools lint-tools ## Check code, chart, alert rules and dependencies (needs promtool on PATH)
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	$(LINT_BIN)/shellcheck .ci/run $(wildcard scripts/*.sh examples/*.sh)
+	$(LINT_BIN)/ruff check scripts
+	$(LINT_BIN)/ruff format --check scripts
+	.tools/test/bin/helm lint --strict manifests/chart
+	promtool check rules manifests/monitoring/alerts.yaml
+	promtool test rules manifests/monitoring/alerts.test.yaml
+	$(LINT_BIN)/cargo-deny --locked check licenses bans sources
+
+bench: $(CONTROL_PLANE) ## Run the benchmarks, or only those in ARMS
+	cargo bench --locked --bench bench -- $(ARMS)
+
+certs: ## Write a CA and a serving certificate for localhost into certs/
+	cargo run --locked -- certs --out certs --host localhost --host 127.0.0.1
+
+crd: ## Generate the Host CRD from the Rust types
+	UPDATE_CRD=1 cargo test --locked --lib crd
+
+# With --target the flag spares build scripts and proc macros, which cannot be static.
+dist: ## Build the static release binary dist/hostgate, with its checksum
+	RUSTFLAGS="$$RUSTFLAGS -C target-feature=+crt-static" \
+		cargo build --locked --release --bin hostgate --target $(HOST_TRIPLE)
+	mkdir -p dist
+	install -m 0755 "$(TARGET_DIR)/$(HOST_TRIPLE)/release/hostgate" dist/hostgate
+	cd dist && sha256sum hostgate > hostgate.sha256
+
+image: dist ## Build the image IMAGE with docker, podman or buildah (or IMAGE_BUILDER)
+	$(or $(IMAGE_BUILDER),$(error make image needs docker, podman or buildah)) build --tag $(IMAGE) .
+
+clean: ## Remove build output and installed tools
+	cargo clean
+	rm -rf dist .tools
+
+demo-build:
+	cargo build --locked --bins --examples
+
+kube-tools:
+	@$(INSTALL_TOOLS) kube $(KUBE_PINS)
+
+test-tools:
+	@$(INSTALL_TOOLS) test $(TEST_PINS)
+
+lint-tools:
+	@$(INSTALL_TOOLS) lint $(LINT_PINS)
