@@ -1,0 +1,264 @@
+# Generated from src/api by `make crd`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    app.kubernetes.io/name: hostgate
+  name: hosts.hostgate.dev
+spec:
+  group: hostgate.dev
+  names:
+    kind: Host
+    plural: hosts
+    singular: host
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.clusterName
+      name: Cluster
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .spec.plan.role
+      name: Role
+      type: string
+    - jsonPath: .spec.plan.version
+      name: Version
+      type: string
+    - jsonPath: .status.report.receivedAt
+      name: Reported
+      type: date
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A machine in its namespace's capacity pool.
+        properties:
+          spec:
+            description: A machine in its namespace's capacity pool.
+            properties:
+              clusterName:
+                description: The Cluster in this namespace that the Host belongs to. Without it, the Host can be claimed.
+                maxLength: 253
+                nullable: true
+                type: string
+              identity:
+                description: Who may report as this Host. Written by hostgate.
+                nullable: true
+                properties:
+                  current:
+                    description: The key in use.
+                    nullable: true
+                    properties:
+                      certificates:
+                        default: []
+                        items:
+                          description: An approved request and, once it is signed, its certificate.
+                          properties:
+                            credentialID:
+                              nullable: true
+                              type: string
+                            notAfter:
+                              format: date-time
+                              nullable: true
+                              type: string
+                            requestUID:
+                              type: string
+                          required:
+                          - requestUID
+                          type: object
+                        type: array
+                      fingerprint:
+                        description: The SHA-256 of the DER SubjectPublicKeyInfo, in hex.
+                        type: string
+                    required:
+                    - fingerprint
+                    type: object
+                  pending:
+                    description: The key of a renewal that has not reported yet.
+                    nullable: true
+                    properties:
+                      certificates:
+                        default: []
+                        items:
+                          description: An approved request and, once it is signed, its certificate.
+                          properties:
+                            credentialID:
+                              nullable: true
+                              type: string
+                            notAfter:
+                              format: date-time
+                              nullable: true
+                              type: string
+                            requestUID:
+                              type: string
+                          required:
+                          - requestUID
+                          type: object
+                        type: array
+                      fingerprint:
+                        description: The SHA-256 of the DER SubjectPublicKeyInfo, in hex.
+                        type: string
+                    required:
+                    - fingerprint
+                    type: object
+                  tokenID:
+                    default: ""
+                    description: The public part of the token that admitted the host.
+                    type: string
+                type: object
+              plan:
+                description: What a Host is to become. The agent hands it to its provisioner once for each `hash`.
+                nullable: true
+                properties:
+                  clusterName:
+                    description: The name of the Cluster that the plan was made for.
+                    nullable: true
+                    type: string
+                  clusterUID:
+                    description: The UID that the Cluster had then. A restore does not change it.
+                    type: string
+                  hash:
+                    description: A digest of the UID, the role and the version.
+                    type: string
+                  role:
+                    description: The Host's part in the Cluster.
+                    enum:
+                    - initial
+                    - member
+                    type: string
+                  version:
+                    description: The Kubernetes version, if the Cluster names one.
+                    nullable: true
+                    type: string
+                required:
+                - clusterUID
+                - hash
+                - role
+                type: object
+              revoked:
+                description: "Bans the name: no certificate reports for it, and no token joins as it."
+                nullable: true
+                type: boolean
+              unschedulable:
+                description: Keeps the Host from being counted or claimed, and lets an upgrade pass it by.
+                nullable: true
+                type: boolean
+            type: object
+          status:
+            description: What the host and hostgate last observed.
+            nullable: true
+            properties:
+              conditions:
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      nullable: true
+                      type: string
+                    message:
+                      default: ""
+                      type: string
+                    reason:
+                      default: ""
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              lastDenial:
+                description: The last certificate request for this name that hostgate denied.
+                nullable: true
+                properties:
+                  message:
+                    type: string
+                  reason:
+                    type: string
+                  request:
+                    description: The name of the CertificateSigningRequest.
+                    type: string
+                  time:
+                    format: date-time
+                    type: string
+                required:
+                - message
+                - reason
+                - request
+                - time
+                type: object
+              report:
+                description: The host's last word. Only `receivedAt` and `credentialID`, which hostgate stamps, are trusted.
+                nullable: true
+                properties:
+                  addresses:
+                    items:
+                      maxLength: 253
+                      type: string
+                    maxItems: 32
+                    nullable: true
+                    type: array
+                  agentVersion:
+                    maxLength: 64
+                    nullable: true
+                    type: string
+                  appliedPlan:
+                    description: The hash of the last plan that the host applied.
+                    maxLength: 128
+                    nullable: true
+                    type: string
+                  architecture:
+                    maxLength: 64
+                    nullable: true
+                    type: string
+                  cpus:
+                    format: int64
+                    nullable: true
+                    type: integer
+                  credentialID:
+                    description: The credential that sent the report.
+                    nullable: true
+                    type: string
+                  memoryBytes:
+                    format: int64
+                    nullable: true
+                    type: integer
+                  os:
+                    maxLength: 256
+                    nullable: true
+                    type: string
+                  planError:
+                    description: Why the provisioner failed on the present plan.
+                    maxLength: 1024
+                    nullable: true
+                    type: string
+                  receivedAt:
+                    description: When hostgate admitted the report.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  time:
+                    description: The host's own clock, in RFC 3339.
+                    format: date-time
+                    maxLength: 64
+                    nullable: true
+                    type: string
+                type: object
+            type: object
+        title: HostSchema
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

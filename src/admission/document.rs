@@ -1,0 +1,117 @@
+//! A Cluster as admission sees it: before the schema has checked it, and with only the fields that have rules.
+
+use std::{borrow::Cow, collections::BTreeMap, fmt};
+
+use serde::{
+    Deserialize, Deserializer,
+    de::{IgnoredAny, MapAccess, Visitor},
+};
+
+use crate::api::{
+    cluster::{Phase, Topology},
+    names::{PREFIX, label},
+};
+
+#[derive(Deserialize)]
+#[serde(expecting = "a Cluster")]
+pub struct Document {
+    pub metadata: Metadata,
+    pub spec: Option<Spec>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", expecting = "an object")]
+pub struct Metadata {
+    pub name: Option<String>,
+    pub labels: Option<OwnKeys>,
+    pub annotations: Option<OwnKeys>,
+    pub deletion_timestamp: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", expecting = "an object")]
+pub struct Spec {
+    pub paused: Option<bool>,
+    pub cluster_network: Option<Network>,
+    pub control_plane_endpoint: Option<Endpoint>,
+    pub topology: Option<Topology>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", expecting = "an object")]
+pub struct Network {
+    pub api_server_port: Option<i64>,
+    pub pods: Option<Ranges>,
+    pub services: Option<Ranges>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", expecting = "an object")]
+pub struct Ranges {
+    pub cidr_blocks: Option<Vec<String>>,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "an object")]
+pub struct Endpoint {
+    pub port: Option<i64>,
+}
+
+impl Document {
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.metadata.labels.as_ref()?.0.get(key).map(String::as_str)
+    }
+
+    pub fn phase(&self) -> Phase {
+        Phase::of(self.label(label::GATE))
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.spec.as_ref().is_some_and(|spec| spec.paused == Some(true))
+    }
+
+    pub fn is_ignored(&self) -> bool {
+        self.label(label::IGNORE) == Some("true")
+    }
+
+    pub fn is_deleting(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+    }
+}
+
+/// The `hostgate.dev/` entries of a map. The others, which can be large, are skipped without a copy.
+pub struct OwnKeys(pub BTreeMap<String, String>);
+
+#[derive(Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl<'de> Deserialize<'de> for OwnKeys {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(OwnKeys(BTreeMap::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for OwnKeys {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a map of strings")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
+        while let Some(Text(key)) = entries.next_key()? {
+            if key.starts_with(PREFIX) {
+                self.0.insert(key.into_owned(), entries.next_value()?);
+            } else {
+                entries.next_value::<IgnoredAny>()?;
+            }
+        }
+        Ok(self)
+    }
+}
+
+#[cfg(test)]
+pub fn document(change: serde_json::Value) -> Document {
+    let base = serde_json::json!({"metadata": {"name": "edge"}});
+    serde_json::from_value(crate::api::fixtures::merged(base, change)).unwrap()
+}

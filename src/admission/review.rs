@@ -1,0 +1,242 @@
+//! The `AdmissionReview` wire format: bytes in, a decision, bytes out.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use jiff::Timestamp;
+use serde::{
+    Deserialize, Serialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
+use serde_json::{Value, json};
+
+use super::{
+    document::Document,
+    guard_host::{self, Write},
+    mutate_cluster, stamp_report, validate_cluster,
+    verdict::{Refusal, Verdict},
+};
+use crate::api::{cluster, names::HOST_GROUP, text::printable};
+
+const API_VERSION: &str = "admission.k8s.io/v1";
+const KIND: &str = "AdmissionReview";
+
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::EnumIter)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Webhook {
+    MutateCluster,
+    ValidateCluster,
+    MutateHost,
+    ValidateHost,
+}
+
+/// A verdict, and the request that it answers.
+#[derive(Debug)]
+pub struct Answer {
+    pub uid: String,
+    pub verdict: Verdict,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", expecting = "an AdmissionReview")]
+struct Review<R> {
+    api_version: String,
+    kind: String,
+    request: R,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", expecting = "an admission request")]
+struct Request<Object, Sender> {
+    uid: String,
+    kind: Kind,
+    operation: Operation,
+    sub_resource: Option<String>,
+    user_info: Option<Sender>,
+    object: Option<Object>,
+    old_object: Option<Object>,
+}
+
+#[derive(Deserialize)]
+struct Uid {
+    uid: String,
+}
+
+#[derive(Deserialize)]
+struct Kind {
+    group: String,
+    kind: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+enum Operation {
+    Create,
+    Update,
+    Delete,
+}
+
+#[derive(Deserialize)]
+pub struct User {
+    pub username: String,
+    groups: Option<Vec<String>>,
+    extra: Option<Extra>,
+}
+
+#[derive(Deserialize)]
+struct Extra {
+    #[serde(rename = "authentication.kubernetes.io/credential-id", default)]
+    credential_id: Vec<String>,
+}
+
+impl User {
+    pub fn is_host(&self) -> bool {
+        self.groups.iter().flatten().any(|group| group == HOST_GROUP)
+    }
+
+    pub fn credential_id(&self) -> Option<&str> {
+        match self.extra.as_ref()?.credential_id.as_slice() {
+            [only] => Some(only),
+            _ => None,
+        }
+    }
+}
+
+impl Webhook {
+    /// The error says why `body` is no review at all, so that there is no request to refuse.
+    pub fn answer(self, body: &[u8], now: Timestamp) -> Result<Answer, String> {
+        let body = str::from_utf8(body).map_err(|error| format!("the review is not UTF-8: {error}"))?;
+        match self {
+            Self::MutateCluster => answer(body, |request| on_cluster(request, mutate_cluster::decide)),
+            Self::ValidateCluster => answer(body, |request| on_cluster(request, validate_cluster::decide)),
+            Self::MutateHost => {
+                answer(body, |request| on_host(request, |write| stamp_report::decide(write, now)))
+            }
+            Self::ValidateHost => answer(body, |request| on_host(request, guard_host::decide)),
+        }
+    }
+}
+
+fn answer<Object: DeserializeOwned, Sender: DeserializeOwned>(
+    body: &str,
+    decide: impl FnOnce(&Request<Object, Sender>) -> Result<Verdict, &'static str>,
+) -> Result<Answer, String> {
+    let (uid, verdict) = match open::<Request<Object, Sender>>(body) {
+        Ok(request) => {
+            let verdict = decide(&request).map_err(str::to_owned);
+            (request.uid, verdict)
+        }
+        // Only a refusal that carries the uid reaches the user.
+        Err(fault) => (open::<Uid>(body)?.uid, Err(fault)),
+    };
+    if uid.is_empty() || uid.len() > 128 {
+        return Err("request.uid must be 1 to 128 bytes long".into());
+    }
+    Ok(Answer { uid, verdict: verdict.unwrap_or_else(|fault| Refusal::Malformed(fault).into()) })
+}
+
+fn open<R: DeserializeOwned>(body: &str) -> Result<R, String> {
+    let review: Review<R> = from_json(body)?;
+    if review.api_version != API_VERSION || review.kind != KIND {
+        return Err(format!("expected an {KIND} of {API_VERSION}"));
+    }
+    Ok(review.request)
+}
+
+/// Tracking the path is slow, so it is done only to explain a failure.
+pub fn from_json<T: DeserializeOwned>(text: &str) -> Result<T, String> {
+    serde_json::from_str(text).map_err(|error| {
+        let located =
+            serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(text)).err();
+        let fault = located.map_or_else(|| error.to_string(), |located| located.to_string());
+        let place = format!(" at line {} column {}", error.line(), error.column());
+        printable(fault.trim_start_matches("request.object.").trim_end_matches(&place), 600)
+    })
+}
+
+fn on_cluster(
+    request: &Request<Document, IgnoredAny>,
+    decide: fn(&Document, Option<&Document>) -> Verdict,
+) -> Result<Verdict, &'static str> {
+    if request.kind.group != cluster::GROUP || request.kind.kind != "Cluster" {
+        return Err("this webhook reviews only Clusters of cluster.x-k8s.io");
+    }
+    match (request.operation, &request.object, &request.old_object) {
+        (Operation::Create, Some(new), _) => Ok(decide(new, None)),
+        (Operation::Update, Some(new), Some(old)) => Ok(decide(new, Some(old))),
+        (Operation::Delete, None, Some(_)) => Ok(Verdict::UNTOUCHED),
+        _ => Err("the review lacks the object or oldObject that its operation needs"),
+    }
+}
+
+fn on_host(
+    request: &Request<Value, User>,
+    decide: impl Fn(&Write<'_>) -> Verdict,
+) -> Result<Verdict, &'static str> {
+    if request.kind.group != "hostgate.dev" || request.kind.kind != "Host" {
+        return Err("this webhook reviews only Hosts of hostgate.dev");
+    }
+    let [new, old] =
+        [&request.object, &request.old_object].map(|object| object.as_ref().unwrap_or(&Value::Null));
+    if (request.operation != Operation::Delete && !new.is_object())
+        || (request.operation != Operation::Create && !old.is_object())
+    {
+        return Err("the review lacks the object or oldObject that its operation needs");
+    }
+    let user = request.user_info.as_ref().ok_or("the review lacks userInfo")?;
+    let is_status_update =
+        request.operation == Operation::Update && request.sub_resource.as_deref() == Some("status");
+    Ok(decide(&Write { user, is_status_update, new, old }))
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Reply<'a> {
+    api_version: &'static str,
+    kind: &'static str,
+    response: Response<'a>,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Response<'a> {
+    uid: &'a str,
+    allowed: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    status: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    patch_type: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    patch: Option<String>,
+    #[serde(skip_serializing_if = "<[String]>::is_empty")]
+    warnings: &'a [String],
+}
+
+impl Answer {
+    pub fn encode(&self) -> serde_json::Result<Vec<u8>> {
+        let mut response = Response { uid: &self.uid, ..Response::default() };
+        match &self.verdict {
+            Verdict::Admit { patch, warnings } => {
+                (response.allowed, response.warnings) = (true, warnings);
+                if !patch.is_empty() {
+                    response.patch_type = Some("JSONPatch");
+                    response.patch = Some(BASE64_STANDARD.encode(serde_json::to_vec(patch)?));
+                }
+            }
+            Verdict::Refuse(refusal) => response.status = Some(status(refusal)),
+        }
+        let mut bytes = Vec::with_capacity(512);
+        serde_json::to_writer(&mut bytes, &Reply { api_version: API_VERSION, kind: KIND, response })?;
+        Ok(bytes)
+    }
+}
+
+fn status(refusal: &Refusal) -> Value {
+    match refusal {
+        Refusal::Malformed(fault) => json!({ "code": 400, "reason": "BadRequest", "message": fault }),
+        Refusal::Invalid(faults) => json!({ "code": 422, "reason": "Invalid", "message": faults.join("; ") }),
+        Refusal::Forbidden(why, message) => {
+            let why: &str = why.into();
+            let details = json!({ "causes": [{ "reason": why }] });
+            json!({ "code": 403, "reason": "Forbidden", "message": format!("{why}: {message}"), "details": details })
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! The HTTP side of the webhooks.
+
+use std::{sync::Arc, time::Instant};
+
+use axum::{
+    Router,
+    body::Body,
+    http::{HeaderValue, StatusCode, header::CONTENT_TYPE},
+    response::{IntoResponse, Response},
+    routing::post,
+};
+use jiff::Timestamp;
+use prometheus_client::metrics::{counter::Counter, histogram::Histogram};
+use strum::IntoEnumIterator;
+
+use super::{
+    body::{self, Limits, Rejection},
+    review::{Answer, Webhook},
+    verdict::{Refusal, Verdict},
+};
+use crate::runtime::{metrics::METRICS, seats::Seats};
+
+/// The four webhooks, to be served over TLS. They bring their own limits on a review's size and time.
+///
+/// ```
+/// use axum::{Router, routing::get};
+///
+/// let app: Router = Router::new().route("/mine", get(async || "ok")).merge(hostgate::admission::router());
+/// ```
+pub fn router<State: Clone + Send + Sync + 'static>() -> Router<State> {
+    let budget = Seats::new(body::MEMORY_BUDGET);
+    Webhook::iter().fold(Router::new(), |router, webhook| {
+        let route = Arc::new(Route::new(webhook, budget.clone()));
+        let path = format!("/{}", route.name);
+        router.route(&path, post(move |body: Body| async move { route.handle(body).await }))
+    })
+}
+
+struct Route {
+    webhook: Webhook,
+    name: &'static str,
+    budget: Seats,
+    seconds: Histogram,
+    allowed: Counter,
+    patched: Counter,
+    refused: Counter,
+    malformed: Counter,
+}
+
+impl Route {
+    fn new(webhook: Webhook, budget: Seats) -> Self {
+        let name = webhook.into();
+        let [allowed, patched, refused, malformed] =
+            ["allowed", "patched", "refused", "malformed"].map(|outcome| METRICS.reviews(name, outcome));
+        Self {
+            webhook,
+            name,
+            budget,
+            seconds: METRICS.review_seconds(name),
+            allowed,
+            patched,
+            refused,
+            malformed,
+        }
+    }
+
+    async fn handle(&self, body: Body) -> Response {
+        let started = Instant::now();
+        let outcome =
+            body::read(body, Limits::of(self.webhook), &self.budget, started).await.and_then(|bytes| {
+                self.webhook
+                    .answer(&bytes, Timestamp::now())
+                    .map_err(|fault| (StatusCode::BAD_REQUEST, fault))
+            });
+        self.record(&outcome);
+        let response = match outcome.map(|answer| answer.encode()) {
+            Ok(Ok(json)) => {
+                ([(CONTENT_TYPE, HeaderValue::from_static("application/json"))], json).into_response()
+            }
+            Ok(Err(error)) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
+            Err(rejection) => rejection.into_response(),
+        };
+        self.seconds.observe(started.elapsed().as_secs_f64());
+        response
+    }
+
+    fn record(&self, outcome: &Result<Answer, Rejection>) {
+        let counter = match outcome.as_ref().map(|answer| &answer.verdict) {
+            Ok(Verdict::Admit { patch, .. }) if patch.is_empty() => &self.allowed,
+            Ok(Verdict::Admit { .. }) => &self.patched,
+            Ok(Verdict::Refuse(Refusal::Malformed(_))) | Err(_) => &self.malformed,
+            Ok(Verdict::Refuse(_)) => &self.refused,
+        };
+        counter.inc();
+        // Anyone can send reviews, so they must not fill the log.
+        tracing::debug!(webhook = self.name, ?outcome, "review");
+    }
+}

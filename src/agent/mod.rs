@@ -1,0 +1,121 @@
+//! The agent: it runs on a host, joins the pool, reports, renews its certificate and applies its plan.
+//!
+//! Whatever it must remember is on disk before it acts on it, so it may be killed at any point.
+
+mod bootstrap;
+mod enrolled;
+mod executable;
+mod facts;
+mod plain;
+mod provision;
+mod renewal;
+mod request;
+mod run;
+mod send;
+mod state;
+mod trouble;
+
+use std::{path::PathBuf, time::Duration};
+
+pub(crate) use executable::Executable;
+use kube::Client;
+pub use provision::Provisioner;
+pub(crate) use request::signing_request;
+
+/// Why the agent gave up, in plain words.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);
+
+enum Access {
+    Token { bootstrap_kubeconfig: Option<PathBuf> },
+    Client { client: Client, cluster: Option<String> },
+}
+
+/// The agent's settings, and the ways to run it.
+///
+/// ```no_run
+/// # async fn example() -> Result<(), hostgate::agent::Error> {
+/// use hostgate::agent::Agent;
+///
+/// Agent::new("/var/lib/hostgate").bootstrap_kubeconfig("/etc/hostgate/bootstrap.kubeconfig").run().await
+/// # }
+/// ```
+#[must_use]
+pub struct Agent {
+    state_dir: PathBuf,
+    access: Access,
+    name: Option<String>,
+    namespace: Option<String>,
+    interval: Duration,
+    cert_lifetime: Duration,
+    provisioner: Option<Box<dyn Provisioner>>,
+    adopt: bool,
+}
+
+impl Agent {
+    /// An agent that uses the identity in `state_dir`, with the defaults of `hostgate agent`.
+    pub fn new(state_dir: impl Into<PathBuf>) -> Self {
+        Self {
+            state_dir: state_dir.into(),
+            access: Access::Token { bootstrap_kubeconfig: None },
+            name: None,
+            namespace: None,
+            interval: Duration::from_secs(30),
+            cert_lifetime: Duration::from_hours(365 * 24),
+            provisioner: None,
+            adopt: false,
+        }
+    }
+
+    /// The file from `hostgate token create`. It is read whenever a token is needed, and may be absent otherwise.
+    pub fn bootstrap_kubeconfig(self, path: impl Into<PathBuf>) -> Self {
+        Self { access: Access::Token { bootstrap_kubeconfig: Some(path.into()) }, ..self }
+    }
+
+    /// Registers and reports with this client instead of an identity of its own, bound to `cluster` if given.
+    pub fn client(self, client: Client, cluster: Option<String>) -> Self {
+        Self { access: Access::Client { client, cluster }, ..self }
+    }
+
+    /// The Host's name, instead of the hostname. It is lower-cased, and loses a trailing dot.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()), ..self }
+    }
+
+    /// The namespace to join, instead of the kubeconfig's.
+    pub fn namespace(self, namespace: impl Into<String>) -> Self {
+        Self { namespace: Some(namespace.into()), ..self }
+    }
+
+    /// The time between reports.
+    pub fn interval(self, interval: Duration) -> Self {
+        Self { interval, ..self }
+    }
+
+    /// The lifetime to ask for. The agent asks for less if the approver says so.
+    pub fn cert_lifetime(self, cert_lifetime: Duration) -> Self {
+        Self { cert_lifetime, ..self }
+    }
+
+    /// What applies plans. Without one, each plan counts as applied.
+    pub fn provisioner(self, provisioner: impl Provisioner) -> Self {
+        Self { provisioner: Some(Box::new(provisioner)), ..self }
+    }
+
+    /// Whether to record the first plan as applied without provisioning, on a machine that already runs it.
+    pub fn adopt(self, adopt: bool) -> Self {
+        Self { adopt, ..self }
+    }
+
+    /// Runs through outages and denials. It returns only when a person is needed: its certificate was withdrawn,
+    /// or its settings cannot work.
+    pub async fn run(&self) -> Result<(), Error> {
+        run::for_ever(self).await.map_err(|trouble| Error(trouble.message))
+    }
+
+    /// Joins if need be, reports, applies a plan that is already there, and returns. A denial is an error.
+    pub async fn run_once(&self) -> Result<(), Error> {
+        run::once(self).await.map_err(|trouble| Error(trouble.message))
+    }
+}

@@ -1,0 +1,108 @@
+//! What went wrong, in the words of someone standing at the machine, and whether waiting can help.
+
+use std::{io, time::Duration};
+
+use jiff::Timestamp;
+use rustls::CertificateError;
+
+use crate::runtime::error::{self, explain};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    /// hostgate or a person has yet to answer.
+    Waiting,
+    /// A dead link or an outage.
+    Passing,
+    /// The API server does not know the credential. A new token takes a moment to be known.
+    Unauthorized,
+    /// It will not pass by itself, but a person can mend it while the agent keeps trying.
+    Refused,
+    /// The agent must not go on.
+    Fatal,
+}
+
+#[derive(Debug)]
+pub struct Trouble {
+    pub kind: Kind,
+    pub message: String,
+}
+
+impl Kind {
+    pub fn because(self, message: impl Into<String>) -> Trouble {
+        Trouble { kind: self, message: message.into() }
+    }
+
+    /// How long a single run keeps trying.
+    pub fn patience(self) -> Duration {
+        match self {
+            Self::Waiting => Duration::MAX,
+            Self::Passing => Duration::from_secs(10),
+            Self::Unauthorized => Duration::from_secs(2),
+            Self::Refused | Self::Fatal => Duration::ZERO,
+        }
+    }
+}
+
+pub fn fatal(error: anyhow::Error) -> Trouble {
+    Kind::Fatal.because(explain(&error))
+}
+
+/// The client's own limit ends at the headers, and a dead link can strike after them.
+pub async fn call<T, E: Into<anyhow::Error>>(call: impl Future<Output = Result<T, E>>) -> anyhow::Result<T> {
+    let answer = tokio::time::timeout(Duration::from_secs(20), call).await;
+    answer.map_err(|_| anyhow::anyhow!("no answer from the API server: timed out"))?.map_err(Into::into)
+}
+
+impl From<anyhow::Error> for Trouble {
+    fn from(error: anyhow::Error) -> Self {
+        if let Some(fault) = certificate_fault(&error) {
+            return Kind::Refused.because(in_plain_words(fault));
+        }
+        let detail = explain(&error);
+        match error::status(error.as_ref()).map(|status| status.code) {
+            Some(401) => {
+                Kind::Unauthorized.because("the API server does not accept this agent's credentials")
+            }
+            Some(403) if detail.contains("certificatesigningrequests") => Kind::Passing.because(format!(
+                "{detail}; is hostgate installed with SecureAccess=true, and the token one of its own?"
+            )),
+            _ => Kind::Passing.because(detail),
+        }
+    }
+}
+
+fn certificate_fault(error: &anyhow::Error) -> Option<&CertificateError> {
+    error.chain().find_map(|mut cause| {
+        // An I/O error's `source` skips the error that it wraps.
+        while let Some(inner) = cause.downcast_ref::<io::Error>().and_then(io::Error::get_ref) {
+            cause = inner;
+        }
+        match cause.downcast_ref()? {
+            rustls::Error::InvalidCertificate(fault) => Some(fault),
+            _ => None,
+        }
+    })
+}
+
+fn in_plain_words(fault: &CertificateError) -> String {
+    let clock = format!("this machine's clock ({:.0})", Timestamp::now());
+    match fault {
+        CertificateError::NotValidYet | CertificateError::NotValidYetContext { .. } => {
+            format!("{clock} is before the start of the API server's certificate; set the clock")
+        }
+        CertificateError::Expired | CertificateError::ExpiredContext { .. } => {
+            format!(
+                "{clock} is past the end of the API server's certificate; set the clock, or renew that certificate"
+            )
+        }
+        CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. } => {
+            format!(
+                "the API server's certificate is not for the address in the kubeconfig ({fault}); check --server"
+            )
+        }
+        _ => format!(
+            "the API server's certificate is not signed by the CA in the kubeconfig ({fault}); \
+             is it another cluster's, or is a proxy in the way?"
+        ),
+    }
+}

@@ -1,0 +1,138 @@
+//! What a CertificateSigningRequest says of its sender and its progress.
+
+pub use k8s_openapi::api::certificates::v1::CertificateSigningRequest as Csr;
+use k8s_openapi::{
+    ByteString,
+    api::certificates::v1::{CertificateSigningRequestCondition, CertificateSigningRequestSpec},
+};
+use kube::api::ObjectMeta;
+
+use super::names::{BYOH_TOKEN_GROUP, HOST_GROUP, SIGNER, TOKEN_GROUP};
+
+/// The shortest `expirationSeconds` that the API server takes.
+pub const MIN_LIFETIME_SECONDS: i32 = 600;
+
+/// The condition that carries hostgate's verdict on a request that someone else had already approved.
+pub const VERDICT: &str = "hostgate.dev/Admitted";
+
+/// Why hostgate approved a request.
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::EnumString, strum::EnumIter)]
+pub enum Approval {
+    Joined,
+    Renewed,
+}
+
+/// The sender of a request that is hostgate's to judge, by the user name that the API server gave it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Requester {
+    Token(String),
+    ByohToken(String),
+    Host(String),
+}
+
+impl Requester {
+    /// Only the signer and the sender's groups decide. A name or a subject is the sender's own choice.
+    pub fn of(csr: &Csr, byoh: bool) -> Option<Self> {
+        let is_in = |group: &str| csr.spec.groups.iter().flatten().any(|member_of| member_of == group);
+        let kind = match () {
+            () if csr.spec.signer_name != SIGNER => return None,
+            () if is_in(TOKEN_GROUP) => Self::Token,
+            () if is_in(HOST_GROUP) => Self::Host,
+            () if byoh && is_in(BYOH_TOKEN_GROUP) => Self::ByohToken,
+            () => return None,
+        };
+        Some(kind(csr.spec.username.clone().unwrap_or_default()))
+    }
+
+    pub fn username(&self) -> &str {
+        let (Self::Token(username) | Self::ByohToken(username) | Self::Host(username)) = self;
+        username
+    }
+
+    pub fn is_byoh(&self) -> bool {
+        matches!(self, Self::ByohToken(_))
+    }
+
+    /// The group that the sender's token must be in, if it uses one.
+    pub fn token_group(&self) -> Option<&'static str> {
+        match self {
+            Self::Token(_) => Some(TOKEN_GROUP),
+            Self::ByohToken(_) => Some(BYOH_TOKEN_GROUP),
+            Self::Host(_) => None,
+        }
+    }
+
+    pub fn token_id(&self) -> Option<&str> {
+        self.token_group().and(self.username().strip_prefix("system:bootstrap:")).filter(|id| is_token_id(id))
+    }
+}
+
+pub fn is_token_id(text: &str) -> bool {
+    text.len() == 6 && text.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit())
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Stage<'a> {
+    Pending,
+    /// Approved by a person or another controller, and not yet judged by hostgate.
+    ApprovedByOther,
+    /// Approved and judged. The signer adds the certificate.
+    Admitted(Option<&'a [u8]>),
+    /// Denied by anyone, or failed by the signer.
+    Refused {
+        reason: &'a str,
+        message: &'a str,
+    },
+}
+
+impl<'a> Stage<'a> {
+    pub fn of(csr: &'a Csr) -> Self {
+        let conditions = || csr.status.iter().flat_map(|status| status.conditions.iter().flatten());
+        let find = |kind: &str, status: &str| conditions().find(|c| c.type_ == kind && c.status == status);
+        let text = |field: &'a Option<String>| field.as_deref().unwrap_or_default();
+        if let Some(refusal) = find("Denied", "True").or(find("Failed", "True")).or(find(VERDICT, "False")) {
+            return Self::Refused { reason: text(&refusal.reason), message: text(&refusal.message) };
+        }
+        match find("Approved", "True") {
+            None => Self::Pending,
+            Some(approved)
+                if text(&approved.reason).parse::<Approval>().is_ok() || find(VERDICT, "True").is_some() =>
+            {
+                Self::Admitted(certificate(csr))
+            }
+            Some(_) => Self::ApprovedByOther,
+        }
+    }
+}
+
+pub fn certificate(csr: &Csr) -> Option<&[u8]> {
+    Some(&csr.status.as_ref()?.certificate.as_ref()?.0[..]).filter(|pem| !pem.is_empty())
+}
+
+/// A request for a client certificate.
+pub fn new(name: &str, request_pem: String, lifetime_seconds: i32) -> Csr {
+    let spec = CertificateSigningRequestSpec {
+        request: ByteString(request_pem.into()),
+        signer_name: SIGNER.into(),
+        usages: Some(vec!["digital signature".into(), "client auth".into()]),
+        expiration_seconds: Some(lifetime_seconds),
+        ..Default::default()
+    };
+    Csr { metadata: ObjectMeta { name: Some(name.into()), ..ObjectMeta::default() }, spec, status: None }
+}
+
+/// The request with one more condition. It keeps the uid and revision, so it can land on no other request.
+pub fn with_condition(mut csr: Csr, kind: &str, holds: bool, reason: &str, message: &str) -> Csr {
+    csr.metadata.managed_fields = None;
+    csr.status.get_or_insert_default().conditions.get_or_insert_default().push(
+        CertificateSigningRequestCondition {
+            type_: kind.into(),
+            status: if holds { "True" } else { "False" }.into(),
+            reason: Some(reason.into()),
+            message: Some(message.into()),
+            last_update_time: None,
+            last_transition_time: None,
+        },
+    );
+    csr
+}

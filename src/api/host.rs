@@ -1,0 +1,222 @@
+//! The `Host` resource. Its doc comments are the CRD's descriptions.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kube::{CustomResource, ResourceExt};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    condition::Condition,
+    identity::Identity,
+    names::annotation,
+    plan::{Plan, Role},
+};
+
+pub const READY: &str = "Ready";
+pub const MAX_ADDRESSES: usize = 32;
+
+/// A machine in its namespace's capacity pool.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "hostgate.dev",
+    version = "v1alpha1",
+    kind = "Host",
+    namespaced,
+    status = "HostStatus",
+    root = "HostSchema",
+    doc = "A machine in its namespace's capacity pool.",
+    label("app.kubernetes.io/name", "hostgate"),
+    printcolumn = r#"{"name":"Cluster","type":"string","jsonPath":".spec.clusterName"}"#,
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
+    printcolumn = r#"{"name":"Role","type":"string","jsonPath":".spec.plan.role"}"#,
+    printcolumn = r#"{"name":"Version","type":"string","jsonPath":".spec.plan.version"}"#,
+    printcolumn = r#"{"name":"Reported","type":"date","jsonPath":".status.report.receivedAt"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct HostSpec {
+    /// The Cluster in this namespace that the Host belongs to. Without it, the Host can be claimed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253))]
+    pub cluster_name: Option<String>,
+    /// Keeps the Host from being counted or claimed, and lets an upgrade pass it by.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unschedulable: Option<bool>,
+    /// Bans the name: no certificate reports for it, and no token joins as it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revoked: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub identity: Option<Identity>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plan: Option<Plan>,
+}
+
+/// What the host and hostgate last observed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct HostStatus {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub report: Option<Report>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_denial: Option<LastDenial>,
+}
+
+/// The host's last word. Only `receivedAt` and `credentialID`, which hostgate stamps, are trusted.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    // Absent fields are sent as null, so that a merge patch clears them.
+    /// The host's own clock, in RFC 3339.
+    #[schemars(length(max = 64), extend("format" = "date-time"))]
+    pub time: Option<String>,
+    #[schemars(length(max = MAX_ADDRESSES), inner(length(max = 253)))]
+    pub addresses: Option<Vec<String>>,
+    #[schemars(length(max = 256))]
+    pub os: Option<String>,
+    #[schemars(length(max = 64))]
+    pub architecture: Option<String>,
+    pub cpus: Option<i64>,
+    pub memory_bytes: Option<i64>,
+    #[schemars(length(max = 64))]
+    pub agent_version: Option<String>,
+    /// The hash of the last plan that the host applied.
+    #[schemars(length(max = 128))]
+    pub applied_plan: Option<String>,
+    /// Why the provisioner failed on the present plan.
+    #[schemars(length(max = 1024))]
+    pub plan_error: Option<String>,
+    /// When hostgate admitted the report.
+    pub received_at: Option<Timestamp>,
+    /// The credential that sent the report.
+    #[serde(rename = "credentialID")]
+    pub credential_id: Option<String>,
+}
+
+/// The last certificate request for this name that hostgate denied.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct LastDenial {
+    pub time: Timestamp,
+    pub reason: String,
+    pub message: String,
+    /// The name of the CertificateSigningRequest.
+    pub request: String,
+}
+
+/// A Host as it is stored. Unlike the derived `HostSchema`, it may lack a spec: a name alone reserves it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, kube::Resource)]
+#[resource(inherit = HostSchema)]
+#[serde(default)]
+pub struct Host {
+    pub metadata: kube::api::ObjectMeta,
+    pub spec: HostSpec,
+    #[serde(skip_serializing)]
+    pub status: HostStatus,
+}
+
+/// Whether a Host is there, by its reports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::EnumIter)]
+pub enum Presence {
+    Reporting,
+    NoReport,
+    ReportTimedOut,
+    Revoked,
+}
+
+impl Host {
+    pub fn name(&self) -> &str {
+        self.metadata.name.as_deref().unwrap_or_default()
+    }
+
+    pub fn cluster_name(&self) -> Option<&str> {
+        self.spec.cluster_name.as_deref().filter(|name| !name.is_empty())
+    }
+
+    pub fn is_revoked(&self) -> bool {
+        self.spec.revoked == Some(true)
+    }
+
+    pub fn is_unschedulable(&self) -> bool {
+        self.spec.unschedulable == Some(true)
+    }
+
+    /// The plan, unless it is left over from a Cluster that a person moved the Host out of.
+    pub fn plan(&self) -> Option<&Plan> {
+        let is_own =
+            |plan: &&Plan| plan.cluster_name.is_none() || plan.cluster_name == self.spec.cluster_name;
+        self.spec.plan.as_ref().filter(is_own)
+    }
+
+    pub fn is_initial(&self) -> bool {
+        self.plan().is_some_and(|plan| plan.role == Role::Initial)
+    }
+
+    /// Bound by a selector, and free to go back to the pool because it was given nothing to run.
+    pub fn is_only_claimed(&self) -> bool {
+        let claimed_by = self.annotations().get(annotation::CLAIMED_BY).map(String::as_str);
+        self.plan().is_none() && claimed_by.is_some() && claimed_by == self.cluster_name()
+    }
+
+    /// This Host back in the pool.
+    pub fn unbound(&self) -> Self {
+        let mut host = self.clone();
+        host.annotations_mut().remove(annotation::CLAIMED_BY);
+        (host.spec.cluster_name, host.spec.plan) = (None, None);
+        host
+    }
+
+    /// The credential stamped on the last report.
+    pub fn last_credential(&self) -> Option<&str> {
+        self.status.report.as_ref()?.credential_id.as_deref()
+    }
+
+    /// `spec.identity` without the certificates that the last report has retired.
+    pub fn identity(&self) -> Option<Identity> {
+        let identity = self.spec.identity.clone()?;
+        Some(identity.after_report(self.last_credential().unwrap_or_default()))
+    }
+
+    /// The last report, unless it came from a machine that is no longer this Host.
+    pub fn report(&self) -> Option<&Report> {
+        let report = self.status.report.as_ref()?;
+        let is_own = match &self.spec.identity {
+            Some(identity) => identity.certificate(report.credential_id.as_deref()?).is_some(),
+            None => !self.annotations().contains_key(annotation::RESET_AT),
+        };
+        is_own.then_some(report)
+    }
+
+    pub fn received_at(&self) -> Option<Timestamp> {
+        self.report()?.received_at
+    }
+
+    pub fn has_applied_its_plan(&self) -> bool {
+        let applied = self.report().and_then(|report| report.applied_plan.as_ref());
+        self.plan().is_some_and(|plan| Some(&plan.hash) == applied)
+    }
+
+    pub fn plan_error(&self) -> Option<&str> {
+        self.report()?.plan_error.as_deref().filter(|error| !error.is_empty() && !self.has_applied_its_plan())
+    }
+
+    pub fn presence(&self, now: Timestamp, timeout: Duration) -> Presence {
+        match self.received_at() {
+            _ if self.is_revoked() => Presence::Revoked,
+            None => Presence::NoReport,
+            Some(received) if now.duration_since(received).unsigned_abs() < timeout => Presence::Reporting,
+            Some(_) => Presence::ReportTimedOut,
+        }
+    }
+
+    pub fn ready_condition(&self) -> Option<&Condition> {
+        self.status.conditions.iter().find(|condition| condition.kind == READY)
+    }
+
+    pub fn is_marked_ready(&self) -> bool {
+        self.ready_condition().is_some_and(Condition::is_true)
+    }
+}

@@ -1,0 +1,20 @@
+//! The objects and names that hostgate reads and writes. Nothing here does I/O or depends on the rest.
+
+pub(crate) mod cluster;
+pub(crate) mod condition;
+pub(crate) mod csr;
+pub(crate) mod host;
+pub(crate) mod identity;
+pub(crate) mod names;
+pub(crate) mod plan;
+pub(crate) mod selector;
+pub(crate) mod settings;
+pub(crate) mod subject;
+pub(crate) mod syntax;
+pub(crate) mod text;
+
+#[cfg(test)]
+pub(crate) mod fixtures;
+
+pub use cluster::Cluster;
+pub use plan::{Plan, Role};

@@ -1,0 +1,42 @@
+//! Labels, annotations and well-known names. Users store these, so none may change.
+
+/// The name of the webhook configurations and of the Lease.
+pub const HOSTGATE: &str = "hostgate";
+pub const SYSTEM_NAMESPACE: &str = "hostgate-system";
+pub const PREFIX: &str = "hostgate.dev/";
+
+pub const TOKEN_GROUP: &str = "system:bootstrappers:hostgate";
+pub const HOST_GROUP: &str = "hostgate:hosts";
+pub const BYOH_TOKEN_GROUP: &str = "system:bootstrappers:byoh";
+pub const BYOH_HOST_GROUP: &str = "byoh:hosts";
+pub const SIGNER: &str = "kubernetes.io/kube-apiserver-client";
+/// The key in a user's `extra` under which the API server names the certificate that was presented.
+pub const CREDENTIAL_ID: &str = "authentication.kubernetes.io/credential-id";
+
+/// The field manager of the write that releases a Cluster. It tells that release from a person's.
+pub const GATE_MANAGER: &str = "hostgate-gate";
+
+pub mod label {
+    pub const GATE: &str = "hostgate.dev/gate";
+    pub const WAITING: &str = "waiting";
+    pub const RELEASED: &str = "released";
+    pub const IGNORE: &str = "hostgate.dev/ignore";
+    /// On a Namespace, for an installation with `--opt-in`.
+    pub const ENABLED: &str = "hostgate.dev/enabled";
+}
+
+pub mod annotation {
+    pub const MIN_HOSTS: &str = "hostgate.dev/min-hosts";
+    pub const HOST_SELECTOR: &str = "hostgate.dev/host-selector";
+    pub const HOST_SOURCE: &str = "hostgate.dev/host-source";
+    pub const INITIAL_HOST: &str = "hostgate.dev/initial-host";
+    pub const VERSION: &str = "hostgate.dev/version";
+    pub const WAIT_TIMEOUT: &str = "hostgate.dev/wait-timeout";
+    pub const ON_CLUSTERS: [&str; 6] =
+        [MIN_HOSTS, HOST_SELECTOR, HOST_SOURCE, INITIAL_HOST, VERSION, WAIT_TIMEOUT];
+
+    /// On a Host that a selector bound and that has no plan yet, so that the claim can be undone.
+    pub const CLAIMED_BY: &str = "hostgate.dev/claimed-by";
+    /// On a Host: requests made up to this second are void.
+    pub const RESET_AT: &str = "hostgate.dev/reset-at";
+}

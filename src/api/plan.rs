@@ -1,0 +1,67 @@
+//! What a Host is to become.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::identity::sha256_hex;
+
+/// A Host's part in its Cluster.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display, strum::EnumString,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+#[non_exhaustive]
+pub enum Role {
+    /// The one Host that starts the cluster.
+    Initial,
+    /// A Host that joins the cluster.
+    Member,
+}
+
+/// What a Host is to become. The agent hands it to its provisioner once for each `hash`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Plan {
+    /// The name of the Cluster that the plan was made for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster_name: Option<String>,
+    /// The UID that the Cluster had then. A restore does not change it.
+    #[serde(rename = "clusterUID")]
+    pub cluster_uid: String,
+    /// The Host's part in the Cluster.
+    pub role: Role,
+    /// The Kubernetes version, if the Cluster names one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
+    /// A digest of the UID, the role and the version.
+    pub hash: String,
+}
+
+impl Plan {
+    /// Makes a plan and computes its hash.
+    pub fn new(cluster_name: &str, cluster_uid: &str, role: Role, version: Option<&str>) -> Self {
+        let mut hash =
+            sha256_hex(format!("{cluster_uid}\n{role}\n{}", version.unwrap_or_default()).as_bytes());
+        hash.truncate(16);
+        Self {
+            cluster_name: Some(cluster_name.into()),
+            cluster_uid: cluster_uid.into(),
+            role,
+            version: version.map(Into::into),
+            hash,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Agents store the hash, so another formula would provision every host again.
+    #[test]
+    fn the_hash_is_stable() {
+        assert_eq!(Plan::new("edge", "uid-1", Role::Initial, Some("v1.34.0")).hash, "145a2f2df0fe9c90");
+    }
+}

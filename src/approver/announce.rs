@@ -1,0 +1,127 @@
+//! Makes a verdict known: on the CSR, on the Host, in the audit log and in the metrics.
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use kube::{Api, Client, Resource, ResourceExt, api::PostParams};
+use serde_json::json;
+use strum::IntoEnumIterator;
+
+use super::{
+    inspect::Claim,
+    reason::{Denial, Reason},
+};
+use crate::{
+    api::{
+        csr::{self, Approval, Csr, Requester, Stage},
+        host::LastDenial,
+        subject::ObjectKey,
+        text::printable,
+    },
+    runtime::{
+        error::explain,
+        events::{self, Severity},
+        hosts,
+        metrics::METRICS,
+    },
+};
+
+/// A counter that starts at zero shows its first verdict as an increase.
+pub fn zero_the_counters() {
+    Approval::iter().for_each(|reason| _ = METRICS.verdicts("approved", reason.into()));
+    Reason::iter().for_each(|reason| _ = METRICS.verdicts("denied", reason.into()));
+}
+
+/// A CSR as it was judged.
+pub struct Case<'a> {
+    pub client: &'a Client,
+    pub csr: Csr,
+    pub requester: &'a Requester,
+    pub claim: Claim,
+}
+
+impl Case<'_> {
+    pub async fn approve(self) -> Result<()> {
+        let (reason, message) = match self.requester.token_id() {
+            Some(id) => (Approval::Joined, format!("hostgate admitted this host by the token {id}")),
+            None => (Approval::Renewed, "hostgate renewed this host's certificate".into()),
+        };
+        self.write(true, reason.into(), &message).await
+    }
+
+    /// `token_namespace` is the namespace of the sender's token, if it has one that can be read.
+    pub async fn deny(self, denial: Denial, token_namespace: Option<&str>) -> Result<()> {
+        // A sender leaves no mark on Hosts that are none of its business.
+        let is_concerned = |host: &&ObjectKey| match self.requester {
+            Requester::Token(_) => token_namespace.is_none_or(|namespace| namespace == host.namespace),
+            Requester::Host(username) => *username == host.common_name(),
+            Requester::ByohToken(_) => false,
+        };
+        if let Some(host) = self.claim.host.as_ref().filter(is_concerned) {
+            self.note_on_host(host, &denial).await;
+        }
+        self.write(false, denial.reason.into(), &denial.message).await
+    }
+
+    pub async fn ask_for_a_person(&self) {
+        let message = format!(
+            "the key {} waits to join as {}; compare it with the one that the host logs, then run \
+             `kubectl certificate approve {}`",
+            self.claim.key.as_deref().unwrap_or_default(),
+            self.claim.host.as_ref().map(ObjectKey::to_string).unwrap_or_default(),
+            self.csr.name_any(),
+        );
+        events::publish(
+            self.client,
+            self.csr.object_ref(&()),
+            Severity::Normal,
+            "AwaitingApproval",
+            &message,
+        )
+        .await;
+    }
+
+    async fn note_on_host(&self, host: &ObjectKey, denial: &Denial) {
+        let last = LastDenial {
+            time: Timestamp::now(),
+            reason: <&str>::from(denial.reason).into(),
+            message: denial.message.clone(),
+            request: printable(&self.csr.name_any(), 253),
+        };
+        match hosts::patch_status(self.client, host, json!({ "lastDenial": last })).await {
+            Err(kube::Error::Api(status)) if status.code == 404 => {}
+            Err(error) => tracing::warn!(%host, error = explain(&error.into()), "cannot note a denial"),
+            Ok(_) => {}
+        }
+    }
+
+    async fn write(self, is_approval: bool, reason: &'static str, message: &str) -> Result<()> {
+        let name = self.csr.name_any();
+        // Kubernetes does not let an approval be taken back, so the verdict on one goes beside it.
+        let is_approved_by_other = Stage::of(&self.csr) == Stage::ApprovedByOther;
+        let (condition, holds) = match (is_approved_by_other, is_approval) {
+            (true, _) => (csr::VERDICT, is_approval),
+            (false, true) => ("Approved", true),
+            (false, false) => ("Denied", true),
+        };
+        let judged = csr::with_condition(self.csr, condition, holds, reason, message);
+        let api: Api<Csr> = Api::all(self.client.clone());
+        let written = api.replace_subresource("approval", &name, &PostParams::default(), &judged).await;
+        written.context("cannot write the verdict")?;
+
+        let verdict = if is_approval { "approved" } else { "denied" };
+        METRICS.verdicts(verdict, reason).inc();
+        tracing::info!(
+            target: "hostgate::audit",
+            verdict,
+            reason,
+            csr = printable(&name, 253),
+            requester = self.requester.username(),
+            token_id = self.requester.token_id(),
+            key_fingerprint = self.claim.key,
+            host = self.claim.host.map(|host| host.to_string()),
+            approved_by_other = is_approved_by_other,
+            "certificate request judged",
+        );
+        Ok(())
+    }
+}

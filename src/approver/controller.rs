@@ -1,0 +1,205 @@
+//! Watches CSRs, gathers the facts for each, and writes the verdict.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures::future::join_all;
+use jiff::Timestamp;
+use kube::{Api, Client, ResourceExt, runtime::watcher};
+use tokio::time::timeout;
+
+use super::{
+    Approver, Request,
+    admit::{Batch, Outcome, Store},
+    announce::{self, Case},
+    inspect::inspect,
+    lanes::{Job, Lanes},
+    reason::Denial,
+    record::Signed,
+};
+use crate::{
+    api::{
+        csr::{Csr, Requester, Stage},
+        host::Host,
+        names::SIGNER,
+        subject::ObjectKey,
+    },
+    runtime::{
+        hosts,
+        queue::{Queue, note_failure},
+        watch::{Change, Watch},
+    },
+    token::{self, Ledger, Token},
+};
+
+const CONTROLLER: &str = "approver";
+const LANES_AT_ONCE: usize = 8;
+/// Below the queue's own limit, which would drop the jobs that were taken.
+const BATCH_TIMEOUT: Duration = Duration::from_secs(45);
+/// How soon a request that waits for a person is denied, once its token or name is gone.
+const RECHECK: Duration = Duration::from_secs(10);
+
+pub async fn run(approver: &Approver) {
+    announce::zero_the_counters();
+    let (lanes, queue) = (Lanes::default(), Queue::default());
+    let on_change = |change: Change<Csr>| {
+        let (Change::Listed(csr) | Change::Seen(csr)) = change else { return };
+        let Some(requester) = Requester::of(&csr, approver.byoh) else { return };
+        let signed = match Stage::of(&csr) {
+            Stage::Pending | Stage::ApprovedByOther => None,
+            Stage::Admitted(Some(pem)) => match Signed::read(&csr.uid().unwrap_or_default(), pem) {
+                None => return,
+                signed => signed,
+            },
+            Stage::Admitted(None) | Stage::Refused { .. } => return,
+        };
+        lanes.add(&requester, csr.name_any(), signed);
+        queue.add(requester);
+    };
+    let config = watcher::Config::default().fields(&format!("spec.signerName={SIGNER}"));
+    let mut watch = Watch::default();
+    tokio::join!(
+        watch.follow(Api::all(approver.client.clone()), config, on_change),
+        queue.run(CONTROLLER, LANES_AT_ONCE, |requester| Lane { approver, requester }.work(&lanes)),
+    );
+}
+
+/// What is left to do about a CSR.
+enum Next {
+    Nothing,
+    Retry,
+    AwaitPerson,
+}
+
+struct Lane<'a> {
+    approver: &'a Approver,
+    requester: Requester,
+}
+
+impl Lane<'_> {
+    async fn work(self, lanes: &Lanes) -> Result<Option<Duration>> {
+        let (to_record, to_judge): (Vec<Job>, Vec<Job>) =
+            lanes.take(&self.requester).into_iter().partition(|job| job.signed.is_some());
+        let both = async {
+            tokio::join!(join_all(to_record.iter().map(|job| self.record(job))), self.judge(&to_judge))
+        };
+        let (recorded, judged) = timeout(BATCH_TIMEOUT, both).await.unwrap_or_default();
+        for (jobs, nexts) in [(to_record, recorded), (to_judge, judged)] {
+            let mut nexts = nexts.into_iter();
+            for mut job in jobs {
+                let delay = match nexts.next().unwrap_or(Next::Retry) {
+                    Next::Nothing => continue,
+                    Next::Retry => job.delays.next(),
+                    Next::AwaitPerson => {
+                        job.is_announced = true;
+                        RECHECK
+                    }
+                };
+                lanes.put_back(&self.requester, job, delay);
+            }
+        }
+        Ok(lanes.next_due(&self.requester))
+    }
+
+    async fn record(&self, job: &Job) -> Next {
+        let Some(signed) = &job.signed else { return Next::Nothing };
+        signed
+            .record(&self.approver.client)
+            .await
+            .map_or_else(|error| retry(&job.csr, &error), |()| Next::Nothing)
+    }
+
+    async fn judge(&self, jobs: &[Job]) -> Vec<Next> {
+        if jobs.is_empty() {
+            return Vec::new();
+        }
+        let (token, found) = tokio::join!(self.token(), join_all(jobs.iter().map(|job| self.open(job))));
+        let requests: Vec<&Request> =
+            found.iter().flatten().filter_map(|(_, request)| request.as_ref().ok()).collect();
+        let Approver { client, checks, default_namespace, .. } = self.approver;
+        let batch = Batch { store: client, checks, default_namespace, now: Timestamp::now() };
+        let admission = async {
+            let token = token?;
+            let namespace =
+                token.as_ref().ok().map(|token| token.scope.namespace_or(default_namespace).to_owned());
+            anyhow::Ok((namespace, batch.admit(token, &requests).await?))
+        };
+        let (namespace, mut outcomes) = match admission.await {
+            Ok((namespace, outcomes)) => (namespace, outcomes.into_iter()),
+            Err(error) => {
+                note_failure(CONTROLLER, &self.requester, &error);
+                return Vec::new();
+            }
+        };
+        let verdicts = jobs.iter().zip(found).map(|(job, found)| {
+            let verdict = found.map(|(case, request)| match request {
+                Ok(_) => (case, outcomes.next().unwrap_or(Outcome::AwaitOthers)),
+                Err(denial) => (case, Outcome::Deny(denial)),
+            });
+            self.conclude(job, verdict, namespace.as_deref())
+        });
+        join_all(verdicts).await
+    }
+
+    async fn token(&self) -> Result<Result<Token, String>> {
+        match self.requester.token_id().zip(self.requester.token_group()) {
+            Some((id, group)) => token::store::read(&self.approver.client, id, group).await,
+            None => Ok(Err("is not a bootstrap token".into())),
+        }
+    }
+
+    /// Reads the CSR live: judging one that is long settled could bring a deleted Host back.
+    async fn open(&self, job: &Job) -> Result<(Case<'_>, Result<Request, Denial>), Next> {
+        let client = &self.approver.client;
+        let found = Api::<Csr>::all(client.clone()).get_opt(&job.csr).await.context("cannot read the CSR");
+        let is_open = |csr: &Csr| {
+            Requester::of(csr, self.approver.byoh).as_ref() == Some(&self.requester)
+                && matches!(Stage::of(csr), Stage::Pending | Stage::ApprovedByOther)
+        };
+        let csr = found.map_err(|error| retry(&job.csr, &error))?.filter(is_open).ok_or(Next::Nothing)?;
+        let (claim, request) = inspect(&csr, &self.requester, self.approver.max_cert_lifetime);
+        Ok((Case { client, csr, requester: &self.requester, claim }, request))
+    }
+
+    async fn conclude(
+        &self,
+        job: &Job,
+        verdict: Result<(Case<'_>, Outcome), Next>,
+        namespace: Option<&str>,
+    ) -> Next {
+        let written = match verdict {
+            Ok((case, Outcome::Approve)) => case.approve().await,
+            Ok((case, Outcome::Deny(denial))) => case.deny(denial, namespace).await,
+            Ok((_, Outcome::Failed(error))) => Err(error),
+            Ok((_, Outcome::AwaitOthers)) => return Next::Retry,
+            Ok((case, Outcome::AwaitPerson)) => {
+                if !job.is_announced {
+                    case.ask_for_a_person().await;
+                }
+                return Next::AwaitPerson;
+            }
+            Err(next) => return next,
+        };
+        written.map_or_else(|error| retry(&job.csr, &error), |()| Next::Nothing)
+    }
+}
+
+/// An error is never a denial.
+fn retry(csr: &str, error: &anyhow::Error) -> Next {
+    note_failure(CONTROLLER, &csr, error);
+    Next::Retry
+}
+
+impl Store for Client {
+    async fn host(&self, key: &ObjectKey) -> Result<Option<Host>> {
+        hosts::get(self, key).await
+    }
+
+    async fn save_host(&self, old: Option<&Host>, new: &Host) -> Result<()> {
+        hosts::save(self, old, new).await.map(drop)
+    }
+
+    async fn save_ledger(&self, token: &Token, ledger: &Ledger) -> Result<Option<String>> {
+        token::store::save_ledger(self, token, ledger).await
+    }
+}

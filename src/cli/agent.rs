@@ -1,0 +1,90 @@
+//! `hostgate agent`.
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::{Result, bail, ensure};
+
+use super::{Usage, logging::LogFormat, serve::at_least, stop_signal, target::Target};
+use crate::{
+    agent::{Agent, Executable},
+    api::syntax,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The file from `hostgate token create`. It is needed only to join, and to recover after expiry
+    #[arg(long, value_name = "FILE", conflicts_with = "cluster")]
+    bootstrap_kubeconfig: Option<PathBuf>,
+    /// With --kubeconfig: the Cluster to bind the Host to
+    #[arg(long, value_parser = syntax::object_name)]
+    cluster: Option<String>,
+    /// Where the key, the certificate and the applied plan are kept
+    #[arg(long, default_value = "/var/lib/hostgate", value_name = "DIR")]
+    state_dir: PathBuf,
+    /// The Host's name [default: the hostname]
+    #[arg(long)]
+    name: Option<String>,
+    /// The time between reports
+    #[arg(long, default_value = "30s", value_parser = syntax::duration)]
+    interval: Duration,
+    /// The certificate lifetime to ask for; at least 10m
+    #[arg(long, default_value = "365d", value_parser = at_least::<600>)]
+    cert_lifetime: Duration,
+    /// A program to run for each new plan, which it gets as JSON on stdin
+    #[arg(long, value_name = "PATH")]
+    provisioner: Option<PathBuf>,
+    /// How long the provisioner may run
+    #[arg(long, default_value = "30m", value_parser = syntax::duration)]
+    provisioner_timeout: Duration,
+    /// Record the first plan as applied without provisioning, on a machine that already runs it
+    #[arg(long)]
+    adopt: bool,
+    /// Join, report once and exit
+    #[arg(long)]
+    once: bool,
+    /// The form of the log
+    #[arg(long, value_enum, default_value = "text")]
+    pub log_format: LogFormat,
+}
+
+pub async fn run(args: Args, target: &Target) -> Result<()> {
+    let stop = stop_signal()?;
+    let agent = Agent::new(&args.state_dir)
+        .interval(args.interval)
+        .cert_lifetime(args.cert_lifetime)
+        .adopt(args.adopt);
+    let is_plain = target.kubeconfig.is_some() || target.context.is_some() || args.cluster.is_some();
+    let mut agent = match (args.bootstrap_kubeconfig, is_plain) {
+        (Some(_), true) => bail!(Usage("--bootstrap-kubeconfig does not go with --kubeconfig or --context")),
+        (Some(path), false) => agent.bootstrap_kubeconfig(path),
+        (None, true) => agent.client(target.client().await?, args.cluster),
+        (None, false) if args.state_dir.join("state.json").exists() => agent,
+        (None, false) => bail!(Usage(
+            "this host has not joined yet; give --bootstrap-kubeconfig, or --kubeconfig with --cluster"
+        )),
+    };
+    if let Some(name) = args.name {
+        agent = agent.name(name);
+    }
+    if let Some(namespace) = &target.namespace {
+        agent = agent.namespace(namespace);
+    }
+    if let Some(path) = args.provisioner {
+        ensure!(
+            path.is_file(),
+            "the provisioner {} is not a file; give its path, without arguments",
+            path.display()
+        );
+        agent = agent.provisioner(Executable {
+            path: std::path::absolute(path)?,
+            time_limit: args.provisioner_timeout,
+        });
+    }
+    tokio::select! {
+        outcome = async { if args.once { agent.run_once().await } else { agent.run().await } } => Ok(outcome?),
+        () = stop => {
+            ensure!(!args.once, "stopped before it had finished");
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! `hostgate certs`.
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+
+use super::output::say;
+use crate::{api::syntax, runtime::secrets::write_private, tls::issue::issue};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The folder to write to. Files that are there are replaced
+    #[arg(long, default_value = "certs", value_name = "DIR")]
+    out: PathBuf,
+    /// A name or address that the API server will call; may be repeated
+    #[arg(long, value_parser = server_name, value_delimiter = ',',
+          default_values = ["localhost", "127.0.0.1", "hostgate.hostgate-system.svc"])]
+    host: Vec<String>,
+    /// How long the certificate lasts
+    #[arg(long, default_value = "365d", value_parser = syntax::duration)]
+    lifetime: Duration,
+}
+
+fn server_name(text: &str) -> Result<String, &'static str> {
+    rustls::pki_types::ServerName::try_from(text)
+        .map(|_| text.into())
+        .map_err(|_| "must be a DNS name or an IP address")
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let issued = issue(&args.host, args.lifetime, Timestamp::now())?;
+    std::fs::create_dir_all(&args.out).with_context(|| format!("cannot create {}", args.out.display()))?;
+    let files = [("ca.crt", issued.ca), ("tls.crt", issued.certificate), ("tls.key", issued.key)];
+    files.iter().try_for_each(|(name, pem)| write_private(&args.out.join(name), pem.as_bytes()))?;
+    files.iter().try_for_each(|(name, _)| say(&args.out.join(name).display().to_string()))
+}

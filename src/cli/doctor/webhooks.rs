@@ -1,0 +1,99 @@
+//! Whether the CRDs are there, and the webhooks answer.
+
+use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::core::v1::Namespace;
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ApiResource, DynamicObject, ListParams, PostParams},
+    core::Selector,
+};
+use serde_json::json;
+
+use super::Findings;
+use crate::{
+    api::{
+        host::Host,
+        names::{annotation, label},
+    },
+    install::webhooks::{Configuration, FOR_CLUSTERS, FOR_HOSTS},
+    runtime::{clusters, error::status},
+};
+
+const REINSTALL: &str =
+    "run `hostgate manifests | kubectl apply -f -`, with the flags that it was installed with";
+
+pub async fn check(client: &Client, findings: &mut Findings) -> Result<()> {
+    let has_hosts = clusters::is_served(client, &ApiResource::erase::<Host>(&())).await?;
+    findings.check(
+        has_hosts.then_some("the Host CRD is installed").context("the Host CRD is not installed"),
+        REINSTALL,
+    )?;
+    let configurations = match Configuration::read_both(client).await {
+        Ok(configurations) => configurations,
+        Err(error) => return findings.check(Err::<&str, _>(error), REINSTALL).map(drop),
+    };
+    findings.check(fail_closed(&configurations), REINSTALL)?;
+    let Some(resource) = clusters::discover(client).await? else {
+        return findings
+            .warn("the Cluster CRD is not installed, so the webhooks were not tried", "install Cluster API");
+    };
+    let Some(namespace) = gated_namespace(client, &configurations[0]).await? else {
+        return findings.warn(
+            "no namespace is gated, so the webhooks were not tried",
+            "label one hostgate.dev/enabled=true",
+        );
+    };
+    let fix = "see that `hostgate serve` runs and is ready, that the API server can reach it, and that the caBundle is its CA's";
+    findings.check(answer(client, &namespace, &resource).await, fix).map(drop)
+}
+
+fn fail_closed(configurations: &[Configuration]) -> Result<&'static str> {
+    for (Configuration { kind, webhooks, .. }, name) in
+        configurations.iter().flat_map(|each| [(each, FOR_CLUSTERS), (each, FOR_HOSTS)])
+    {
+        let webhook = webhooks.iter().find(|webhook| webhook.name == name);
+        let webhook = webhook.with_context(|| format!("the {kind} lacks the webhook {name}"))?;
+        ensure!(
+            webhook.failure_policy.as_deref() == Some("Fail"),
+            "{name} in the {kind} does not have failurePolicy: Fail"
+        );
+        let mut selectors = webhook.namespace_selector.iter().chain(&webhook.object_selector);
+        ensure!(
+            name != FOR_HOSTS || selectors.all(|selector| *selector == Default::default()),
+            "{name} in the {kind} has a selector, so some Hosts are not guarded"
+        );
+    }
+    Ok("all four webhooks are configured, and fail closed")
+}
+
+/// The client's own namespace if the webhook applies there, else any where it does.
+async fn gated_namespace(client: &Client, mutating: &Configuration) -> Result<Option<String>> {
+    let webhook = mutating.webhooks.iter().find(|webhook| webhook.name == FOR_CLUSTERS);
+    let selector = Selector::try_from(
+        webhook.and_then(|webhook| webhook.namespace_selector.clone()).unwrap_or_default(),
+    )?;
+    let gated =
+        Api::<Namespace>::all(client.clone()).list(&ListParams::default().labels_from(&selector)).await?;
+    let names = gated
+        .iter()
+        .filter(|namespace| namespace.metadata.deletion_timestamp.is_none())
+        .map(ResourceExt::name_any);
+    Ok(names.min_by_key(|name| name != client.default_namespace()))
+}
+
+async fn answer(client: &Client, namespace: &str, resource: &ApiResource) -> Result<&'static str> {
+    let api: Api<DynamicObject> = Api::namespaced_with(client.clone(), namespace, resource);
+    let dry_run = PostParams { dry_run: true, ..PostParams::default() };
+    let mut probe =
+        DynamicObject::new("hostgate-doctor", resource).data(json!({ "spec": { "paused": false } }));
+    let created = api.create(&dry_run, &probe).await.context("a dry run of a Cluster failed")?;
+    ensure!(created.labels().contains_key(label::GATE), "/mutate-cluster was not called for a new Cluster");
+    probe.annotations_mut().insert(annotation::MIN_HOSTS.into(), "none".into());
+    let refusal = api.create(&dry_run, &probe).await.err();
+    let is_ours = refusal
+        .as_ref()
+        .and_then(|error| status(error))
+        .is_some_and(|status| status.message.contains(annotation::MIN_HOSTS));
+    ensure!(is_ours, "/validate-cluster did not refuse an invalid Cluster");
+    Ok("the webhooks answer")
+}

@@ -1,0 +1,43 @@
+//! `hostgate manifests`.
+
+use anyhow::Result;
+
+use super::output::print;
+use crate::install::{Features, Installation, WebhookUrl};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    #[command(flatten)]
+    gates: FeatureGates,
+    /// The image of the Deployment
+    #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    image: Option<String>,
+    /// Gate only Namespaces labelled hostgate.dev/enabled=true
+    #[arg(long)]
+    opt_in: bool,
+    /// Call a server outside the cluster, and leave out the Deployment and the Service
+    #[arg(long, value_name = "https://HOST:PORT")]
+    webhook_url: Option<WebhookUrl>,
+}
+
+#[derive(clap::Args)]
+pub struct FeatureGates {
+    /// SecureAccess=true and BYOH=true, separated by commas; both are off by default
+    #[arg(long, value_name = "GATE=true|false")]
+    feature_gates: Vec<Features>,
+}
+
+impl FeatureGates {
+    pub fn features(&self) -> Features {
+        let features = Features::merged(&self.feature_gates);
+        if features.byoh() && !features.secure_access() {
+            tracing::warn!("without SecureAccess=true, BYOH=true counts ByoHosts but approves no request");
+        }
+        features
+    }
+}
+
+pub fn run(Args { gates, image, opt_in, webhook_url }: Args) -> Result<()> {
+    print(&Installation { features: gates.features(), image, opt_in, webhook_url }.render()?)
+}

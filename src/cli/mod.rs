@@ -1,0 +1,125 @@
+//! The command line. Results go to stdout and all else to stderr; exit 1 is a refusal or failure, 2 wrong usage.
+
+mod agent;
+mod certs;
+mod check;
+mod doctor;
+mod host;
+mod logging;
+mod manifests;
+mod output;
+mod release;
+mod requests;
+mod serve;
+mod status;
+mod target;
+mod token;
+
+#[cfg(test)]
+mod reference;
+
+use std::{io::Write, process::ExitCode};
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+use tokio::signal::unix::{SignalKind, signal};
+
+use self::{logging::LogFormat, target::Target};
+use crate::runtime::{client::install_crypto_provider, error::explain};
+
+/// Keeps new Cluster API Clusters paused until their hosts report, and admits those hosts by bootstrap token
+#[derive(Parser)]
+#[command(name = "hostgate", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print all that `kubectl apply -f -` needs to install hostgate
+    Manifests(manifests::Args),
+    /// Run the webhooks, the approver and the gate
+    Serve(serve::Args),
+    /// Make, list and revoke bootstrap tokens
+    #[command(subcommand)]
+    Token(token::Command),
+    /// Run on a host: join, report, renew and provision
+    Agent(agent::Args),
+    /// Show Clusters and their hosts; with a name, why that one is waiting
+    Status(status::Args),
+    /// Look after the pool of Hosts
+    #[command(subcommand)]
+    Host(host::Command),
+    /// Release a waiting Cluster now
+    Release(release::Args),
+    /// Show what admission would do with the Clusters in a manifest, offline
+    Check(check::Args),
+    /// Check an installation, and name the fix for each finding
+    Doctor,
+    /// Write ca.crt, tls.crt and tls.key for `serve --tls-cert`
+    Certs(certs::Args),
+    /// Print a completion script for a shell
+    #[command(alias = "completions")]
+    Completion { shell: clap_complete::Shell },
+}
+
+/// Wrong usage that the parser cannot see.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Usage(&'static str);
+
+/// Runs the `hostgate` command. It is the binary's entry point, and not part of the library's interface.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    logging::init(match &cli.command {
+        Command::Serve(args) => args.log_format,
+        Command::Agent(args) => args.log_format,
+        _ => LogFormat::Text,
+    });
+    install_crypto_provider();
+    let mut runtime = match cli.command {
+        Command::Serve(_) => tokio::runtime::Builder::new_multi_thread(),
+        _ => tokio::runtime::Builder::new_current_thread(),
+    };
+    let outcome =
+        runtime.enable_all().build().map_err(Into::into).and_then(|runtime| runtime.block_on(run(cli)));
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    if !output::is_closed_pipe(&error) {
+        let _ = writeln!(std::io::stderr(), "error: {}", explain(&error));
+    }
+    ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+}
+
+async fn run(Cli { command, target }: Cli) -> Result<()> {
+    match command {
+        Command::Manifests(args) => manifests::run(args),
+        Command::Serve(args) => serve::run(args, &target).await,
+        Command::Token(command) => token::run(command, &target).await,
+        Command::Agent(args) => agent::run(args, &target).await,
+        Command::Status(args) => status::run(args, &target).await,
+        Command::Host(command) => host::run(command, &target).await,
+        Command::Release(args) => release::run(args, &target).await,
+        Command::Check(args) => check::run(&args),
+        Command::Doctor => doctor::run(&target).await,
+        Command::Certs(args) => certs::run(&args),
+        Command::Completion { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "hostgate", &mut script);
+            output::print(&String::from_utf8(script)?)
+        }
+    }
+}
+
+/// Resolves on SIGTERM or Ctrl-C.
+fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}

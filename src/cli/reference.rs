@@ -1,0 +1,1 @@
+//! Keeps docs/reference.md true.

@@ -1,0 +1,86 @@
+//! `hostgate serve`.
+
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
+
+use anyhow::Result;
+
+use super::{logging::LogFormat, manifests::FeatureGates, stop_signal, target::Target};
+use crate::{
+    api::{names::SYSTEM_NAMESPACE, syntax},
+    approver::Approver,
+    gate::Gate,
+    serve::{Certificate, Server},
+    tls::files::Files,
+};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// Where to serve the webhooks, over HTTPS
+    #[arg(long, default_value = "0.0.0.0:9443", value_name = "ADDRESS")]
+    listen: SocketAddr,
+    /// Where to serve /healthz, /readyz and /metrics, over HTTP
+    #[arg(long, default_value = "0.0.0.0:8080", value_name = "ADDRESS")]
+    metrics_listen: SocketAddr,
+    #[command(flatten)]
+    gates: FeatureGates,
+    /// Serve this certificate instead of hostgate's own, and leave the caBundle alone
+    #[arg(long, requires = "tls_key", value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+    /// The key of --tls-cert
+    #[arg(long, requires = "tls_cert", value_name = "FILE")]
+    tls_key: Option<PathBuf>,
+    /// The lifetime of hostgate's own CA and certificate; at least 10s
+    #[arg(long, default_value = "90d", value_parser = at_least::<10>)]
+    tls_lifetime: Duration,
+    /// The longest certificate that a host may ask for; at least 10m
+    #[arg(long, default_value = "365d", value_parser = at_least::<600>)]
+    max_cert_lifetime: Duration,
+    /// How long a Host counts after a report
+    #[arg(long, default_value = "2m", value_parser = syntax::duration)]
+    host_timeout: Duration,
+    /// The namespace of tokens that name none
+    #[arg(long, default_value = "default", value_parser = syntax::namespace)]
+    default_namespace: String,
+    /// How long to go on serving after SIGTERM
+    #[arg(long, default_value = "5s", value_parser = humantime::parse_duration)]
+    shutdown_delay: Duration,
+    /// Run the controllers only while holding the Lease
+    #[arg(long, default_value_t = true, action = clap::ArgAction::Set, value_name = "true|false")]
+    leader_elect: bool,
+    /// The form of the log
+    #[arg(long, value_enum, default_value = "text")]
+    pub log_format: LogFormat,
+}
+
+pub fn at_least<const SECONDS: u64>(text: &str) -> Result<Duration, String> {
+    Some(syntax::duration(text)?)
+        .filter(|duration| duration.as_secs() >= SECONDS)
+        .ok_or(format!("must be at least {SECONDS}s"))
+}
+
+pub async fn run(args: Args, target: &Target) -> Result<()> {
+    let stop = stop_signal()?;
+    let (client, features) = (target.client().await?, args.gates.features());
+    // A person's current namespace is no place for hostgate's Secret.
+    let is_meant = target.namespace.is_some() || target.is_in_cluster();
+    let approver = Approver::new(client.clone())
+        .default_namespace(args.default_namespace)
+        .max_cert_lifetime(args.max_cert_lifetime)
+        .byoh(features.byoh());
+    let server = Server {
+        namespace: if is_meant { client.default_namespace() } else { SYSTEM_NAMESPACE }.into(),
+        listen: args.listen,
+        metrics_listen: args.metrics_listen,
+        certificate: match args.tls_cert.zip(args.tls_key) {
+            Some((certificate, key)) => Certificate::Files(Files { certificate, key }),
+            None => Certificate::Own { lifetime: args.tls_lifetime },
+        },
+        gate: Gate::new(client.clone()).host_timeout(args.host_timeout).byoh(features.byoh()),
+        approver: features.secure_access().then_some(approver),
+        leader_elect: args.leader_elect,
+        shutdown_delay: args.shutdown_delay,
+        client,
+    };
+    server.run(stop).await
+}

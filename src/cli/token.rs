@@ -1,0 +1,213 @@
+//! `hostgate token`.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use axum::http::Uri;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::{Api, Client};
+use serde::Serialize;
+
+use super::{
+    Usage,
+    output::{Format, ago, print, remark, say, span, table},
+    target::Target,
+};
+use crate::{
+    api::{csr::is_token_id, syntax},
+    runtime::{
+        client::connect,
+        endpoint::{Endpoint, Login},
+    },
+    token::{self, NewToken, Scope, Token, store},
+};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Make a token, and print a bootstrap kubeconfig with it
+    Create(Box<Create>),
+    /// List the tokens of every namespace, without their secrets
+    List(Format),
+    /// Delete a token. Hosts that joined with it stay
+    Revoke {
+        /// The part of the token before the dot
+        id: String,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Create {
+    /// Bind the hosts to this Cluster; without it they join the pool unbound
+    #[arg(long, value_parser = syntax::object_name)]
+    cluster: Option<String>,
+    /// Admit only names that match
+    #[arg(long, value_name = "GLOB", value_parser = token::host_glob)]
+    host: Option<String>,
+    /// Admit only Hosts that were made in advance
+    #[arg(long)]
+    existing_only: bool,
+    /// How many hosts it admits; up to 1000, or 0 for any number
+    #[arg(long, default_value = "1", value_parser = token::uses)]
+    uses: u32,
+    /// A label for the Hosts; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = syntax::label, value_delimiter = ',')]
+    label: Vec<(String, String)>,
+    /// Leave each request pending until `hostgate host approve`
+    #[arg(long)]
+    manual: bool,
+    #[command(flatten)]
+    handout: Handout,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Form {
+    Kubeconfig,
+    Token,
+}
+
+/// How a new token reaches its host.
+#[derive(clap::Args)]
+pub struct Handout {
+    /// How long the token lasts
+    #[arg(long, default_value = "24h", value_parser = super::serve::at_least::<1>)]
+    ttl: Duration,
+    /// The API server's address as hosts reach it [default: the kubeconfig's]
+    #[arg(long, value_name = "URL", value_parser = https_url)]
+    server: Option<String>,
+    /// What to print
+    #[arg(short, long, value_enum, default_value = "kubeconfig")]
+    output: Form,
+}
+
+fn https_url(text: &str) -> Result<String, &'static str> {
+    let is_https = text.parse::<Uri>().is_ok_and(|url| url.scheme_str() == Some("https"));
+    if is_https { Ok(text.into()) } else { Err("must be a URL such as https://HOST:6443") }
+}
+
+/// A token that exists, and the text that hands it over.
+pub struct Minted {
+    pub id: String,
+    pub text: String,
+    /// By the API server's clock.
+    pub created: Timestamp,
+}
+
+impl Handout {
+    pub async fn mint(&self, target: &Target, scope: Scope) -> Result<Minted> {
+        let config = target.config().await?;
+        let namespace = config.default_namespace.clone();
+        let token = NewToken::generate(Timestamp::now().checked_add(self.ttl)?)?;
+        // First, so that a failure leaves no token behind.
+        let text = match self.output {
+            Form::Token => token.reveal() + "\n",
+            Form::Kubeconfig => {
+                let mut endpoint = Endpoint::of(&config)?;
+                if let Some(server) = &self.server {
+                    (endpoint.server, endpoint.tls_server_name) = (server.clone(), None);
+                }
+                endpoint.kubeconfig(&namespace, &Login::Token(&token.reveal()))?
+            }
+        };
+        let client = connect(config)?;
+        if matches!(Api::<Namespace>::all(client.clone()).get_opt(&namespace).await, Ok(None)) {
+            remark(&format!(
+                "warning: the namespace {namespace} does not exist; hosts will wait until it does"
+            ));
+        }
+        let created = store::create(&client, &token, &Scope { namespace: Some(namespace), ..scope }).await?;
+        remark(&format!("token {} created; it expires at {}", token.id, token.expires));
+        Ok(Minted { id: token.id, text, created })
+    }
+}
+
+pub async fn run(command: Command, target: &Target) -> Result<()> {
+    match command {
+        Command::Create(create) => {
+            let Create { cluster, host, existing_only, uses, label, manual, handout } = *create;
+            let labels = label.into_iter().collect();
+            let scope = Scope { namespace: None, cluster, host, existing_only, uses, labels, manual };
+            print(&handout.mint(target, scope).await?.text)
+        }
+        Command::List(format) => {
+            let mut tokens = list(&target.client().await?).await?;
+            if let Some(namespace) = &target.namespace {
+                tokens.retain(|token| token.scope.namespace.as_ref().is_none_or(|scope| scope == namespace));
+            }
+            print(&format.render(&tokens, |tokens| as_table(tokens))?)
+        }
+        Command::Revoke { id } => {
+            // The whole token is taken too, and never echoed.
+            let id = id.split('.').next().unwrap_or_default();
+            ensure!(
+                is_token_id(id),
+                Usage("a token's id is six lower-case letters and digits; see `hostgate token list`")
+            );
+            let was_ours = store::revoke(&target.client().await?, id).await?;
+            ensure!(was_ours, "hostgate has no token {id}; see `hostgate token list`");
+            say(&format!("token {id} revoked"))
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Listed {
+    pub id: String,
+    #[serde(flatten)]
+    pub scope: Scope,
+    /// `None` for an unlimited token, whose uses are not counted.
+    pub used: Option<usize>,
+    pub expires: Option<Timestamp>,
+    /// Why the token admits nobody, if it cannot be read.
+    pub error: Option<String>,
+}
+
+impl Listed {
+    pub fn admits_new_hosts(&self) -> bool {
+        self.error.is_none()
+            && self.expires.is_none_or(|expires| expires > Timestamp::now())
+            && self.used.is_none_or(|used| used < self.scope.uses as usize)
+    }
+}
+
+pub async fn list(client: &Client) -> Result<Vec<Listed>> {
+    let listed = |(id, token): (String, Result<Token, String>)| match token {
+        Ok(Token { scope, ledger, expires, .. }) => {
+            Listed { id, used: scope.is_limited().then(|| ledger.spent()), scope, expires, error: None }
+        }
+        Err(fault) => Listed {
+            id,
+            scope: Scope::default(),
+            used: None,
+            expires: None,
+            error: Some(format!("it {fault}")),
+        },
+    };
+    Ok(store::list(client).await?.into_iter().map(listed).collect())
+}
+
+fn as_table(tokens: &[Listed]) -> Result<String> {
+    let rows = tokens.iter().map(|Listed { id, scope, used, expires, error }| {
+        if let Some(error) = error {
+            return [id, "", "", "", "", "", error].map(String::from);
+        }
+        let flags = [(scope.existing_only, "existing-only"), (scope.manual, "manual")];
+        let flags = flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag.to_owned());
+        let notes: Vec<String> =
+            flags.chain(scope.labels.iter().map(|(key, value)| format!("{key}={value}"))).collect();
+        [
+            id.clone(),
+            scope.namespace.clone().unwrap_or_default(),
+            scope.cluster.clone().unwrap_or_default(),
+            scope.host.clone().unwrap_or_default(),
+            used.map_or_else(|| "unlimited".into(), |used| format!("{used}/{}", scope.uses)),
+            match *expires {
+                None => "never".into(),
+                Some(time) if time > Timestamp::now() => format!("in {}", span(time)),
+                Some(time) => ago(time),
+            },
+            notes.join(","),
+        ]
+    });
+    table(["ID", "NAMESPACE", "CLUSTER", "HOST", "USED", "EXPIRES", "NOTES"], rows, true)
+}

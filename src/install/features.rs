@@ -1,0 +1,46 @@
+//! `--feature-gates`.
+
+use std::str::FromStr;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Features {
+    secure_access: Option<bool>,
+    byoh: Option<bool>,
+}
+
+impl Features {
+    pub fn secure_access(self) -> bool {
+        self.secure_access == Some(true)
+    }
+
+    pub fn byoh(self) -> bool {
+        self.byoh == Some(true)
+    }
+
+    /// The flag may be repeated, and the last word on each gate counts.
+    pub fn merged(all: &[Self]) -> Self {
+        all.iter().fold(Self::default(), |earlier, later| Self {
+            secure_access: later.secure_access.or(earlier.secure_access),
+            byoh: later.byoh.or(earlier.byoh),
+        })
+    }
+}
+
+impl FromStr for Features {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        const RULE: &str = "must be SecureAccess=true|false or BYOH=true|false, separated by commas";
+        let mut features = Self::default();
+        for setting in text.split(',').filter(|setting| !setting.trim().is_empty()) {
+            let (name, value) = setting.split_once('=').ok_or(RULE)?;
+            let gate = match name.trim() {
+                "SecureAccess" => &mut features.secure_access,
+                "BYOH" => &mut features.byoh,
+                _ => return Err(RULE),
+            };
+            *gate = Some(value.trim().parse().map_err(|_| RULE)?);
+        }
+        Ok(features)
+    }
+}

@@ -1,0 +1,8 @@
+//! What is installed in a cluster: the files of `manifests/`, and the webhook configurations as they stand.
+
+mod features;
+mod render;
+pub mod webhooks;
+
+pub use features::Features;
+pub use render::{Installation, WebhookUrl};

@@ -1,0 +1,37 @@
+//! hostgate keeps a new Cluster API `Cluster` paused until its machines are there, and lets those machines in.
+//!
+//! The `hostgate` binary is built from four parts, and another controller can use any of them:
+//!
+//! | Part | Does | Extend it with |
+//! |---|---|---|
+//! | [`admission::router`] | Serves the webhooks | your own axum server |
+//! | [`approver::Approver`] | Judges hosts' certificate requests | [`approver::Check`] |
+//! | [`gate::Gate`] | Releases Clusters, and writes plans | [`gate::HostSource`] |
+//! | [`agent::Agent`] | Joins, reports and renews, on a host | [`agent::Provisioner`] |
+//!
+//! They need a tokio runtime, log through `tracing`, and stop when their future is dropped.
+//! `examples/embed.rs` uses all four.
+
+pub mod admission;
+pub mod agent;
+pub mod api;
+pub mod approver;
+#[doc(hidden)]
+pub mod cli;
+pub mod gate;
+
+mod install;
+mod runtime;
+mod serve;
+mod tls;
+mod token;
+
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub mod fuzzing;
+
+/// Any error of an extension.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// What an extension's asynchronous methods return: `Box::pin(async move { ... })`.
+pub type BoxFuture<'a, T> = std::pin::Pin<Box<dyn Future<Output = T> + Send + 'a>>;

@@ -1,0 +1,5 @@
+//! The `hostgate` command.
+
+fn main() -> std::process::ExitCode {
+    hostgate::cli::main()
+}

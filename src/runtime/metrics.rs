@@ -1,0 +1,115 @@
+//! Prometheus metrics. Every label value is a `&'static str` from a closed set, never an object's name.
+
+use std::sync::LazyLock;
+
+use prometheus_client::{
+    encoding::text,
+    metrics::{
+        counter::Counter,
+        family::Family,
+        gauge::Gauge,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::{Metric, Registry},
+};
+
+pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
+
+type Labels<const N: usize> = [(&'static str, &'static str); N];
+
+pub struct Metrics {
+    registry: Registry,
+    reviews: Family<Labels<2>, Counter>,
+    review_seconds: Family<Labels<1>, Histogram>,
+    verdicts: Family<Labels<2>, Counter>,
+    errors: Family<Labels<1>, Counter>,
+    pub leader: Gauge,
+    pub tls_expiry: Gauge,
+    pub clusters_waiting: Gauge,
+    pub oldest_wait: Gauge,
+    pub hosts: Gauge,
+    pub hosts_ready: Gauge,
+    pub host_certificate_expiry: Gauge,
+}
+
+fn register<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+impl Metrics {
+    fn new() -> Self {
+        let mut registry = Registry::with_prefix("hostgate");
+        let r = &mut registry;
+        let latency: Family<Labels<1>, Histogram> =
+            Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.0001, 4.0, 9)));
+        let gauge = |r: &mut Registry, name: &str, help: &str| register(r, name, help, Gauge::default());
+        Self {
+            reviews: register(r, "admission_reviews", "Admission reviews answered", Family::default()),
+            review_seconds: register(
+                r,
+                "admission_review_duration_seconds",
+                "Time to answer a review",
+                latency,
+            ),
+            verdicts: register(
+                r,
+                "csr_verdicts",
+                "Certificate requests approved or denied",
+                Family::default(),
+            ),
+            errors: register(r, "reconcile_errors", "Failures that will be retried", Family::default()),
+            leader: gauge(r, "leader", "1 on the replica that runs the controllers"),
+            tls_expiry: gauge(
+                r,
+                "tls_certificate_expiry_timestamp_seconds",
+                "End of the serving certificate",
+            ),
+            clusters_waiting: gauge(r, "clusters_waiting", "Clusters that wait for hosts"),
+            oldest_wait: gauge(r, "cluster_oldest_wait_seconds", "Age of the oldest waiting Cluster"),
+            hosts: gauge(r, "hosts", "Hosts in all namespaces"),
+            hosts_ready: gauge(r, "hosts_ready", "Hosts that are Ready"),
+            host_certificate_expiry: gauge(
+                r,
+                "host_certificate_expiry_timestamp_seconds",
+                "Earliest end of a certificate that a ready Host uses",
+            ),
+            registry,
+        }
+    }
+
+    pub fn reviews(&self, webhook: &'static str, outcome: &'static str) -> Counter {
+        self.reviews.get_or_create(&[("webhook", webhook), ("outcome", outcome)]).clone()
+    }
+
+    pub fn review_seconds(&self, webhook: &'static str) -> Histogram {
+        self.review_seconds.get_or_create(&[("webhook", webhook)]).clone()
+    }
+
+    pub fn verdicts(&self, verdict: &'static str, reason: &'static str) -> Counter {
+        self.verdicts.get_or_create(&[("verdict", verdict), ("reason", reason)]).clone()
+    }
+
+    pub fn errors(&self, controller: &'static str) -> Counter {
+        self.errors.get_or_create(&[("controller", controller)]).clone()
+    }
+
+    /// A replica that has stopped leading no longer knows these.
+    pub fn clear_census(&self) {
+        let census = [
+            &self.clusters_waiting,
+            &self.oldest_wait,
+            &self.hosts,
+            &self.hosts_ready,
+            &self.host_certificate_expiry,
+        ];
+        census.iter().for_each(|gauge| _ = gauge.set(0));
+    }
+
+    pub fn encode(&self) -> String {
+        let mut page = String::new();
+        // Writing to a String cannot fail.
+        let _ = text::encode(&mut page, &self.registry);
+        page
+    }
+}

@@ -1,0 +1,10 @@
+//! Bootstrap tokens: Kubernetes' standard Secrets, with a scope and a count of uses in their annotations.
+
+mod ledger;
+mod scope;
+mod secret;
+pub mod store;
+
+pub use ledger::{Ledger, Room};
+pub use scope::{Scope, host_glob, uses};
+pub use secret::{NewToken, Token};
