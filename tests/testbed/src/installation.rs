@@ -1,0 +1,145 @@
+//! hostgate on a control plane: the shipped manifests, and the real binary under the shipped ServiceAccount.
+
+use std::{
+    io::{Read, Write},
+    net::TcpStream,
+    path::{Path, PathBuf},
+};
+
+use serde_json::{Value, json};
+
+use crate::{Api, Crd, Plane, Process, Site, Task, documents, free_port, text, until};
+
+pub struct Installation {
+    pub binary: PathBuf,
+    /// Where the API server calls the webhooks.
+    pub port: u16,
+    /// Acts as the ServiceAccount.
+    pub account: Api,
+    gates: String,
+    pub plane: Plane,
+}
+
+impl Installation {
+    pub const KUBECONFIG: &str = "hostgate.kubeconfig";
+
+    /// With `SecureAccess`, beside the Cluster CRD.
+    pub fn standard(binary: impl AsRef<Path>) -> Self {
+        let plane = Plane::start();
+        plane.install(Crd::Clusters);
+        Self::by_url(plane, binary, "SecureAccess=true", "")
+    }
+
+    /// The API server calls a URL, over HTTP/2. `flags` are for `hostgate manifests`.
+    pub fn by_url(plane: Plane, binary: impl AsRef<Path>, gates: &str, flags: &str) -> Self {
+        let port = free_port();
+        let command =
+            format!("manifests --feature-gates={gates} --webhook-url=https://127.0.0.1:{port} {flags}");
+        plane.apply(plane.sandbox.task(&binary, &command).run().ok());
+        Self::adopt(plane, binary, gates, port)
+    }
+
+    /// The API server calls a Service, over HTTP/1.1 as in production. The Service leads to loopback.
+    pub fn by_service(plane: Plane, binary: impl AsRef<Path>, gates: &str) -> Self {
+        let port = free_port();
+        let mut objects =
+            documents(&plane.sandbox.task(&binary, &format!("manifests --feature-gates={gates}")).run().ok());
+        for object in &mut objects {
+            if object["kind"] == "Service" {
+                object["spec"] = json!({ "type": "ExternalName", "externalName": "localhost" });
+            }
+            for webhook in object.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten() {
+                webhook["clientConfig"]["service"]["port"] = json!(port);
+            }
+        }
+        plane.apply(json!({ "apiVersion": "v1", "kind": "List", "items": objects }));
+        Self::adopt(plane, binary, gates, port)
+    }
+
+    /// For manifests that are applied already.
+    pub fn adopt(plane: Plane, binary: impl AsRef<Path>, gates: &str, port: u16) -> Self {
+        let path = "/api/v1/namespaces/hostgate-system/serviceaccounts/hostgate/token";
+        let token = plane.admin.create(path, &json!({ "spec": { "expirationSeconds": 30 * 86_400 } })).ok();
+        let config = plane.kubeconfig(&json!({ "token": text(&token["status"]["token"]) }));
+        plane.sandbox.write(Self::KUBECONFIG, config.to_string());
+        let account = Api::new(&config);
+        until("Hosts are served", || account.read("/apis/hostgate.dev/v1alpha1/hosts").code == 200);
+        Self { binary: binary.as_ref().into(), port, account, gates: gates.into(), plane }
+    }
+
+    /// `hostgate`, as the administrator.
+    pub fn cli(&self, arguments: &str) -> Task<'_> {
+        self.plane.as_admin(&self.binary, arguments)
+    }
+
+    /// The replica that the API server calls, once it is ready.
+    pub fn serve(&self, flags: &str) -> Server {
+        self.launch(self.port, flags, |task| task).ready()
+    }
+
+    /// Another replica, once it is ready.
+    pub fn replica(&self, flags: &str) -> Server {
+        self.launch(free_port(), flags, |task| task).ready()
+    }
+
+    pub fn launch<'a>(&'a self, port: u16, flags: &str, adapt: impl FnOnce(Task<'a>) -> Task<'a>) -> Server {
+        let metrics_port = free_port();
+        let mut command = format!(
+            "serve --feature-gates={} --listen=127.0.0.1:{port} --metrics-listen=127.0.0.1:{metrics_port} {flags}",
+            self.gates
+        );
+        if !flags.contains("--kubeconfig") {
+            command += &format!(" --kubeconfig={}", Self::KUBECONFIG);
+        }
+        Server { process: adapt(self.plane.sandbox.task(&self.binary, &command)).spawn(), port, metrics_port }
+    }
+
+    /// A new namespace.
+    pub fn site(&self) -> Site<'_> {
+        let name = self.plane.sandbox.fresh("site");
+        self.plane.admin.create("/api/v1/namespaces", &json!({ "metadata": { "name": name } })).ok();
+        self.site_named(&name)
+    }
+
+    pub fn site_named(&self, name: &str) -> Site<'_> {
+        Site::new(self, name)
+    }
+}
+
+/// A running `hostgate serve`. Dropping it is `kill -9`.
+pub struct Server {
+    pub process: Process,
+    pub port: u16,
+    metrics_port: u16,
+}
+
+impl Server {
+    #[track_caller]
+    pub fn ready(mut self) -> Self {
+        until("hostgate is ready", || {
+            assert!(self.process.is_running(), "hostgate has exited");
+            self.probe("/readyz").0 == 200
+        });
+        self
+    }
+
+    /// The status and body of a page on the metrics port; zero if it does not answer.
+    pub fn probe(&self, path: &str) -> (u16, String) {
+        let fetch = || {
+            let mut stream = TcpStream::connect(("127.0.0.1", self.metrics_port)).ok()?;
+            stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).ok()?;
+            let mut response = String::new();
+            stream.read_to_string(&mut response).ok()?;
+            Some((response.split(' ').nth(1)?.parse().ok()?, response.split_once("\r\n\r\n")?.1.to_owned()))
+        };
+        fetch().unwrap_or_default()
+    }
+
+    /// The value of a series, named without the `hostgate_` in front.
+    #[track_caller]
+    pub fn metric(&self, series: &str) -> f64 {
+        let (page, start) = (self.probe("/metrics").1, format!("hostgate_{series} "));
+        let value = page.lines().find_map(|line| line.strip_prefix(&start));
+        value.unwrap_or_else(|| panic!("no {series} in\n{page}")).parse().unwrap()
+    }
+}

@@ -1,0 +1,94 @@
+//! A TCP relay on loopback: a Service in front of replicas, or a link that dies at a chosen moment.
+
+use std::sync::{Arc, Mutex};
+
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+    task::{JoinHandle, JoinSet},
+};
+
+use crate::RUNTIME;
+
+#[derive(Default)]
+struct State {
+    backends: Vec<u16>,
+    connections: usize,
+    /// How many more packets get through; `None` for all.
+    packets_left: Option<usize>,
+    has_lost_a_packet: bool,
+}
+
+pub struct Relay {
+    pub port: u16,
+    state: Arc<Mutex<State>>,
+    task: JoinHandle<()>,
+}
+
+impl Relay {
+    pub fn start(port: u16, backends: &[u16]) -> Self {
+        let listener = RUNTIME.block_on(TcpListener::bind(("127.0.0.1", port))).unwrap();
+        let state = Arc::new(Mutex::new(State { backends: backends.into(), ..State::default() }));
+        let shared = state.clone();
+        let task = RUNTIME.spawn(async move {
+            let mut connections = JoinSet::new();
+            while let Ok((client, _)) = listener.accept().await {
+                connections.spawn(connect(client, shared.clone()));
+            }
+        });
+        Self { port, state, task }
+    }
+
+    /// New connections go to these ports in turn. Open ones stay, as they do under kube-proxy.
+    pub fn route_to(&self, backends: &[u16]) {
+        self.state.lock().unwrap().backends = backends.into();
+    }
+
+    /// After this many packets, in either direction, the rest are lost without a sign.
+    pub fn die_after(&self, packets: Option<usize>) {
+        let mut state = self.state.lock().unwrap();
+        (state.packets_left, state.has_lost_a_packet) = (packets, false);
+    }
+
+    pub fn has_died(&self) -> bool {
+        self.state.lock().unwrap().has_lost_a_packet
+    }
+}
+
+impl Drop for Relay {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+async fn connect(mut client: TcpStream, state: Arc<Mutex<State>>) -> std::io::Result<()> {
+    let port = {
+        let mut state = state.lock().unwrap();
+        state.connections += 1;
+        state.backends[state.connections % state.backends.len()]
+    };
+    let mut server = TcpStream::connect(("127.0.0.1", port)).await?;
+    client.set_nodelay(true).and(server.set_nodelay(true))?;
+    let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
+    tokio::try_join!(copy(from_client, to_server, &state), copy(from_server, to_client, &state)).map(drop)
+}
+
+async fn copy(
+    mut from: impl AsyncRead + Unpin,
+    mut to: impl AsyncWrite + Unpin,
+    state: &Mutex<State>,
+) -> std::io::Result<()> {
+    let mut packet = vec![0; 64 * 1024];
+    while let length @ 1.. = from.read(&mut packet).await? {
+        let is_lost = {
+            let mut state = state.lock().unwrap();
+            state.has_lost_a_packet |= state.packets_left == Some(0);
+            state.packets_left = state.packets_left.map(|left| left.saturating_sub(1));
+            state.has_lost_a_packet
+        };
+        if !is_lost {
+            to.write_all(&packet[..length]).await?;
+        }
+    }
+    to.shutdown().await
+}

@@ -1,0 +1,191 @@
+//! One namespace, and the things that people and hosts do in it.
+
+use serde_json::{Value, json};
+
+use crate::{Api, Installation, Ran, Reply, Sandbox, Task, condition, documents, merged, text, until};
+
+pub struct Site<'a> {
+    pub hostgate: &'a Installation,
+    pub admin: &'a Api,
+    pub sandbox: &'a Sandbox,
+    pub name: String,
+    /// Of Cluster API.
+    pub version: &'static str,
+}
+
+/// A bootstrap token that the API server knows.
+pub struct Token {
+    pub id: String,
+    pub secret: String,
+    /// The bootstrap kubeconfig's file.
+    pub file: String,
+    pub api: Api,
+}
+
+impl Token {
+    /// The path of its Secret.
+    pub fn path(&self) -> String {
+        format!("/api/v1/namespaces/kube-system/secrets/bootstrap-token-{}", self.id)
+    }
+}
+
+impl<'a> Site<'a> {
+    pub(crate) fn new(hostgate: &'a Installation, name: &str) -> Self {
+        let (admin, sandbox) = (&hostgate.plane.admin, &hostgate.plane.sandbox);
+        Self { hostgate, admin, sandbox, name: name.into(), version: "v1beta2" }
+    }
+
+    #[track_caller]
+    pub fn cli(&self, arguments: &str) -> Ran {
+        self.hostgate.cli(&format!("{arguments} -n {}", self.name)).run()
+    }
+
+    pub fn kubectl(&self, arguments: &str) -> Task<'a> {
+        self.hostgate.plane.kubectl(&format!("{arguments} -n {}", self.name))
+    }
+
+    pub fn clusters(&self) -> String {
+        format!("/apis/cluster.x-k8s.io/{}/namespaces/{}/clusters", self.version, self.name)
+    }
+
+    pub fn hosts(&self) -> String {
+        format!("/apis/hostgate.dev/v1alpha1/namespaces/{}/hosts", self.name)
+    }
+
+    pub fn cluster_path(&self, name: &str) -> String {
+        format!("{}/{name}", self.clusters())
+    }
+
+    pub fn host_path(&self, name: &str) -> String {
+        format!("{}/{name}", self.hosts())
+    }
+
+    #[track_caller]
+    pub fn cluster(&self, name: &str) -> Value {
+        self.admin.get(&self.cluster_path(name))
+    }
+
+    #[track_caller]
+    pub fn host(&self, name: &str) -> Value {
+        self.admin.get(&self.host_path(name))
+    }
+
+    /// A valid Cluster, with a merge patch applied.
+    pub fn manifest(&self, name: &str, change: Value) -> Value {
+        let cluster = json!({
+            "apiVersion": format!("cluster.x-k8s.io/{}", self.version), "kind": "Cluster",
+            "metadata": { "name": name, "namespace": self.name },
+            "spec": { "controlPlaneEndpoint": { "host": "edge.test", "port": 6443 } },
+        });
+        merged(cluster, change)
+    }
+
+    pub fn try_cluster(&self, name: &str, change: Value) -> Reply {
+        self.admin.create(&self.clusters(), &self.manifest(name, change))
+    }
+
+    /// `settings` are annotations, without the `hostgate.dev/` in front.
+    #[track_caller]
+    pub fn add_cluster(&self, name: &str, settings: &[(&str, &str)]) -> Value {
+        self.try_cluster(name, Self::annotated(settings)).ok()
+    }
+
+    #[track_caller]
+    pub fn annotate(&self, cluster: &str, settings: &[(&str, &str)]) {
+        self.admin.patch(&self.cluster_path(cluster), Self::annotated(settings)).ok();
+    }
+
+    pub fn annotated(settings: &[(&str, &str)]) -> Value {
+        let annotations = settings.iter().map(|(key, value)| (format!("hostgate.dev/{key}"), *value));
+        json!({ "metadata": { "annotations": Value::from_iter(annotations) } })
+    }
+
+    /// A Host made in advance.
+    #[track_caller]
+    pub fn add_host(&self, name: &str, change: Value) -> Value {
+        let host =
+            json!({ "apiVersion": "hostgate.dev/v1alpha1", "kind": "Host", "metadata": { "name": name } });
+        self.admin.create(&self.hosts(), &merged(host, change)).ok()
+    }
+
+    /// A report by anyone, with a new time in it.
+    pub fn report_as(&self, sender: &Api, name: &str, change: Value) -> Reply {
+        let report = merged(json!({ "time": k8s_openapi::jiff::Timestamp::now() }), change);
+        sender.patch(&format!("{}/status", self.host_path(name)), json!({ "status": { "report": report } }))
+    }
+
+    /// A Host that has reported without an identity, as the plain agent's does.
+    #[track_caller]
+    pub fn add_ready_host(&self, name: &str, change: Value) {
+        self.add_host(name, change);
+        self.report_as(self.admin, name, json!({})).ok();
+    }
+
+    /// The Cluster, once its `HostsReady` has this reason and these words.
+    #[track_caller]
+    pub fn await_cluster(&self, name: &str, reason: &str, words: &str) -> Value {
+        self.admin.await_object(&self.cluster_path(name), &format!("is {reason}: {words}"), |cluster| {
+            let found = condition(cluster, "HostsReady");
+            found["reason"] == reason && text(&found["message"]).contains(words)
+        })
+    }
+
+    /// The Host, once its `Ready` has this reason.
+    #[track_caller]
+    pub fn await_host(&self, name: &str, reason: &str) -> Value {
+        self.admin
+            .await_object(&self.host_path(name), reason, |host| condition(host, "Ready")["reason"] == reason)
+    }
+
+    /// The reasons of the Events about an object.
+    pub fn events(&self, about: &str) -> Vec<String> {
+        let path =
+            format!("/api/v1/namespaces/{}/events?fieldSelector=involvedObject.name={about}", self.name);
+        self.admin.list(&path).iter().map(|event| text(&event["reason"])).collect()
+    }
+
+    #[track_caller]
+    pub fn token(&self, flags: &str) -> Token {
+        self.token_in(&self.cli(&format!("token create {flags}")).ok())
+    }
+
+    /// The token of a bootstrap kubeconfig.
+    pub fn token_in(&self, kubeconfig: &str) -> Token {
+        let config = documents(kubeconfig).remove(0);
+        let whole = text(&config["users"][0]["user"]["token"]);
+        let ((id, secret), api) = (whole.split_once('.').unwrap(), Api::new(&config));
+        until("the token authenticates", || api.read("/api").code == 200);
+        let file = self.sandbox.write(&self.sandbox.fresh("bootstrap"), kubeconfig);
+        Token { id: id.into(), secret: secret.into(), file, api }
+    }
+
+    /// How many uses are spent, as `token list` says.
+    #[track_caller]
+    pub fn used(&self, token: &Token) -> u64 {
+        let listed = self.cli("token list -o json").json();
+        listed.as_array().unwrap().iter().find(|each| each["id"] == token.id).unwrap()["used"]
+            .as_u64()
+            .unwrap()
+    }
+
+    /// The state folder of a machine.
+    pub fn disk(&self, machine: &str) -> String {
+        format!("{}-{machine}", self.name)
+    }
+
+    /// The agent on a machine, whose name is the Host's unless `flags` give another.
+    pub fn agent(&self, machine: &str, token: &Token, flags: &str) -> Task<'a> {
+        let name = if flags.contains("--name") { String::new() } else { format!("--name={machine}") };
+        let disk = self.disk(machine);
+        let command =
+            format!("agent --bootstrap-kubeconfig={} --state-dir={disk} {name} {flags}", token.file);
+        self.sandbox.task(&self.hostgate.binary, &command)
+    }
+
+    /// Runs the agent once, and returns a client with the certificate that it then has.
+    #[track_caller]
+    pub fn enrol(&self, machine: &str, token: &Token) -> Api {
+        self.agent(machine, token, "--once").run().ok();
+        Api::new(&documents(&self.sandbox.read(&format!("{}/kubeconfig", self.disk(machine)))).remove(0))
+    }
+}

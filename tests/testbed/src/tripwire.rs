@@ -1,0 +1,97 @@
+//! Stands between a replica and the real API server, so that it can be killed right after a chosen write.
+
+use std::sync::Arc;
+
+use axum::{
+    Router,
+    body::{Body, to_bytes},
+    extract::Request,
+    http::Method,
+    response::Response,
+};
+use serde_json::json;
+use tokio::{net::TcpListener, sync::Mutex, task::JoinHandle};
+
+use crate::{Api, Installation, RUNTIME, Server, free_port};
+
+#[derive(Default)]
+struct State {
+    writes_left: usize,
+    writes: Vec<String>,
+}
+
+pub struct Tripwire {
+    state: Arc<Mutex<State>>,
+    task: JoinHandle<()>,
+    _server: Server,
+}
+
+impl Installation {
+    /// A replica that runs the controllers, and never learns that its write number `writes` has landed.
+    pub fn doomed_replica(&self, writes: usize) -> Tripwire {
+        let state = Arc::new(Mutex::new(State { writes_left: writes, ..State::default() }));
+        let (account, shared, port) = (self.account.clone(), state.clone(), free_port());
+        let router = Router::new().fallback(move |request| forward(request, account.clone(), shared.clone()));
+        let listener = RUNTIME.block_on(TcpListener::bind(("127.0.0.1", port))).unwrap();
+        let task = RUNTIME.spawn(async { axum::serve(listener, router).await.unwrap() });
+
+        let mut config = self.plane.kubeconfig(&json!({}));
+        config["clusters"][0]["cluster"] = json!({ "server": format!("http://127.0.0.1:{port}") });
+        let file = self.plane.sandbox.write(&self.plane.sandbox.fresh("tripwire"), config.to_string());
+        let server =
+            self.launch(free_port(), &format!("--kubeconfig={file} --leader-elect=false"), |task| task);
+        Tripwire { state, task, _server: server }
+    }
+
+    /// Gives the Lease to nobody for a day, so that replicas that elect a leader serve only the webhooks.
+    pub fn hold_the_lease(&self) {
+        let spec = json!({ "holderIdentity": "testbed", "leaseDurationSeconds": 86_400 });
+        let lease = json!({ "metadata": { "name": "hostgate" }, "spec": spec });
+        self.plane
+            .admin
+            .create("/apis/coordination.k8s.io/v1/namespaces/hostgate-system/leases", &lease)
+            .ok();
+    }
+}
+
+impl Tripwire {
+    /// The method and path of each write that has landed.
+    pub fn writes(&self) -> Vec<String> {
+        self.state.blocking_lock().writes.clone()
+    }
+
+    pub fn has_tripped(&self) -> bool {
+        self.state.blocking_lock().writes_left == 0
+    }
+}
+
+impl Drop for Tripwire {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+async fn forward(request: Request, account: Api, state: Arc<Mutex<State>>) -> Response {
+    let (mut head, body) = request.into_parts();
+    head.headers.remove("host");
+    let (is_read, write) = (head.method == Method::GET, format!("{} {}", head.method, head.uri.path()));
+    let body = to_bytes(body, usize::MAX).await.unwrap_or_default();
+    let answer =
+        async { account.0.send(Request::from_parts(head, body.into())).await.unwrap().map(Body::new) };
+    if is_read {
+        return answer.await;
+    }
+    let mut state = state.lock().await;
+    if state.writes_left > 0 {
+        let response = answer.await;
+        if response.status().is_success() {
+            state.writes_left -= 1;
+            state.writes.push(write);
+        }
+        if state.writes_left > 0 {
+            return response;
+        }
+    }
+    drop(state);
+    std::future::pending().await
+}
