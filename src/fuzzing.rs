@@ -1,1 +1,41 @@
-//! Entry points for the fuzz targets.
+//! What the targets in `fuzz/` call. Beyond not panicking, each parser must keep the promise asserted here.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use jiff::Timestamp;
+use strum::IntoEnumIterator;
+use x509_parser::{certification_request::X509CertificationRequest, prelude::FromDer};
+
+use crate::{admission::Webhook, api::selector::Selector, approver::pkcs10};
+
+/// As PEM, and as DER. A request that passes reads the same to another parser.
+pub fn csr(bytes: &[u8]) {
+    let _ = pkcs10::parse(bytes);
+    let base64 = BASE64_STANDARD.encode(bytes);
+    let pem = format!("-----BEGIN CERTIFICATE REQUEST-----\n{base64}\n-----END CERTIFICATE REQUEST-----");
+    if let Ok(request) = pkcs10::parse(pem.as_bytes())
+        && let Some((_, name)) = request.subject
+        && let Ok((rest, other)) = X509CertificationRequest::from_der(bytes)
+        && crate::api::subject::ObjectKey::from_common_name(&name).is_some()
+    {
+        let names = other.certification_request_info.subject.iter_common_name();
+        assert!(rest.is_empty() && names.map(|name| name.as_slice()).eq([name.as_bytes()]));
+    }
+}
+
+/// Whatever is answered is answered with JSON that carries the uid.
+pub fn review(bytes: &[u8]) {
+    for answer in Webhook::iter().filter_map(|webhook| webhook.answer(bytes, Timestamp::UNIX_EPOCH).ok()) {
+        let reply = answer.encode().and_then(|json| serde_json::from_slice::<serde_json::Value>(&json));
+        assert!(reply.is_ok_and(|reply| reply["response"]["uid"] == answer.uid));
+    }
+}
+
+/// A selector said twice selects the same, and an error is safe to print.
+pub fn selector(text: &str) {
+    let labels = [("a".into(), "1".into()), ("b".into(), String::new())].into();
+    match (text.parse::<Selector>(), format!("{text},{text}").parse::<Selector>()) {
+        (Ok(once), Ok(twice)) => assert_eq!(once.matches(&labels), twice.matches(&labels)),
+        (Err(fault), _) => assert!(!fault.contains(char::is_control)),
+        (Ok(_), Err(_)) => {}
+    }
+}

@@ -7,6 +7,7 @@ use axum::{
     http::StatusCode,
 };
 use http_body_util::BodyExt;
+use tokio::sync::Semaphore;
 
 use super::review::Webhook;
 use crate::runtime::seats::Seats;
@@ -14,7 +15,7 @@ use crate::runtime::seats::Seats;
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
 /// For all reviews that are being read.
-pub const MEMORY_BUDGET: usize = 64 * MIB;
+const MEMORY_BUDGET: usize = 32 * MIB;
 /// Ordinary reviews all weigh this much, so among them the oldest is evicted first.
 const LIGHTEST: usize = 64 * KIB;
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -43,16 +44,34 @@ impl Limits {
 
 pub type Rejection = (StatusCode, String);
 
-pub async fn read(body: Body, limits: Limits, budget: &Seats, now: Instant) -> Result<Bytes, Rejection> {
+/// The memory for reviews that are being read.
+pub struct Budget {
+    seats: Seats,
+    /// A reader that has lost its seat keeps its buffer until it next runs, so its successor waits for this.
+    bytes: Semaphore,
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self { seats: Seats::new(MEMORY_BUDGET), bytes: Semaphore::new(MEMORY_BUDGET) }
+    }
+}
+
+pub async fn read(body: Body, limits: Limits, budget: &Budget, now: Instant) -> Result<Bytes, Rejection> {
     let announced = body.size_hint().exact().map(|length| usize::try_from(length).unwrap_or(usize::MAX));
     let length = announced.unwrap_or(limits.bytes);
     if length > limits.bytes {
         return Err(limits.too_large());
     }
-    let (_seat, eviction) = budget.take(length.max(LIGHTEST), now);
+    let weight = length.max(LIGHTEST);
+    let (_seat, eviction) = budget.seats.take(weight, now);
+    let within_budget = async {
+        let _permit = budget.bytes.acquire_many(weight.try_into().unwrap_or(u32::MAX)).await;
+        collect(body, announced, limits).await
+    };
     let bytes = tokio::select! {
         biased;
-        bytes = collect(body, announced, limits) => bytes?,
+        bytes = within_budget => bytes?,
         _ = eviction => return Err((StatusCode::TOO_MANY_REQUESTS, "too many slow reviews at once".into())),
         () = async { tokio::time::sleep(TIMEOUT).await } => {
             let message = format!("a review must arrive within {} s", TIMEOUT.as_secs());

@@ -14,11 +14,11 @@ use prometheus_client::metrics::{counter::Counter, histogram::Histogram};
 use strum::IntoEnumIterator;
 
 use super::{
-    body::{self, Limits, Rejection},
+    body::{self, Budget, Limits, Rejection},
     review::{Answer, Webhook},
     verdict::{Refusal, Verdict},
 };
-use crate::runtime::{metrics::METRICS, seats::Seats};
+use crate::runtime::metrics::METRICS;
 
 /// The four webhooks, to be served over TLS. They bring their own limits on a review's size and time.
 ///
@@ -28,7 +28,7 @@ use crate::runtime::{metrics::METRICS, seats::Seats};
 /// let app: Router = Router::new().route("/mine", get(async || "ok")).merge(hostgate::admission::router());
 /// ```
 pub fn router<State: Clone + Send + Sync + 'static>() -> Router<State> {
-    let budget = Seats::new(body::MEMORY_BUDGET);
+    let budget = Arc::new(Budget::default());
     Webhook::iter().fold(Router::new(), |router, webhook| {
         let route = Arc::new(Route::new(webhook, budget.clone()));
         let path = format!("/{}", route.name);
@@ -39,7 +39,7 @@ pub fn router<State: Clone + Send + Sync + 'static>() -> Router<State> {
 struct Route {
     webhook: Webhook,
     name: &'static str,
-    budget: Seats,
+    budget: Arc<Budget>,
     seconds: Histogram,
     allowed: Counter,
     patched: Counter,
@@ -48,7 +48,7 @@ struct Route {
 }
 
 impl Route {
-    fn new(webhook: Webhook, budget: Seats) -> Self {
+    fn new(webhook: Webhook, budget: Arc<Budget>) -> Self {
         let name = webhook.into();
         let [allowed, patched, refused, malformed] =
             ["allowed", "patched", "refused", "malformed"].map(|outcome| METRICS.reviews(name, outcome));

@@ -63,7 +63,10 @@ enum Command {
     Certs(certs::Args),
     /// Print a completion script for a shell
     #[command(alias = "completions")]
-    Completion { shell: clap_complete::Shell },
+    Completion {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 /// Wrong usage that the parser cannot see.
@@ -84,6 +87,8 @@ pub fn main() -> ExitCode {
         Command::Serve(_) => tokio::runtime::Builder::new_multi_thread(),
         _ => tokio::runtime::Builder::new_current_thread(),
     };
+    // Each thread gets a heap of its own, so on a large node they would outgrow the Pod's memory.
+    runtime.worker_threads(std::thread::available_parallelism().map_or(1, usize::from).min(4));
     let outcome =
         runtime.enable_all().build().map_err(Into::into).and_then(|runtime| runtime.block_on(run(cli)));
     let Err(error) = outcome else { return ExitCode::SUCCESS };

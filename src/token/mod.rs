@@ -1,6 +1,6 @@
 //! Bootstrap tokens: Kubernetes' standard Secrets, with a scope and a count of uses in their annotations.
 
-mod ledger;
+pub mod ledger;
 mod scope;
 mod secret;
 pub mod store;

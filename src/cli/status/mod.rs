@@ -2,7 +2,7 @@
 
 mod detail;
 
-use std::{collections::HashMap, io::IsTerminal, sync::Arc, time::Duration};
+use std::{io::IsTerminal, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use kube::{Client, ResourceExt, api::ListParams};
@@ -15,8 +15,11 @@ use super::{
     target::{Reach, Target},
 };
 use crate::{
-    api::{Cluster, cluster::Phase, host::Host, syntax},
-    gate::byoh::{self, ByoHost},
+    api::{Cluster, cluster::Phase, host::Host, subject::ObjectKey, syntax},
+    gate::{
+        byoh::{self, ByoHost},
+        pool::index::Index,
+    },
     runtime::{clusters, error::explain, hosts, watch},
 };
 
@@ -127,16 +130,9 @@ async fn look(args: &Args, client: &Client) -> Result<Screen> {
     };
     let hosts: Vec<Arc<Host>> = hosts::list(client, namespace).await?.into_iter().map(Arc::new).collect();
     let byo_hosts = byo_hosts(client, namespace, &clusters).await?;
-    let mut bound: HashMap<(Option<&str>, Option<&str>), Vec<Arc<Host>>> = HashMap::new();
-    for host in &hosts {
-        bound
-            .entry((host.metadata.namespace.as_deref(), host.cluster_name()))
-            .or_default()
-            .push(host.clone());
-    }
-    let bound_to = |cluster: &Cluster| {
-        bound.get(&(Some(cluster.namespace()), Some(cluster.name()))).cloned().unwrap_or_default()
-    };
+    let mut index = Index::default();
+    hosts.iter().for_each(|host| _ = index.insert(host.clone()));
+    let bound_to = |cluster: &Cluster| index.bound_to(&ObjectKey::of(cluster));
     let summary = |cluster: &Cluster| Summary::of(cluster, &bound_to(cluster), byo_hosts.as_deref());
     if let (Some(_), [cluster]) = (&args.name, &clusters[..]) {
         let detail = detail::gather(client, cluster, summary(cluster), &bound_to(cluster), &hosts).await;

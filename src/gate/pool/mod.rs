@@ -4,7 +4,7 @@
 //! and write what they say.
 
 mod claims;
-mod index;
+pub mod index;
 mod plans;
 mod presence;
 pub mod roll;
@@ -165,7 +165,7 @@ impl HostSource for Pool {
                     Readiness::of(0).blocked_by("it asks for ByoHosts, but the feature gate BYOH is off")
                 );
             }
-            Ok(self.plan(cluster, plans::while_waiting).await.map_err(boxed)?)
+            self.plan(cluster, plans::while_waiting).await.map_err(boxed)
         })
     }
 

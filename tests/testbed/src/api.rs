@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
+use axum::http::{Request, request::Builder};
 use futures::{AsyncBufReadExt, StreamExt};
 use kube::{
     Client, Config,
@@ -50,11 +51,10 @@ impl Api {
         })
     }
 
-    pub async fn send(&self, method: &str, path: &str, content_type: &str, body: Vec<u8>) -> Reply {
-        let request =
-            axum::http::Request::builder().method(method).uri(path).header("content-type", content_type);
+    pub async fn send(&self, request: Builder, body: String) -> Reply {
         let answer = async {
-            let (head, body) = self.0.send(request.body(Body::from(body)).unwrap()).await?.into_parts();
+            let (head, body) =
+                self.0.send(request.body(Body::from(body.into_bytes())).unwrap()).await?.into_parts();
             let bytes = body.collect_bytes().await?;
             let warnings =
                 head.headers.get_all("warning").iter().map(|line| line.to_str().unwrap().into()).collect();
@@ -73,13 +73,8 @@ impl Api {
     pub async fn exchange(&self, method: &str, path: &str, body: &Value) -> Reply {
         let content_type =
             if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
-        self.send(
-            method,
-            path,
-            content_type,
-            if body.is_null() { Vec::new() } else { body.to_string().into() },
-        )
-        .await
+        let request = Request::builder().method(method).uri(path).header("content-type", content_type);
+        self.send(request, if body.is_null() { String::new() } else { body.to_string() }).await
     }
 
     pub fn call(&self, method: &str, path: &str, body: &Value) -> Reply {
@@ -126,8 +121,7 @@ impl Api {
     /// Calls `sink` with each change to a collection from now on, until the result is dropped.
     pub fn watch(&self, path: &str, mut sink: impl FnMut(Value) + Send + 'static) -> Watch {
         let now = text(&self.get(&format!("{path}?limit=1"))["metadata"]["resourceVersion"]);
-        let request =
-            axum::http::Request::get(format!("{path}?watch=true&resourceVersion={now}")).body(Vec::new());
+        let request = Request::get(format!("{path}?watch=true&resourceVersion={now}")).body(Vec::new());
         let mut lines = Box::pin(RUNTIME.block_on(self.0.request_stream(request.unwrap())).unwrap().lines());
         Watch(RUNTIME.spawn(async move {
             while let Some(Ok(line)) = lines.next().await {

@@ -6,9 +6,27 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
 use crate::{Api, Crd, Plane, Process, Site, Task, documents, free_port, text, until};
+
+pub const MUTATING: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/hostgate";
+pub const VALIDATING: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/hostgate";
+
+fn with_a_loopback_service(plane: &Plane, binary: &Path, gates: &str, port: u16) -> Value {
+    let mut objects =
+        documents(&plane.sandbox.task(binary, &format!("manifests --feature-gates={gates}")).run().ok());
+    for object in &mut objects {
+        if object["kind"] == "Service" {
+            object["spec"] = json!({ "type": "ExternalName", "externalName": "localhost" });
+        }
+        for webhook in object.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten() {
+            webhook["clientConfig"]["service"]["port"] = json!(port);
+        }
+    }
+    json!({ "apiVersion": "v1", "kind": "List", "items": objects })
+}
 
 pub struct Installation {
     pub binary: PathBuf,
@@ -39,21 +57,16 @@ impl Installation {
         Self::adopt(plane, binary, gates, port)
     }
 
-    /// The API server calls a Service, over HTTP/1.1 as in production. The Service leads to loopback.
+    /// The API server calls a Service, over HTTP/1.1 as in production.
     pub fn by_service(plane: Plane, binary: impl AsRef<Path>, gates: &str) -> Self {
         let port = free_port();
-        let mut objects =
-            documents(&plane.sandbox.task(&binary, &format!("manifests --feature-gates={gates}")).run().ok());
-        for object in &mut objects {
-            if object["kind"] == "Service" {
-                object["spec"] = json!({ "type": "ExternalName", "externalName": "localhost" });
-            }
-            for webhook in object.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten() {
-                webhook["clientConfig"]["service"]["port"] = json!(port);
-            }
-        }
-        plane.apply(json!({ "apiVersion": "v1", "kind": "List", "items": objects }));
+        plane.apply(with_a_loopback_service(&plane, binary.as_ref(), gates, port));
         Self::adopt(plane, binary, gates, port)
+    }
+
+    /// What `by_service` applied.
+    pub fn manifests(&self) -> Value {
+        with_a_loopback_service(&self.plane, &self.binary, &self.gates, self.port)
     }
 
     /// For manifests that are applied already.
@@ -65,6 +78,19 @@ impl Installation {
         let account = Api::new(&config);
         until("Hosts are served", || account.read("/apis/hostgate.dev/v1alpha1/hosts").code == 200);
         Self { binary: binary.as_ref().into(), port, account, gates: gates.into(), plane }
+    }
+
+    /// Sets every `caBundle`, as cert-manager would.
+    pub fn trust(&self, authorities: &str) -> String {
+        let bundle = BASE64_STANDARD.encode(authorities);
+        for path in [MUTATING, VALIDATING] {
+            let mut webhooks = self.plane.admin.get(path)["webhooks"].take();
+            for webhook in webhooks.as_array_mut().unwrap() {
+                webhook["clientConfig"]["caBundle"] = json!(bundle);
+            }
+            self.plane.admin.patch(path, json!({ "webhooks": webhooks })).ok();
+        }
+        bundle
     }
 
     /// `hostgate`, as the administrator.

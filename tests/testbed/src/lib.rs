@@ -20,7 +20,7 @@ use std::sync::LazyLock;
 
 pub use api::{Api, Recording, Reply, Watch};
 pub use crds::Crd;
-pub use installation::{Installation, Server};
+pub use installation::{Installation, MUTATING, Server, VALIDATING};
 pub use machine::{CSRS, Machine, Request};
 pub use plane::{Part, Plane, tool};
 pub use process::{Process, Ran};

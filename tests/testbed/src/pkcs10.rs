@@ -41,8 +41,10 @@ fn extensions(number: u8, value: &[u8]) -> Vec<u8> {
     der(SEQUENCE, &der(SEQUENCE, &[der(OID, &[0x55, 0x1d, number]), der(0x04, value)].concat()))
 }
 
+type Attributes = Vec<Vec<u8>>;
+
 /// Attributes in which a subject alternative name may hide, and some that are harmless.
-pub fn odd_attributes() -> Vec<(&'static str, Vec<Vec<u8>>, Option<&'static str>)> {
+pub fn odd_attributes() -> Vec<(&'static str, Attributes, Option<&'static str>)> {
     let (invalid, forbidden) = (Some("InvalidRequest"), Some("ForbiddenExtension"));
     let name = extensions(17, &der(SEQUENCE, &der(0x82, b"hidden.test")));
     let usage = extensions(15, b"\x03\x02\x07\x80");
@@ -72,7 +74,7 @@ pub fn odd_attributes() -> Vec<(&'static str, Vec<Vec<u8>>, Option<&'static str>
 pub struct Draft {
     pub key: Arc<KeyPair>,
     pub subject: Vec<Vec<u8>>,
-    pub attributes: Vec<Vec<u8>>,
+    pub attributes: Attributes,
     /// What follows the attributes, inside the part that is signed.
     pub trailer: Vec<u8>,
 }

@@ -1,0 +1,233 @@
+//! When a Cluster is released, and when it is not.
+
+use serde_json::{Value, json};
+use testbed::{Crd, Installation, Plane, Site, condition, merged, text, until};
+
+use crate::support::{BINARY, RELEASED, WAITING, gate, own, settle, site};
+
+fn bound(cluster: &str) -> Value {
+    json!({"spec": {"clusterName": cluster}})
+}
+
+#[test]
+fn a_cluster_waits_a_host_joins_by_token_and_the_cluster_is_released() {
+    let site = site();
+    let network = json!({"spec": {"clusterNetwork": {"serviceDomain": "edge.test"}}});
+    let created = site.try_cluster("edge", network).ok();
+    let waiting = site.await_cluster("edge", "WaitingForNodes", "0 of 1 hosts ready");
+    assert_eq!((gate(&waiting), &condition(&waiting, "HostsReady")["status"]), (WAITING, &json!("False")));
+    let foreign = merged(condition(&waiting, "HostsReady"), json!({"type": "Paused", "reason": "Paused"}));
+    let conditions = json!({"status": {"conditions": [foreign, condition(&waiting, "HostsReady")]}});
+    site.admin.patch(&format!("{}/status", site.cluster_path("edge")), conditions).ok();
+
+    site.enrol("box", &site.token("--cluster=edge --label=rack=7"));
+    let released = site.await_cluster("edge", "HostsReported", "");
+    assert_eq!((gate(&released), &condition(&released, "HostsReady")["status"]), (RELEASED, &json!("True")));
+    assert_eq!(released["spec"], merged(created["spec"].clone(), json!({"paused": false})));
+    assert_eq!(condition(&released, "Paused"), foreign);
+    assert_eq!(released["metadata"]["annotations"]["hostgate.dev/initial-host"], "box");
+
+    let host = site.await_host("box", "Reporting");
+    assert_eq!(host["metadata"]["labels"], json!({"rack": "7"}));
+    assert_eq!(
+        (&host["spec"]["plan"]["role"], &host["spec"]["plan"]["clusterUID"]),
+        (&json!("initial"), &created["metadata"]["uid"])
+    );
+    assert!(host["status"]["report"]["cpus"].as_u64() > Some(0));
+    for reason in ["WaitingForNodes", "HostsReported"] {
+        until("the change is an Event", || site.events("edge").contains(&reason.into()));
+    }
+}
+
+#[test]
+fn on_v1beta1_installed_late_and_without_secure_access_the_plain_agent_releases_a_cluster() {
+    let hostgate = Installation::by_url(Plane::start(), BINARY, "", "");
+    let server = hostgate.serve("");
+    server.process.says("the Cluster CRD is not installed");
+    hostgate.plane.install(Crd::ClustersV1beta1);
+    let site = Site { version: "v1beta1", ..hostgate.site() };
+    site.add_cluster("edge", &[]);
+    site.await_cluster("edge", "WaitingForNodes", "");
+    let legacy = json!([{"type": "Ready", "status": "False", "lastTransitionTime": "2030-01-01T00:00:00Z"}]);
+    site.admin
+        .patch(&format!("{}/status", site.cluster_path("edge")), json!({"status": {"conditions": legacy}}))
+        .ok();
+
+    site.cli(&format!(
+        "agent --kubeconfig={} --cluster=edge --name=box --state-dir=box --once",
+        Plane::KUBECONFIG
+    ))
+    .ok();
+    let released = site.await_cluster("edge", "HostsReported", "");
+    assert_eq!((gate(&released), &released["status"]["conditions"]), (RELEASED, &legacy));
+    assert_eq!(site.cli("status edge -o json").json()["phase"], "Released");
+
+    // A watch of CSRs would be refused, and logged.
+    hostgate.account.read(testbed::CSRS).refused(403, "cannot list");
+    hostgate.account.read("/api/v1/namespaces/kube-system/secrets/any").refused(403, "cannot get");
+    assert!(!server.process.log().contains("WARN"), "{}", server.process.log());
+}
+
+#[test]
+fn a_pause_that_is_not_hostgates_is_never_lifted() {
+    let site = site();
+    site.try_cluster("foreign", json!({"spec": {"paused": true}})).ok();
+    site.add_cluster("taken-over", &[]);
+    site.cli("release taken-over --keep-paused").ok();
+    for name in ["foreign", "taken-over"] {
+        site.add_ready_host(name, bound(name));
+        settle(&site);
+        site.cli(&format!("release {name}")).ends(1, "its pause is not hostgate's");
+        assert_eq!(site.cluster(name)["spec"]["paused"], true);
+        assert_eq!(site.host(name)["spec"]["plan"], Value::Null);
+    }
+}
+
+#[test]
+fn a_person_releases_one_cluster_or_all() {
+    let (site, neighbour) = (site(), site());
+    for name in ["a", "b", "c"] {
+        site.add_cluster(name, &[]);
+    }
+    neighbour.add_cluster("a", &[]);
+    site.cli("release a").ok();
+    assert_eq!(gate(&site.await_cluster("a", "ReleasedManually", "")), RELEASED);
+    assert_eq!(gate(&site.cluster("b")), WAITING);
+    assert_eq!(site.cli("release --all").ok().lines().count(), 2);
+    assert_eq!((gate(&site.cluster("c")), gate(&neighbour.cluster("a"))), (RELEASED, WAITING));
+    site.cli("release absent").ends(1, "there is no Cluster");
+}
+
+#[test]
+fn stale_revoked_unschedulable_and_strangers_hosts_do_not_count() {
+    let hostgate = own();
+    let _server = hostgate.serve("--host-timeout=4s");
+    let (site, neighbour) = (hostgate.site(), hostgate.site());
+    site.add_ready_host("stale", bound("edge"));
+    site.await_host("stale", "ReportTimedOut");
+    site.add_cluster("edge", &[]);
+    site.add_ready_host("revoked", json!({"spec": {"clusterName": "edge", "revoked": true}}));
+    site.add_ready_host("cordoned", json!({"spec": {"clusterName": "edge", "unschedulable": true}}));
+    site.add_host("absent", bound("edge"));
+    site.add_ready_host("unbound", json!({}));
+    neighbour.add_ready_host("box", bound("edge"));
+    let why = "0 of 1 hosts ready; absent has not reported; cordoned is unschedulable; revoked is revoked; stale has stopped";
+    site.await_cluster("edge", "WaitingForNodes", why);
+    settle(&site);
+    assert_eq!(gate(&site.cluster("edge")), WAITING);
+    site.report_as(site.admin, "stale", json!({})).ok();
+    site.await_cluster("edge", "HostsReported", "");
+}
+
+#[test]
+fn after_the_timeout_it_goes_on_waiting_for_all_its_hosts() {
+    let site = site();
+    site.add_ready_host("a", bound("edge"));
+    site.add_cluster("edge", &[("min-hosts", "2"), ("wait-timeout", "2s")]);
+    assert_eq!(gate(&site.await_cluster("edge", "WaitTimedOut", "1 of 2 hosts ready")), WAITING);
+    assert_eq!(site.host("a")["spec"]["plan"], Value::Null);
+    site.add_ready_host("b", bound("edge"));
+    site.await_cluster("edge", "HostsReported", "");
+}
+
+#[test]
+fn a_waiting_cluster_with_a_finalizer_is_unpaused_when_it_is_deleted() {
+    let site = site();
+    site.try_cluster("edge", json!({"metadata": {"finalizers": ["cluster.cluster.x-k8s.io"]}})).ok();
+    site.admin.delete(&site.cluster_path("edge")).ok();
+    site.admin.await_object(&site.cluster_path("edge"), "is unpaused", |cluster| gate(cluster) == RELEASED);
+    site.admin.patch(&site.cluster_path("edge"), json!({"metadata": {"finalizers": null}})).ok();
+    settle(&site);
+    site.admin.read(&site.cluster_path("edge")).refused(404, "not found");
+}
+
+#[test]
+fn a_release_that_another_guard_refuses_shows_its_cause_and_is_retried() {
+    let site = site();
+    site.add_cluster("edge", &[]);
+    let api = "/apis/admissionregistration.k8s.io/v1";
+    let rule = json!({"apiGroups": ["cluster.x-k8s.io"], "apiVersions": ["*"], "resources": ["clusters"], "operations": ["UPDATE"]});
+    let selector = json!({"matchLabels": {"kubernetes.io/metadata.name": site.name}});
+    let policy = json!({
+        "matchConstraints": {"resourceRules": [rule], "namespaceSelector": selector},
+        "validations": [{"expression": "object.spec.paused == true", "message": "the ClusterClass is missing"}],
+    });
+    let binding = json!({"policyName": site.name, "validationActions": ["Deny"]});
+    for (kind, spec) in
+        [("validatingadmissionpolicies", policy), ("validatingadmissionpolicybindings", binding)]
+    {
+        site.admin
+            .create(&format!("{api}/{kind}"), &json!({"metadata": {"name": site.name}, "spec": spec}))
+            .ok();
+    }
+    let release =
+        json!({"metadata": {"labels": {"hostgate.dev/gate": "released"}}, "spec": {"paused": false}});
+    let dry_run = format!("{}?dryRun=All", site.cluster_path("edge"));
+    until("the policy is in force", || site.admin.patch(&dry_run, release.clone()).code == 422);
+
+    site.add_ready_host("box", bound("edge"));
+    assert_eq!(gate(&site.await_cluster("edge", "ReleaseFailed", "the ClusterClass is missing")), WAITING);
+    site.admin.delete(&format!("{api}/validatingadmissionpolicybindings/{}", site.name)).ok();
+    site.await_cluster("edge", "HostsReported", "");
+}
+
+#[test]
+fn a_heartbeat_costs_no_write() {
+    let site = site();
+    site.add_cluster("edge", &[("min-hosts", "2")]);
+    let host = site.enrol("box", &site.token("--cluster=edge"));
+    site.await_host("box", "Reporting");
+    site.await_cluster("edge", "WaitingForNodes", "1 of 2");
+    let recording = site.admin.record(&[&site.hosts(), &site.clusters()]);
+    for _ in 0..20 {
+        site.report_as(&host, "box", json!({})).ok();
+    }
+    settle(&site);
+    let names: Vec<String> =
+        recording.history().iter().map(|object| text(&object["metadata"]["name"])).collect();
+    assert_eq!(names.iter().filter(|name| !name.starts_with("marker")).collect::<Vec<_>>(), ["box"; 20]);
+}
+
+#[test]
+fn an_unreadable_host_or_cluster_does_not_stall_the_others() {
+    let hostgate = own();
+    let site = hostgate.site();
+    let anything = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    for name in ["hosts.hostgate.dev", "clusters.cluster.x-k8s.io"] {
+        let path = format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{name}");
+        let mut versions = site.admin.get(&path)["spec"]["versions"].take();
+        versions
+            .as_array_mut()
+            .unwrap()
+            .iter_mut()
+            .for_each(|version| version["schema"]["openAPIV3Schema"] = anything.clone());
+        site.admin.patch(&path, json!({"spec": {"versions": versions}})).ok();
+    }
+    let host = json!({"apiVersion": "hostgate.dev/v1alpha1", "kind": "Host", "metadata": {"name": "odd"}, "spec": {"plan": 7}});
+    until("an odd Host is stored", || site.admin.create(&site.hosts(), &host).code == 201);
+    let labels = json!({"hostgate.dev/ignore": "true", "hostgate.dev/gate": "waiting"});
+    let odd = json!({"metadata": {"labels": labels}, "spec": {"paused": true, "topology": 7}});
+    until("an odd Cluster is stored", || site.try_cluster("odd", odd.clone()).code == 201);
+
+    let server = hostgate.serve("");
+    let deep = (0..100).fold(json!(1), |inner, _| json!([inner]));
+    site.try_cluster("edge", json!({"spec": {"unknown": deep}})).ok();
+    site.enrol("box", &site.token("--cluster=edge"));
+    assert_eq!(site.await_cluster("edge", "HostsReported", "")["spec"]["unknown"], deep);
+    server.process.says("ignoring an object that cannot be read");
+    assert!(site.cli("status").ends(0, "cannot be read").contains("Released"));
+}
+
+#[test]
+fn with_opt_in_only_labelled_namespaces_are_gated_and_hosts_are_guarded_everywhere() {
+    let plane = Plane::start();
+    plane.install(Crd::Clusters);
+    let hostgate = Installation::by_url(plane, BINARY, "SecureAccess=true", "--opt-in");
+    let _server = hostgate.serve("");
+    let (inside, outside) = (hostgate.site(), hostgate.site());
+    inside.kubectl(&format!("label namespace {} hostgate.dev/enabled=true", inside.name)).run().ok();
+    assert_eq!(gate(&inside.add_cluster("edge", &[])), WAITING);
+    assert_eq!(gate(&outside.add_cluster("edge", &[])), (false, "none"));
+    outside.add_host("other", json!({}));
+    outside.report_as(&outside.enrol("box", &outside.token("")), "other", json!({})).refused(403, "NotOwner");
+}

@@ -1,0 +1,21 @@
+//! The `hostgate` binary on a real control plane, under the shipped RBAC.
+#![allow(clippy::unwrap_used)]
+
+mod admission;
+mod agent;
+mod byoh;
+mod crashes;
+mod doctor;
+mod gate;
+mod identity;
+mod install;
+mod library;
+mod limits;
+mod offline;
+mod plans;
+mod pool;
+mod serving;
+mod status;
+mod support;
+mod tokens;
+mod verdicts;

@@ -1,0 +1,63 @@
+//! `hostgate status`.
+
+use serde_json::json;
+use testbed::until;
+
+use crate::support::site;
+
+fn words(table: &str) -> Vec<String> {
+    table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
+}
+
+#[test]
+fn it_lists_each_cluster_with_its_phase_and_hosts() {
+    let site = site();
+    site.add_cluster("a", &[("min-hosts", "2")]);
+    site.add_cluster("b", &[]);
+    site.try_cluster("c", json!({"spec": {"paused": true}})).ok();
+    for name in ["a", "b"] {
+        site.add_ready_host(name, json!({"spec": {"clusterName": name}}));
+        site.await_host(name, "Reporting");
+    }
+    site.await_cluster("a", "WaitingForNodes", "");
+    site.await_cluster("b", "HostsReported", "");
+    let expected = [
+        "NAME PHASE HOSTS REASON",
+        "a Waiting 1/2 WaitingForNodes",
+        "b Released 1/1 HostsReported",
+        "c Unmanaged - -",
+    ];
+    assert_eq!(words(&site.cli("status").ok()), expected);
+    assert!(words(&site.cli("status -A").ok()).contains(&format!("{} {}", site.name, expected[1])));
+    let first = site.cli("status -o json").json()[0].take();
+    assert_eq!(
+        json!([first["name"], first["phase"], first["ready"], first["needed"]]),
+        json!(["a", "Waiting", 1, 2])
+    );
+}
+
+#[test]
+fn with_a_name_it_says_why_in_one_screen_and_follows_changes() {
+    let site = site();
+    site.add_cluster("edge", &[("min-hosts", "3"), ("initial-host", "master")]);
+    assert!(site.cli("status edge").ok().contains("No live token leads here"));
+    site.add_host("expected", json!({"spec": {"clusterName": "edge"}}));
+    let token = site.token("--cluster=edge");
+    site.enrol("first", &token);
+    site.agent("late", &token, "--once").run().ends(1, "TokenExhausted");
+    site.await_host("first", "Reporting");
+    site.await_cluster("edge", "WaitingForNodes", "1 of 3");
+    let screen = site.cli("status edge").ok();
+    let lines = words(&screen);
+    for start in ["expected NotJoined never", "master NotJoined never", "first Ready", "late: denied"] {
+        assert!(lines.iter().any(|line| line.starts_with(start)), "{start}:\n{screen}");
+    }
+    assert!(lines.len() <= 24 && screen.contains("the initial Host master has not joined"), "{screen}");
+
+    let mut watcher = site.hostgate.cli(&format!("status edge --watch -n {}", site.name)).spawn();
+    until("it shows the wait", || watcher.stdout().contains("Waiting, 1/3"));
+    site.cli("release edge").ok();
+    until("it shows the release", || watcher.stdout().contains("Released, 1/3"));
+    watcher.terminate();
+    watcher.finish().ok();
+}

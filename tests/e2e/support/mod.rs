@@ -1,0 +1,74 @@
+//! What several groups of tests share.
+
+pub mod provisioner;
+pub mod traffic;
+pub mod wire;
+
+use std::sync::LazyLock;
+
+use serde_json::Value;
+use testbed::{Crd, Installation, Plane, Server, Site};
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_hostgate");
+
+static SHARED: LazyLock<(Installation, Server)> = LazyLock::new(|| {
+    let plane = Plane::start();
+    plane.install(Crd::Clusters);
+    plane.install(Crd::ByoHosts);
+    let hostgate = Installation::by_url(plane, BINARY, "SecureAccess=true,BYOH=true", "");
+    let server = hostgate.serve("--log-format=json --host-timeout=10m");
+    (hostgate, server)
+});
+
+/// The installation of the tests that neither stop nor reconfigure anything.
+pub fn shared() -> &'static Installation {
+    &SHARED.0
+}
+
+pub fn shared_server() -> &'static Server {
+    &SHARED.1
+}
+
+/// A new namespace there.
+pub fn site() -> Site<'static> {
+    shared().site()
+}
+
+/// An installation for one test, with nothing running yet.
+pub fn own() -> Installation {
+    Installation::standard(BINARY)
+}
+
+/// A Cluster's pause and gate label.
+pub fn gate(cluster: &Value) -> (bool, &str) {
+    let label = cluster["metadata"]["labels"]["hostgate.dev/gate"].as_str();
+    (cluster["spec"]["paused"] == true, label.unwrap_or("none"))
+}
+
+pub const WAITING: (bool, &str) = (true, "waiting");
+pub const RELEASED: (bool, &str) = (false, "released");
+
+/// Returns once the gate has dealt with a later change than any made so far, so that "nothing happened" means it.
+pub fn settle(site: &Site<'_>) {
+    let name = site.sandbox.fresh("marker");
+    site.add_ready_host(&name, serde_json::json!({"spec": {"clusterName": name}}));
+    site.add_cluster(&name, &[]);
+    site.await_cluster(&name, "HostsReported", "");
+    site.admin.delete(&site.cluster_path(&name)).ok();
+    site.admin.delete(&site.host_path(&name)).ok();
+}
+
+/// Runs `work` on each item at once.
+pub fn together<T: Send, R: Send>(
+    items: impl IntoIterator<Item = T>,
+    work: impl Fn(T) -> R + Sync,
+) -> Vec<R> {
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = items.into_iter().map(|item| scope.spawn(|| work(item))).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+    })
+}
+
+pub fn count(verdicts: &[String], reason: &str) -> usize {
+    verdicts.iter().filter(|verdict| *verdict == reason).count()
+}
