@@ -19,14 +19,16 @@ else ifeq ($(filter /%,$(firstword $(KUBE_BIN_DIR))),)
 override KUBE_BIN_DIR := $(CURDIR)/$(KUBE_BIN_DIR)
 endif
 export KUBE_BIN_DIR
+# The end-to-end tests mostly wait, and each may run a control plane of its own.
+export RUST_TEST_THREADS ?= 4
 export TEST_TOOLS_DIR := $(CURDIR)/.tools/test
 
 .DEFAULT_GOAL := help
-.PHONY: help build demo dev test lint bench certs crd dist image clean
+.PHONY: help build demo dev test lint bench certs crd commands dist image clean
 .PHONY: demo-build kube-tools test-tools lint-tools
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-6s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-8s %s\n", $$1, $$2 }' Makefile
 	@echo 'Tools are installed into .tools/. Set KUBE_BIN_DIR to use your own Kubernetes and etcd binaries.'
 
 build: ## Build the debug binary
@@ -43,6 +45,7 @@ test: $(CONTROL_PLANE) test-tools ## Run the unit and end-to-end tests
 
 lint: test-tools lint-tools ## Check code, chart, alert rules and dependencies (needs promtool on PATH)
 	cargo fmt --all --check
+	cargo fmt --manifest-path fuzz/Cargo.toml --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	$(LINT_BIN)/shellcheck .ci/run $(wildcard scripts/*.sh examples/*.sh)
 	$(LINT_BIN)/ruff check scripts
@@ -52,7 +55,7 @@ lint: test-tools lint-tools ## Check code, chart, alert rules and dependencies (
 	promtool test rules manifests/monitoring/alerts.test.yaml
 	$(LINT_BIN)/cargo-deny --locked check licenses bans sources
 
-bench: $(CONTROL_PLANE) ## Run the benchmarks, or only those in ARMS
+bench: $(CONTROL_PLANE) ## Run the benchmarks, or only those in ARMS (needs h2load on PATH)
 	cargo bench --locked --bench bench -- $(ARMS)
 
 certs: ## Write a CA and a serving certificate for localhost into certs/
@@ -60,6 +63,9 @@ certs: ## Write a CA and a serving certificate for localhost into certs/
 
 crd: ## Generate the Host CRD from the Rust types
 	UPDATE_CRD=1 cargo test --locked --lib crd
+
+commands: ## Generate docs/commands.md from the command line
+	UPDATE_COMMANDS=1 cargo test --locked --lib reference
 
 # With --target the flag spares build scripts and proc macros, which cannot be static.
 dist: ## Build the static release binary dist/hostgate, with its checksum
