@@ -83,6 +83,7 @@ impl Document {
 pub struct OwnKeys(pub BTreeMap<String, String>);
 
 #[derive(Deserialize)]
+#[serde(transparent)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 impl<'de> Deserialize<'de> for OwnKeys {

@@ -1,25 +1,35 @@
 //! The built-in provisioner: a program that gets the plan as JSON on its standard input.
 
-use std::{io::Write, path::PathBuf, process::Stdio, sync::Arc, time::Duration};
+use std::{
+    fs::{File, TryLockError},
+    io::Write,
+    path::{Path, PathBuf},
+    process::Stdio,
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, anyhow, bail};
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
+    io::AsyncReadExt,
     process::{ChildStderr, Command},
-    time::timeout,
+    time::{Instant, sleep, timeout},
 };
 
 use super::Provisioner;
-use crate::{BoxError, BoxFuture, api::Plan};
+use crate::{BoxError, BoxFuture, api::Plan, runtime::secrets::write_private};
 
 /// How much of the end of the program's standard error goes into a report.
 const TAIL_BYTES: usize = 400;
 
+/// The provisioner of `hostgate agent`: a program, run without a shell, with the plan as JSON on its stdin.
+#[must_use]
 pub struct Executable {
-    pub path: PathBuf,
-    pub time_limit: Duration,
+    path: PathBuf,
+    plan_file: PathBuf,
+    time_limit: Duration,
 }
 
 /// Kills the program and its children, unless it has ended by itself.
@@ -33,27 +43,48 @@ impl Drop for Group {
 }
 
 impl Executable {
+    /// The program at `path`, for the agent with this state folder. It may run for 30 minutes.
+    pub fn new(path: impl Into<PathBuf>, state_dir: impl AsRef<Path>) -> Self {
+        Self {
+            path: path.into(),
+            plan_file: state_dir.as_ref().join("plan.json"),
+            time_limit: Duration::from_mins(30),
+        }
+    }
+
+    /// How long it may run before it is killed, with its children.
+    pub fn time_limit(self, time_limit: Duration) -> Self {
+        Self { time_limit, ..self }
+    }
+
+    /// The program holds this file's lock, so a run that has outlived a killed agent is waited for.
+    async fn locked_input(&self, plan: &Plan) -> Result<File> {
+        if let Ok(earlier) = File::open(&self.plan_file) {
+            let deadline = Instant::now() + self.time_limit;
+            while matches!(earlier.try_lock(), Err(TryLockError::WouldBlock)) && Instant::now() < deadline {
+                sleep(Duration::from_millis(200)).await;
+            }
+        }
+        write_private(&self.plan_file, format!("{}\n", serde_json::to_string(plan)?).as_bytes())?;
+        let input = File::open(&self.plan_file)?;
+        input.try_lock()?;
+        Ok(input)
+    }
+
     async fn run(&self, plan: &Plan) -> Result<()> {
-        let path = self.path.display();
+        let (path, input) = (self.path.display(), self.locked_input(plan).await?);
         let mut command = Command::new(&self.path);
-        command.process_group(0).stdin(Stdio::piped()).stdout(std::io::stderr()).stderr(Stdio::piped());
+        command.process_group(0).stdin(input.try_clone()?).stdout(std::io::stderr()).stderr(Stdio::piped());
         let mut child = command.spawn().with_context(|| format!("cannot run {path}"))?;
         let mut group = Group(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
         let tail = Arc::new(Mutex::new(Vec::new()));
         let relay =
             tokio::spawn(relay(child.stderr.take().context("no pipe from the provisioner")?, tail.clone()));
-        let input = format!("{}\n", serde_json::to_string(plan)?);
-        let finish = async {
-            if let Some(mut stdin) = child.stdin.take() {
-                // It need not read its plan.
-                let _ = stdin.write_all(input.as_bytes()).await;
-            }
-            child.wait().await
-        };
+        let status = timeout(self.time_limit, child.wait()).await;
+        // A daemon that it started may have inherited the file.
+        let _ = input.unlock();
         let limit = humantime::format_duration(self.time_limit);
-        let status = timeout(self.time_limit, finish)
-            .await
-            .map_err(|_| anyhow!("{path} timed out after {limit}, and was killed"))??;
+        let status = status.map_err(|_| anyhow!("{path} timed out after {limit}, and was killed"))??;
         group.0 = None;
         if status.success() {
             return Ok(());

@@ -17,7 +17,7 @@ mod trouble;
 
 use std::{path::PathBuf, time::Duration};
 
-pub(crate) use executable::Executable;
+pub use executable::Executable;
 use kube::Client;
 pub use provision::Provisioner;
 pub(crate) use request::signing_request;

@@ -8,7 +8,10 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Agent, facts, state::Folder};
+use super::{
+    Agent, facts,
+    state::{Folder, State},
+};
 use crate::{
     BoxError, BoxFuture,
     api::{Plan, host::Report, text::printable},
@@ -84,7 +87,8 @@ impl<'a> Provisioning<'a> {
     /// `None` if there is nothing to apply.
     pub async fn apply(&self) -> Option<Result<(), String>> {
         let plan = self.unapplied()?;
-        let is_adopted = self.agent.adopt && self.folder.state().applied_plan.is_none();
+        let State { adopts, applied_plan, .. } = self.folder.state();
+        let is_adopted = adopts && applied_plan.is_none();
         if let Some(provisioner) = self.agent.provisioner.as_ref().filter(|_| !is_adopted) {
             tracing::info!(role = %plan.role, version = plan.version, hash = plan.hash, "provisioning");
             if let Err(error) = provisioner.apply(&plan).await {

@@ -74,8 +74,14 @@ impl<'a> Link<'a> {
     }
 }
 
+fn open(agent: &Agent) -> anyhow::Result<Folder> {
+    let folder = Folder::open(&agent.state_dir)?;
+    folder.update(|state| state.adopts |= agent.adopt)?;
+    Ok(folder)
+}
+
 pub async fn for_ever(agent: &Agent) -> Result<(), Trouble> {
-    let folder = Folder::open(&agent.state_dir).map_err(fatal)?;
+    let folder = open(agent).map_err(fatal)?;
     let (mut link, provisioning) = (Link::new(agent, &folder)?, Provisioning::new(agent, &folder));
     let reports = async {
         // A plan usually follows the first report within moments, and only the next report fetches it.
@@ -95,7 +101,7 @@ pub async fn for_ever(agent: &Agent) -> Result<(), Trouble> {
 }
 
 pub async fn once(agent: &Agent) -> Result<(), Trouble> {
-    let folder = Folder::open(&agent.state_dir).map_err(fatal)?;
+    let folder = open(agent).map_err(fatal)?;
     let (mut link, provisioning) = (Link::new(agent, &folder)?, Provisioning::new(agent, &folder));
     link.report(&provisioning, Duration::from_secs(1), Kind::patience).await?;
     let Some(outcome) = provisioning.apply().await else { return Ok(()) };

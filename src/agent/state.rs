@@ -37,6 +37,9 @@ pub struct State {
     #[serde(default)]
     pub seen_tokens: Vec<String>,
     pub applied_plan: Option<String>,
+    /// `--adopt` was given, perhaps to a run that ended before there was a plan.
+    #[serde(default)]
+    pub adopts: bool,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -168,7 +171,7 @@ mod tests {
             "host": {"namespace": "default", "name": "box"}, "key": "k2",
             "request": {"name": "hostgate-box-1", "token": "digest"}, "certificate": null
         },
-        "ejected": "why", "seenTokens": ["digest"], "appliedPlan": "hash"
+        "ejected": "why", "seenTokens": ["digest"], "appliedPlan": "hash", "adopts": true
     }"#;
 
     #[test]

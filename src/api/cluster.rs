@@ -97,6 +97,13 @@ impl Cluster {
         version.filter(|version| syntax::version(version).is_ok())
     }
 
+    /// Whether a plan with this version is up to date. The `v` makes no difference.
+    pub(crate) fn wants_version(&self, version: Option<&str>) -> bool {
+        let [wanted, given] =
+            [self.kubernetes_version(), version].map(|text| Some(text?.trim_start_matches('v')));
+        wanted == given
+    }
+
     pub(crate) fn phase(&self) -> Phase {
         Phase::of(self.label(label::GATE))
     }

@@ -194,9 +194,12 @@ impl Host {
         self.report()?.received_at
     }
 
+    pub fn has_applied(&self, plan: &Plan) -> bool {
+        self.report().is_some_and(|report| report.applied_plan.as_ref() == Some(&plan.hash))
+    }
+
     pub fn has_applied_its_plan(&self) -> bool {
-        let applied = self.report().and_then(|report| report.applied_plan.as_ref());
-        self.plan().is_some_and(|plan| Some(&plan.hash) == applied)
+        self.plan().is_some_and(|plan| self.has_applied(plan))
     }
 
     pub fn plan_error(&self) -> Option<&str> {

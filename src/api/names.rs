@@ -30,10 +30,12 @@ pub mod annotation {
     pub const HOST_SELECTOR: &str = "hostgate.dev/host-selector";
     pub const HOST_SOURCE: &str = "hostgate.dev/host-source";
     pub const INITIAL_HOST: &str = "hostgate.dev/initial-host";
+    /// The UID in the Cluster's plans, which a restore keeps. hostgate writes it once the initial Host has its turn.
+    pub const PLAN_UID: &str = "hostgate.dev/plan-uid";
     pub const VERSION: &str = "hostgate.dev/version";
     pub const WAIT_TIMEOUT: &str = "hostgate.dev/wait-timeout";
-    pub const ON_CLUSTERS: [&str; 6] =
-        [MIN_HOSTS, HOST_SELECTOR, HOST_SOURCE, INITIAL_HOST, VERSION, WAIT_TIMEOUT];
+    pub const ON_CLUSTERS: [&str; 7] =
+        [MIN_HOSTS, HOST_SELECTOR, HOST_SOURCE, INITIAL_HOST, PLAN_UID, VERSION, WAIT_TIMEOUT];
 
     /// On a Host that a selector bound and that has no plan yet, so that the claim can be undone.
     pub const CLAIMED_BY: &str = "hostgate.dev/claimed-by";

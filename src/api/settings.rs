@@ -41,6 +41,7 @@ pub struct Settings {
     pub selector: Option<Selector>,
     pub source: Option<Source>,
     pub initial_host: Option<String>,
+    pub plan_uid: Option<String>,
     pub version: Option<String>,
     pub wait_timeout: Option<Duration>,
     /// The annotations that could not be read. Their settings keep the default.
@@ -54,6 +55,7 @@ impl Settings {
             selector: None,
             source: None,
             initial_host: None,
+            plan_uid: None,
             version: None,
             wait_timeout: None,
             faults: Vec::new(),
@@ -81,6 +83,7 @@ impl Settings {
                 });
             }
             annotation::INITIAL_HOST => self.initial_host = Some(syntax::object_name(value)?),
+            annotation::PLAN_UID => self.plan_uid = Some(syntax::object_name(value)?),
             annotation::VERSION => self.version = Some(syntax::version(value)?),
             annotation::WAIT_TIMEOUT => self.wait_timeout = Some(syntax::duration(value)?),
             _ => {

@@ -75,10 +75,8 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
             "the provisioner {} is not a file; give its path, without arguments",
             path.display()
         );
-        agent = agent.provisioner(Executable {
-            path: std::path::absolute(path)?,
-            time_limit: args.provisioner_timeout,
-        });
+        let executable = Executable::new(std::path::absolute(path)?, &args.state_dir);
+        agent = agent.provisioner(executable.time_limit(args.provisioner_timeout));
     }
     tokio::select! {
         outcome = async { if args.once { agent.run_once().await } else { agent.run().await } } => Ok(outcome?),

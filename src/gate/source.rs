@@ -40,6 +40,7 @@ pub trait HostSource: Send + Sync + 'static {
     /// Counts a waiting Cluster's ready hosts and, if they are enough, does what must precede the release.
     ///
     /// It is called again after every change and every crash. An error shows as `ReleaseFailed`, and is retried.
+    /// This and [`tend`](Self::tend) are dropped after a minute, and called again.
     fn prepare<'a>(&'a self, cluster: &'a Cluster) -> BoxFuture<'a, Result<Readiness, BoxError>>;
 
     /// Looks after the hosts of a released Cluster, whenever it changes or is woken.

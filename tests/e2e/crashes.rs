@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 use testbed::{Api, Installation, Relay, Site, Token, condition, free_port, text, until};
 
-use crate::support::{RELEASED, gate, own};
+use crate::support::{RELEASED, gate, own, settle};
 
 /// Starts one replica after another, `at_once` at a time, and kills each after its first write. Returns the writes.
 fn limp(hostgate: &Installation, at_once: usize, mut is_done: impl FnMut() -> bool) -> Vec<String> {
@@ -92,6 +92,35 @@ fn two_replicas_killed_between_any_two_writes_never_release_before_the_one_initi
         }
     }
     assert_eq!(initial.len(), 2);
+}
+
+#[test]
+fn a_replica_that_acts_on_an_old_view_makes_no_second_initial_host_and_no_surplus_claim() {
+    let hostgate = own();
+    hostgate.hold_the_lease();
+    let _webhooks = hostgate.serve("");
+    let (site, pool) = (hostgate.site(), hostgate.site());
+    site.add_cluster("edge", &[]);
+    site.add_ready_host("b", json!({"spec": {"clusterName": "edge"}}));
+    pool.add_cluster("edge", &[("host-selector", "")]);
+    pool.add_ready_host("b", json!({}));
+    let stale = hostgate.stalled_replica();
+    until("it has chosen b", || {
+        stale.has_tried(&site.cluster_path("edge")) && stale.has_tried(&pool.host_path("b"))
+    });
+
+    site.add_ready_host("a", json!({"spec": {"clusterName": "edge"}}));
+    pool.add_ready_host("a", json!({}));
+    let fresh = hostgate.replica("--leader-elect=false");
+    for site in [&site, &pool] {
+        site.await_cluster("edge", "HostsReported", "");
+    }
+    drop(fresh);
+    stale.resume();
+    settle(&site);
+    assert_eq!(site.cluster("edge")["metadata"]["annotations"]["hostgate.dev/initial-host"], "a");
+    assert_eq!(["a", "b"].map(|name| text(&site.host(name)["spec"]["plan"]["role"])), ["initial", "member"]);
+    until("b is free", || pool.host("b")["spec"]["clusterName"].is_null());
 }
 
 /// Lets the link die after `packets`, and kills the agent then. Returns whether it had finished by itself.

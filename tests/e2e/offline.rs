@@ -51,6 +51,9 @@ fn check_names_the_file_and_the_document_of_each_fault() {
     );
     sandbox.task(BINARY, "check broken.yaml").run().ends(1, "broken.yaml, document 2");
     sandbox.task(BINARY, "check absent.yaml good.yaml").run().ends(1, "cannot read absent.yaml");
+    let unquoted =
+        check(&format!("{GOOD}  annotations:\n    hostgate.dev/min-hosts: 2\n")).ends(1, "refused");
+    assert!(unquoted.contains("hostgate.dev/min-hosts: invalid type: integer"), "{unquoted}");
     check(&"[".repeat(100_000)).ends(1, "document 1");
 }
 

@@ -60,6 +60,28 @@ fn the_provisioner_runs_once_across_restarts_edits_and_restores_in_either_order(
         expect(once);
     }
 
+    // As it is when the backup was made between the plans and the release.
+    let waiting = json!({"metadata": {"labels": {"hostgate.dev/gate": "waiting"}}, "spec": {"paused": true}});
+    let saved = merged(backup(&site.cluster("edge")), waiting);
+    site.admin.delete(&site.cluster_path("edge")).ok();
+    site.admin.create(&site.clusters(), &saved).ok();
+    site.await_cluster("edge", "HostsReported", "");
+    site.annotate("edge", &[("version", "1.0.0")]);
+    expect(once);
+
+    // As after `clusterctl move`, which leaves the Hosts behind.
+    drop(agents);
+    site.admin.delete(&site.hosts()).ok();
+    site.annotate("edge", &[("version", "v1.0.0")]);
+    let token = site.token("--cluster=edge --uses=2");
+    agents = [1, 0].map(|index| {
+        let (name, provisioner) = &machines[index];
+        let agent = site.agent(name, &token, &provisioner.flags()).spawn();
+        await_applied(&site, name, "v1.0.0");
+        agent
+    });
+    expect(once);
+
     site.annotate("edge", &[("version", "v2.0.0")]);
     await_applied(&site, "b", "v2.0.0");
     expect([&["initial v1.0.0", "initial v2.0.0"], &["member v1.0.0", "member v2.0.0"]]);
@@ -69,10 +91,11 @@ fn the_provisioner_runs_once_across_restarts_edits_and_restores_in_either_order(
 #[test]
 fn an_adopted_master_is_not_provisioned_until_its_plan_changes() {
     let site = site();
-    site.add_cluster("edge", &[("version", "v1.0.0")]);
     let (provisioner, token) = (Provisioner::new(&site), site.token("--cluster=edge"));
     let start = || site.agent("master", &token, &format!("{} --adopt", provisioner.flags())).spawn();
-    let agent = start();
+    site.agent("master", &token, "--adopt --once").run().ok();
+    site.add_cluster("edge", &[("version", "v1.0.0")]);
+    let agent = site.agent("master", &token, &provisioner.flags()).spawn();
     await_applied(&site, "master", "v1.0.0");
     drop(agent);
     site.annotate("edge", &[("version", "v2.0.0")]);
@@ -145,6 +168,24 @@ fn a_provisioner_that_hangs_is_killed_while_the_host_goes_on_reporting() {
 }
 
 #[test]
+fn a_provisioner_that_outlives_a_killed_agent_is_not_run_beside_itself() {
+    let site = site();
+    site.add_cluster("edge", &[("version", "v1.0.0")]);
+    let script = r#"for _ in $(seq 600); do [ -e "$0.broken" ] || exit 0; sleep 0.1; done"#;
+    let (provisioner, token) = (Provisioner::running(&site, script), site.token("--cluster=edge"));
+    provisioner.set_broken(true);
+    let agent = site.agent("box", &token, &provisioner.flags()).spawn();
+    until("the provisioner runs", || provisioner.runs().len() == 1);
+    drop(agent);
+    let agent = site.agent("box", &token, &provisioner.flags()).spawn();
+    agent.says("provisioning");
+    await_reports(&site, "box");
+    assert_eq!(provisioner.runs().len(), 1);
+    provisioner.set_broken(false);
+    await_applied(&site, "box", "v1.0.0");
+}
+
+#[test]
 fn a_later_host_gets_its_plan_and_the_initial_host_is_never_chosen_again() {
     let site = site();
     let topology = json!({"classRef": {"name": "small"}, "version": "v1.34.0"});
@@ -158,6 +199,10 @@ fn a_later_host_gets_its_plan_and_the_initial_host_is_never_chosen_again() {
     site.admin.delete(&site.host_path("first")).ok();
     let _agent = site.agent("later", &site.token("--cluster=edge"), "--interval=200ms").spawn();
     assert_eq!(await_applied(&site, "later", "v1.34.0")["spec"]["plan"]["role"], "member");
+    site.add_ready_host("first", json!({"spec": {"clusterName": "edge"}}));
+    site.admin.await_object(&site.host_path("first"), "is a member", |host| {
+        host["spec"]["plan"]["role"] == "member"
+    });
 }
 
 #[test]

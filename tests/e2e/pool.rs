@@ -72,6 +72,19 @@ fn a_cluster_claims_all_that_it_lacks_or_none_and_only_by_its_selector() {
 }
 
 #[test]
+fn a_half_made_claim_that_cannot_be_completed_goes_to_a_cluster_that_it_satisfies() {
+    let site = site();
+    site.add_cluster("large", &[("min-hosts", "2"), ("host-selector", "")]);
+    site.add_cluster("small", &[("host-selector", "")]);
+    settle(&site);
+    // As a crash between two claims leaves it.
+    let claim = json!({"metadata": {"annotations": {"hostgate.dev/claimed-by": "large"}}, "spec": {"clusterName": "large"}});
+    site.add_ready_host("box", claim);
+    site.await_cluster("small", "HostsReported", "");
+    assert_eq!(gate(&site.await_cluster("large", "WaitingForNodes", "0 of 2")), WAITING);
+}
+
+#[test]
 fn a_host_with_a_plan_stays_bound_to_a_deleted_cluster_until_it_is_unbound() {
     let site = site();
     site.add_ready_host("box", json!({}));

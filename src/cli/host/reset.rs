@@ -24,7 +24,7 @@ pub struct Args {
     #[command(flatten)]
     name: Name,
     /// For the initial Host of several: whether the new machine joins the others, or starts the cluster again
-    #[arg(long, value_name = "member|initial")]
+    #[arg(long, value_name = "member|initial", value_parser = |text: &str| serde_json::from_value::<Role>(text.into()))]
     role: Option<Role>,
     /// Lift the ban on a revoked Host
     #[arg(long)]

@@ -7,6 +7,7 @@ use std::{io::IsTerminal, sync::Arc, time::Duration};
 use anyhow::Result;
 use kube::{Client, ResourceExt, api::ListParams};
 use serde::Serialize;
+use serde_json::Value;
 
 use super::{
     host::list::State,
@@ -77,7 +78,7 @@ impl Summary {
 /// What to print, and a form of it without ages, which changes only when there is news.
 struct Screen {
     text: String,
-    news: String,
+    news: Value,
 }
 
 impl Screen {
@@ -86,7 +87,11 @@ impl Screen {
         value: &T,
         as_text: impl FnOnce(&T) -> Result<String>,
     ) -> Result<Self> {
-        Ok(Self { text: format.render(value, as_text)?, news: serde_json::to_string(value)? })
+        let mut news = serde_json::to_value(value)?;
+        for host in news.get_mut("hosts").and_then(Value::as_array_mut).into_iter().flatten() {
+            host["lastReport"].take();
+        }
+        Ok(Self { text: format.render(value, as_text)?, news })
     }
 }
 

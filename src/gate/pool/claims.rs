@@ -27,8 +27,11 @@ pub fn allocate(mut claimants: Vec<Claimant>, mut unbound: Vec<Arc<Host>>, clock
     for Claimant { cluster, bound } in claimants {
         let present: Vec<&str> = bound.iter().filter(|host| is_there(host)).map(|host| host.name()).collect();
         let picked = pick(&cluster, &present, &unbound);
-        let given_back =
-            bound.iter().filter(|host| host.is_only_claimed() && (picked.is_none() || !is_there(host)));
+        // hostgate never chooses again, so a Cluster that lost its choice to another would wait for ever.
+        let is_chosen = |host: &Host| cluster.settings.plan_uid.is_some() && is_named_initial(&cluster, host);
+        let given_back = bound.iter().filter(|host| {
+            host.is_only_claimed() && !is_chosen(host) && (picked.is_none() || !is_there(host))
+        });
         moves.extend(given_back.map(|host| (host.clone(), host.unbound())));
         for host in picked.into_iter().flatten() {
             unbound.retain(|other| !Arc::ptr_eq(other, &host));
@@ -39,6 +42,17 @@ pub fn allocate(mut claimants: Vec<Claimant>, mut unbound: Vec<Arc<Host>>, clock
         }
     }
     moves
+}
+
+fn is_named_initial(cluster: &Cluster, host: &Host) -> bool {
+    cluster.settings.initial_host.as_deref() == Some(host.name())
+}
+
+/// A claimed Host that the Cluster does not need: two replicas can each claim what it lacks.
+pub fn surplus<'a>(cluster: &Cluster, bound: &'a [Arc<Host>], clock: Clock) -> Option<&'a Arc<Host>> {
+    let counted = || bound.iter().filter(|host| clock.counts(host));
+    let spare = counted().rfind(|host| host.is_only_claimed() && !is_named_initial(cluster, host));
+    spare.filter(|_| counted().count() > cluster.min_hosts())
 }
 
 /// The Hosts that would complete the Cluster, or `None` if the pool cannot.
@@ -109,5 +123,19 @@ mod tests {
             || vec![claimant("edge", 0, "3", json!({}), &[claimed.clone(), host("bound", json!({}))])];
         assert_eq!(moves(partial(), &["a", "b"]), "a>edge");
         assert_eq!(moves(partial(), &[]), "claimed>pool");
+        let record = json!({"hostgate.dev/initial-host": "claimed", "hostgate.dev/plan-uid": "uid-1"});
+        assert_eq!(moves(vec![claimant("edge", 0, "3", record, &[claimed])], &[]), "");
+    }
+
+    #[test]
+    fn only_a_claim_beyond_the_need_is_surplus() {
+        let claimed =
+            |name| host(name, json!({"metadata": {"annotations": {"hostgate.dev/claimed-by": "edge"}}}));
+        let bound = [claimed("a"), claimed("b"), host("c", json!({}))];
+        for (min, initial, expected) in [("3", "a", None), ("2", "a", Some("b")), ("2", "b", Some("a"))] {
+            let cluster =
+                claimant("edge", 0, min, json!({"hostgate.dev/initial-host": initial}), &[]).cluster;
+            assert_eq!(surplus(&cluster, &bound, Clock::for_tests()).map(|host| host.name()), expected);
+        }
     }
 }

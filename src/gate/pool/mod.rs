@@ -16,20 +16,14 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use kube::{Api, Client, api::Patch, runtime::watcher};
 use parking_lot::Mutex;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::SetOnce;
 
 use self::{index::Index, plans::Step, presence::Clock, upkeep::Task};
 use super::{HostSource, Readiness, Waker, cache::Clusters};
 use crate::{
     BoxError, BoxFuture,
-    api::{
-        Cluster,
-        host::Host,
-        names::{HOSTGATE, annotation},
-        settings::Source,
-        subject::ObjectKey,
-    },
+    api::{Cluster, host::Host, names::HOSTGATE, settings::Source, subject::ObjectKey},
     runtime::{clusters, error::Outdated, hosts, queue::Queue, watch::Watch, written_by},
 };
 
@@ -89,13 +83,14 @@ impl Pool {
         let mut confirmed: Option<Arc<Cluster>> = None;
         loop {
             let hosts = self.index.lock().bound_to(&ObjectKey::of(cluster));
-            match next(confirmed.as_deref().unwrap_or(cluster), &hosts, self.clock()) {
+            let latest = confirmed.as_deref().unwrap_or(cluster);
+            if let Some(host) = claims::surplus(latest, &hosts, self.clock()) {
+                self.save(host, &host.unbound()).await?;
+                continue;
+            }
+            match next(latest, &hosts, self.clock()) {
                 Step::Rest(readiness) => return Ok(readiness),
-                Step::RecordInitial(name) => {
-                    // Another webhook could drop the annotation, and this loop would never end.
-                    ensure!(confirmed.is_none(), Outdated);
-                    confirmed = Some(self.record_initial(cluster, &name).await?);
-                }
+                Step::Record(annotations) => confirmed = Some(self.record(latest, &annotations).await?),
                 Step::Write(writes) => {
                     if confirmed.is_none() {
                         confirmed = Some(self.confirm(cluster).await?);
@@ -115,14 +110,18 @@ impl Pool {
         Ok(live.ok_or(Outdated)?.into())
     }
 
-    async fn record_initial(&self, cluster: &Cluster, name: &str) -> Result<Arc<Cluster>> {
+    async fn record(&self, cluster: &Cluster, annotations: &[(&str, String)]) -> Result<Arc<Cluster>> {
         let patch = Patch::Merge(json!({ "metadata": {
             "resourceVersion": cluster.metadata.resource_version,
-            "annotations": { annotation::INITIAL_HOST: name },
+            "annotations": Value::from_iter(annotations.iter().cloned()),
         }}));
         let written =
             clusters::api(&self.client, cluster).patch(cluster.name(), &written_by(HOSTGATE), &patch).await;
-        Ok(self.clusters.wrote(written.context("cannot record the initial Host")?))
+        let written = self.clusters.wrote(written.context("cannot record the initial Host")?);
+        // Another webhook can drop an annotation, which would then be written for ever.
+        let has_landed = annotations.iter().all(|(key, value)| written.annotation(key) == Some(value));
+        ensure!(has_landed, "the API server did not keep the record of the initial Host");
+        Ok(written)
     }
 
     async fn save(&self, old: &Host, new: &Host) -> Result<()> {

@@ -6,7 +6,12 @@ use kube::ResourceExt;
 
 use super::{presence::Clock, roll};
 use crate::{
-    api::{Cluster, Plan, Role, host::Host, names::annotation},
+    api::{
+        Cluster, Plan, Role,
+        host::Host,
+        names::annotation::{CLAIMED_BY, INITIAL_HOST, PLAN_UID},
+        settings::Settings,
+    },
     gate::Readiness,
 };
 
@@ -15,8 +20,8 @@ const NAMED_IN_MESSAGE: usize = 5;
 
 #[derive(Debug, PartialEq)]
 pub enum Step {
-    /// Record this choice on the Cluster. It comes first, so that two replicas cannot choose differently.
-    RecordInitial(String),
+    /// Annotate the Cluster. The initial Host is recorded before any plan, so that two replicas cannot differ.
+    Record(Vec<(&'static str, String)>),
     /// Write these plans, in this order.
     Write(Vec<(Arc<Host>, Option<Plan>)>),
     Rest(Readiness),
@@ -25,7 +30,7 @@ pub enum Step {
 /// With a plan, a Host may run the Cluster, so its claim is no longer one that can be undone.
 pub fn planned(host: &Host, plan: Option<Plan>) -> Host {
     let mut host = host.clone();
-    host.annotations_mut().remove(annotation::CLAIMED_BY);
+    host.annotations_mut().remove(CLAIMED_BY);
     host.spec.plan = plan;
     host
 }
@@ -35,17 +40,26 @@ pub fn while_waiting(cluster: &Cluster, hosts: &[Arc<Host>], clock: Clock) -> St
     if readiness.ready < cluster.min_hosts() || readiness.is_blocked {
         return Step::Rest(readiness);
     }
+    let Settings { initial_host, plan_uid, .. } = &cluster.settings;
+    let uid = plan_uid.as_deref().unwrap_or(cluster.uid());
     // A plan with another UID is from an earlier Cluster of this name.
-    let is_current = |host: &Host| host.plan().is_some_and(|plan| plan.cluster_uid == cluster.uid());
-    let Some(initial) = &cluster.settings.initial_host else {
-        let holder = hosts.iter().find(|host| host.is_initial() && (is_current(host) || clock.counts(host)));
-        return choose(holder, hosts, clock).unwrap_or(Step::Rest(readiness));
+    let current = |host: &Host| host.plan().filter(|plan| plan.cluster_uid == uid).cloned();
+    let (Some(initial), Some(_)) = (initial_host, plan_uid) else {
+        // `kubectl replace` can drop the record. A Host that already has the role then keeps it.
+        let holder =
+            hosts.iter().find(|host| host.is_initial() && (current(host).is_some() || clock.counts(host)));
+        let chosen = holder.or_else(|| hosts.iter().find(|host| clock.counts(host)));
+        let choice = chosen.filter(|_| initial_host.is_none()).map(|host| (INITIAL_HOST, host.name().into()));
+        return Step::Record(choice.into_iter().chain([(PLAN_UID, uid.into())]).collect());
     };
     let mut writes = Vec::new();
     for host in hosts {
         let role = if host.name() == initial { Role::Initial } else { Role::Member };
-        let wanted = (clock.counts(host) || is_current(host))
-            .then(|| Plan::new(cluster.name(), cluster.uid(), role, cluster.kubernetes_version()));
+        let wanted = match current(host) {
+            Some(plan) if plan.role == role && cluster.wants_version(plan.version.as_deref()) => Some(plan),
+            None if !clock.counts(host) => None,
+            _ => Some(Plan::new(cluster.name(), uid, role, cluster.kubernetes_version())),
+        };
         if host.spec.plan != wanted {
             writes.push((host.clone(), wanted));
         }
@@ -64,31 +78,45 @@ pub fn once_released(cluster: &Cluster, hosts: &[Arc<Host>], clock: Clock) -> St
     if roll::is_paused(cluster) {
         return rest;
     }
+    let Settings { initial_host, plan_uid, .. } = &cluster.settings;
+    let any_plan = hosts.iter().find_map(|host| host.plan());
+    let uid = plan_uid.as_deref().or(any_plan.map(|plan| plan.cluster_uid.as_str())).unwrap_or(cluster.uid());
+    let holder = hosts.iter().find(|host| host.is_initial());
     let mut newcomers: Vec<&Arc<Host>> =
         hosts.iter().filter(|host| host.plan().is_none() && clock.counts(host)).collect();
+
+    // A Cluster that was released by hand has no record yet, and `kubectl replace` drops it.
+    let chosen = holder.or(newcomers.first().copied().filter(|_| any_plan.is_none() && plan_uid.is_none()));
+    let record = [
+        chosen.filter(|_| initial_host.is_none()).map(|host| (INITIAL_HOST, host.name().into())),
+        (holder.is_some() && plan_uid.is_none()).then(|| (PLAN_UID, uid.into())),
+    ];
+    if record.iter().any(Option::is_some) {
+        return Step::Record(record.into_iter().flatten().collect());
+    }
     if newcomers.is_empty() {
         return match roll::progress(cluster, hosts) {
             roll::Progress::Next(host, plan) => Step::Write(vec![(host.clone(), Some(plan))]),
             _ => rest,
         };
     }
-    let holder = hosts.iter().find(|host| host.is_initial());
-    let Some(initial) = &cluster.settings.initial_host else {
-        return choose(holder, hosts, clock).unwrap_or(rest);
-    };
-    let version = roll::version_for_newcomers(cluster, hosts);
-    newcomers.sort_by_key(|host| host.name() != initial);
-    let plan = |host: &Arc<Host>| {
-        let role = if host.name() == initial && holder.is_none() { Role::Initial } else { Role::Member };
-        (host.clone(), Some(Plan::new(cluster.name(), cluster.uid(), role, version)))
-    };
-    Step::Write(newcomers.into_iter().map(plan).collect())
-}
 
-/// `kubectl replace` can drop the annotation. A Host that already has the role then keeps it.
-fn choose(holder: Option<&Arc<Host>>, hosts: &[Arc<Host>], clock: Clock) -> Option<Step> {
-    let chosen = holder.or_else(|| hosts.iter().find(|host| clock.counts(host)))?;
-    Some(Step::RecordInitial(chosen.name().into()))
+    let is_named = |host: &Host| Some(host.name()) == initial_host.as_deref();
+    // Once the initial Host has had its turn, a new machine under its name would start a second cluster.
+    let is_running = plan_uid.is_some() && any_plan.is_some();
+    let version = roll::version_for_newcomers(cluster, hosts);
+    let plan = |host: &Arc<Host>| {
+        let [initial, member] =
+            [Role::Initial, Role::Member].map(|role| Plan::new(cluster.name(), uid, role, version));
+        // A machine that has lost only its Host gets back the plan that it runs.
+        let is_initial = is_named(host)
+            && holder.is_none()
+            && !host.has_applied(&member)
+            && (!is_running || host.has_applied(&initial));
+        (host.clone(), Some(if is_initial { initial } else { member }))
+    };
+    newcomers.sort_by_key(|host| !is_named(host));
+    Step::Write(newcomers.into_iter().map(plan).collect())
 }
 
 fn readiness(cluster: &Cluster, hosts: &[Arc<Host>], clock: Clock) -> Readiness {
@@ -128,22 +156,29 @@ mod tests {
         merged(change, json!({"status": {"report": {"receivedAt": "2020-01-01T00:00:00Z"}}}))
     }
 
+    /// `record` is the Cluster's initial Host, and after a space the UID in its plans.
     fn step(
         next: fn(&Cluster, &[Arc<Host>], Clock) -> Step,
         paused: bool,
-        initial: Option<&str>,
+        record: &str,
         hosts: &[Value],
     ) -> String {
-        let annotations = json!({"hostgate.dev/initial-host": initial, "hostgate.dev/version": "2.0.0"});
+        let mut record = record.split_whitespace();
+        let annotations =
+            json!({INITIAL_HOST: record.next(), PLAN_UID: record.next(), "hostgate.dev/version": "2.0.0"});
         let cluster = cluster(json!({"metadata": {"annotations": annotations}, "spec": {"paused": paused}}));
         let hosts: Vec<_> =
             ["a", "b", "c"].iter().zip(hosts).map(|(name, change)| host(name, change.clone())).collect();
         match next(&cluster, &hosts, Clock::for_tests()) {
-            Step::RecordInitial(name) => format!("record {name}"),
+            Step::Record(record) => {
+                record.iter().fold("record".into(), |shown, (_, value)| format!("{shown} {value}"))
+            }
             Step::Rest(readiness) => format!("rest{}", if readiness.is_blocked { ", blocked" } else { "" }),
             Step::Write(writes) => {
                 let shown = writes.iter().map(|(host, plan)| match plan {
-                    Some(plan) => format!("{}={}@{}", host.name(), plan.role, plan.version.as_ref().unwrap()),
+                    Some(Plan { role, version, cluster_uid, .. }) => {
+                        format!("{}={role}@{}/{cluster_uid}", host.name(), version.as_ref().unwrap())
+                    }
                     None => format!("{}=none", host.name()),
                 });
                 shown.collect::<Vec<_>>().join(" ")
@@ -154,37 +189,47 @@ mod tests {
     #[test]
     fn before_a_release_the_choice_is_recorded_and_there_are_never_two_initial_hosts() {
         let new = || json!({});
-        let (earlier, current) =
-            (with_plan("old", Role::Initial, "1.0.0"), with_plan("uid-1", Role::Initial, "2.0.0"));
-        for (initial, hosts, expected) in [
-            (None, vec![], "rest"),
-            (None, vec![silent(new()), new(), new()], "record b"),
-            (None, vec![new(), silent(current.clone())], "record b"),
-            (Some("b"), vec![new(), silent(new())], "rest, blocked"),
-            (Some("z"), vec![new()], "rest, blocked"),
-            (Some("b"), vec![new(), new(), silent(new())], "b=initial@2.0.0 a=member@2.0.0"),
-            (Some("a"), vec![new(), silent(earlier.clone())], "b=none a=initial@2.0.0"),
-            (Some("a"), vec![earlier, current.clone()], "b=member@2.0.0 a=initial@2.0.0"),
-            (Some("a"), vec![current], "rest"),
+        let earlier = with_plan("old", Role::Initial, "v2.0.0");
+        let current = with_plan("uid-1", Role::Initial, "2.0.0");
+        for (record, hosts, expected) in [
+            ("", vec![], "rest"),
+            ("", vec![silent(new()), new(), new()], "record b uid-1"),
+            ("", vec![new(), silent(current.clone())], "record b uid-1"),
+            ("b", vec![new(), new()], "record uid-1"),
+            ("b", vec![new(), silent(new())], "rest, blocked"),
+            ("z", vec![new()], "rest, blocked"),
+            ("b uid-1", vec![new(), new(), silent(new())], "b=initial@2.0.0/uid-1 a=member@2.0.0/uid-1"),
+            ("a uid-1", vec![new(), silent(earlier.clone())], "b=none a=initial@2.0.0/uid-1"),
+            ("a uid-1", vec![earlier.clone(), current.clone()], "b=member@2.0.0/uid-1 a=initial@2.0.0/uid-1"),
+            ("a uid-1", vec![current], "rest"),
+            ("a old", vec![earlier], "rest"),
         ] {
-            assert_eq!(step(while_waiting, true, initial, &hosts), expected, "{initial:?} {hosts:?}");
+            assert_eq!(step(while_waiting, true, record, &hosts), expected, "{record} {hosts:?}");
         }
     }
 
     #[test]
     fn after_a_release_only_newcomers_and_a_new_version_change_plans() {
         let new = || json!({});
-        let restored = with_plan("old", Role::Initial, "2.0.0");
-        for (paused, initial, hosts, expected) in [
-            (false, Some("a"), vec![restored.clone()], "rest"),
-            (false, None, vec![new(), restored.clone()], "record b"),
-            (false, None, vec![new()], "record a"),
-            (false, Some("a"), vec![new(), restored], "a=member@2.0.0"),
-            (false, Some("gone"), vec![new()], "a=member@2.0.0"),
-            (false, Some("a"), vec![with_plan("uid-1", Role::Initial, "1.0.0"), new()], "b=member@1.0.0"),
-            (true, Some("a"), vec![new()], "rest"),
+        let [initial, member] = [Role::Initial, Role::Member].map(|role| with_plan("old", role, "2.0.0"));
+        let running =
+            |planned: &Value| json!({"status": {"report": {"appliedPlan": planned["spec"]["plan"]["hash"]}}});
+        for (record, hosts, expected) in [
+            ("a old", vec![initial.clone()], "rest"),
+            ("", vec![new(), initial.clone()], "record b old"),
+            ("", vec![new()], "record a"),
+            ("", vec![new(), member.clone()], "a=member@2.0.0/old"),
+            ("a", vec![new(), member.clone()], "a=initial@2.0.0/old"),
+            ("a old", vec![new(), initial.clone()], "a=member@2.0.0/old"),
+            ("a old", vec![new(), member.clone()], "a=member@2.0.0/old"),
+            ("a old", vec![running(&initial), member.clone()], "a=initial@2.0.0/old"),
+            ("a old", vec![running(&member)], "a=member@2.0.0/old"),
+            ("a old", vec![new()], "a=initial@2.0.0/old"),
+            ("gone old", vec![new()], "a=member@2.0.0/old"),
+            ("a old", vec![with_plan("old", Role::Initial, "1.0.0"), new()], "b=member@1.0.0/old"),
         ] {
-            assert_eq!(step(once_released, paused, initial, &hosts), expected, "{initial:?} {hosts:?}");
+            assert_eq!(step(once_released, false, record, &hosts), expected, "{record} {hosts:?}");
         }
+        assert_eq!(step(once_released, true, "a", &[new()]), "rest");
     }
 }

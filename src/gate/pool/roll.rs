@@ -33,7 +33,7 @@ fn line(hosts: &[Arc<Host>]) -> Vec<(&Arc<Host>, &Plan)> {
 
 pub fn progress<'a>(cluster: &Cluster, hosts: &'a [Arc<Host>]) -> Progress<'a> {
     let Some(version) = cluster.kubernetes_version() else { return Progress::Done };
-    let has_version = |plan: &Plan| plan.version.as_deref() == Some(version);
+    let has_version = |plan: &Plan| cluster.wants_version(plan.version.as_deref());
     let line = line(hosts);
     let Some((next, plan)) = line.iter().find(|(_, plan)| !has_version(plan)) else { return Progress::Done };
     // A failure on another version does not block: this version may be its fix, or the way back.
@@ -49,9 +49,8 @@ pub fn progress<'a>(cluster: &Cluster, hosts: &'a [Arc<Host>]) -> Progress<'a> {
 
 /// During a roll a new Host starts on the old version, and takes its turn like the others.
 pub fn version_for_newcomers<'a>(cluster: &'a Cluster, hosts: &'a [Arc<Host>]) -> Option<&'a str> {
-    let wanted = cluster.kubernetes_version();
     let mut versions = line(hosts).into_iter().filter_map(|(_, plan)| plan.version.as_deref());
-    versions.rfind(|version| Some(*version) != wanted).or(wanted)
+    versions.rfind(|version| !cluster.wants_version(Some(version))).or(cluster.kubernetes_version())
 }
 
 #[cfg(test)]
@@ -96,6 +95,7 @@ mod tests {
             (["2 cordoned", "2 applied", "1 applied"], "next c"),
             (["1 applied", "3 failed", "1 applied"], "next b"),
             (["2 applied", "2 applied", "2 running"], "done"),
+            (["v2 applied", "v2 applied", "2 applied"], "done"),
         ] {
             assert_eq!(roll_to_2(states), expected, "{states:?}");
         }

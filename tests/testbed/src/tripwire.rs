@@ -1,4 +1,4 @@
-//! Stands between a replica and the real API server, so that it can be killed right after a chosen write.
+//! Stands between a replica and the real API server, so that its writes can be delayed, or cut off.
 
 use std::sync::Arc;
 
@@ -18,6 +18,8 @@ use crate::{Api, Installation, RUNTIME, Server, free_port};
 struct State {
     writes_left: usize,
     writes: Vec<String>,
+    attempts: Vec<String>,
+    is_stalled: bool,
 }
 
 pub struct Tripwire {
@@ -29,7 +31,16 @@ pub struct Tripwire {
 impl Installation {
     /// A replica that runs the controllers, and never learns that its write number `writes` has landed.
     pub fn doomed_replica(&self, writes: usize) -> Tripwire {
-        let state = Arc::new(Mutex::new(State { writes_left: writes, ..State::default() }));
+        self.replica_behind(State { writes_left: writes, ..State::default() })
+    }
+
+    /// A replica that runs the controllers, and whose writes hang until `resume`.
+    pub fn stalled_replica(&self) -> Tripwire {
+        self.replica_behind(State { writes_left: usize::MAX, is_stalled: true, ..State::default() })
+    }
+
+    fn replica_behind(&self, state: State) -> Tripwire {
+        let state = Arc::new(Mutex::new(state));
         let (account, shared, port) = (self.account.clone(), state.clone(), free_port());
         let router = Router::new().fallback(move |request| forward(request, account.clone(), shared.clone()));
         let listener = RUNTIME.block_on(TcpListener::bind(("127.0.0.1", port))).unwrap();
@@ -60,6 +71,15 @@ impl Tripwire {
         self.state.blocking_lock().writes.clone()
     }
 
+    /// Whether it has sent a write to this path.
+    pub fn has_tried(&self, path: &str) -> bool {
+        self.state.blocking_lock().attempts.iter().any(|attempt| attempt.ends_with(path))
+    }
+
+    pub fn resume(&self) {
+        self.state.blocking_lock().is_stalled = false;
+    }
+
     pub fn has_tripped(&self) -> bool {
         self.state.blocking_lock().writes_left == 0
     }
@@ -80,6 +100,10 @@ async fn forward(request: Request, account: Api, state: Arc<Mutex<State>>) -> Re
         async { account.0.send(Request::from_parts(head, body.into())).await.unwrap().map(Body::new) };
     if is_read {
         return answer.await;
+    }
+    state.lock().await.attempts.push(write.clone());
+    while state.lock().await.is_stalled {
+        tokio::time::sleep(std::time::Duration::from_millis(5)).await;
     }
     let mut state = state.lock().await;
     if state.writes_left > 0 {
