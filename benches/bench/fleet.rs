@@ -4,7 +4,7 @@ use std::{fs, ops::Range};
 
 use axum::http::Request;
 use serde_json::json;
-use testbed::{Installation, Server, Site, merged, until, within};
+use testbed::{Installation, Server, Site, merged, text, until, within};
 
 use crate::{
     BINARY,
@@ -24,6 +24,19 @@ fn mebibytes(server: &Server, field: &str) -> f64 {
 fn cpu_milliseconds(server: &Server) -> f64 {
     let stat = fs::read_to_string(format!("/proc/{}/stat", server.process.id())).unwrap();
     stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<f64>().unwrap() * 10.0).sum()
+}
+
+/// Every write that the API server has been sent, also one that changed nothing. Leases are its own.
+fn writes(site: &Site<'_>) -> usize {
+    let page = text(&site.admin.get("/metrics"));
+    let series =
+        page.lines().filter(|line| line.starts_with("apiserver_request_total{") && !line.contains("leases"));
+    let is_write = |line: &&str| {
+        ["POST", "PUT", "PATCH", "APPLY", "DELETE"]
+            .iter()
+            .any(|verb| line.contains(&format!(r#"verb="{verb}""#)))
+    };
+    series.filter(is_write).map(|line| line.rsplit(' ').next().unwrap().parse::<usize>().unwrap()).sum()
 }
 
 fn credential(host: usize) -> String {
@@ -80,10 +93,12 @@ pub fn run() {
     let [small, large] = [0..1000, 1000..10_000].map(|added| {
         let hosts = added.end;
         grow(&site, &server, added);
-        let writes = [site.hosts(), site.clusters()].map(|path| Arrivals::of(site.admin, &path, |_| true));
-        let before = cpu_milliseconds(&server);
+        let changes = Arrivals::of(site.admin, &site.hosts(), |_| true);
+        changes.drain();
+        let (writes_before, before) = (writes(&site), cpu_milliseconds(&server));
         for_each(0..REPORTS, async |n| report(&site, n * 7 % hosts).await);
-        let own_writes = writes.iter().map(Arrivals::drain).sum::<usize>() - REPORTS;
+        changes.drain();
+        let own_writes = writes(&site) - writes_before - REPORTS;
         let cpu = (cpu_milliseconds(&server) - before) / REPORTS as f64;
         show(
             &format!("{hosts} Hosts"),

@@ -63,6 +63,7 @@ pub fn run() {
         });
     }
     let [joins, creates] = [joins, creates].map(|arms| arms.map(Samples::from));
+    show("medians, and their ratio to the arm", arms[1].0.into());
     for (arm, (name, _)) in arms.iter().enumerate() {
         let [join, create] = [&joins, &creates]
             .map(|all| format!("{:.0} ms ({:.2})", all[arm].median(), all[arm].median() / all[1].median()));

@@ -70,9 +70,9 @@ impl Arrivals {
         (0..count).for_each(|_| self.changes.recv_timeout(Duration::from_secs(120)).unwrap());
     }
 
-    /// How many come before a second of silence.
-    pub fn drain(&self) -> usize {
-        std::iter::from_fn(|| self.changes.recv_timeout(Duration::from_secs(1)).ok()).count()
+    /// Returns after a second of silence.
+    pub fn drain(&self) {
+        while self.changes.recv_timeout(Duration::from_secs(1)).is_ok() {}
     }
 }
 

@@ -105,6 +105,10 @@ spec:
                     required:
                     - fingerprint
                     type: object
+                  recoveryTokenID:
+                    description: The last other token that asked for a certificate for a held key, as a host does to recover.
+                    nullable: true
+                    type: string
                   tokenID:
                     default: ""
                     description: The public part of the token that admitted the host.

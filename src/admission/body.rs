@@ -4,10 +4,11 @@ use std::time::{Duration, Instant};
 
 use axum::{
     body::{Body, Bytes, HttpBody},
-    http::StatusCode,
+    extract::Request,
+    http::{StatusCode, Version},
 };
 use http_body_util::BodyExt;
-use tokio::sync::Semaphore;
+use tokio::{sync::Semaphore, time::timeout};
 
 use super::review::Webhook;
 use crate::runtime::seats::Seats;
@@ -57,7 +58,13 @@ impl Default for Budget {
     }
 }
 
-pub async fn read(body: Body, limits: Limits, budget: &Budget, now: Instant) -> Result<Bytes, Rejection> {
+pub async fn read(
+    request: Request,
+    limits: Limits,
+    budget: &Budget,
+    now: Instant,
+) -> Result<Bytes, Rejection> {
+    let (is_http1, mut body) = (request.version() < Version::HTTP_2, request.into_body());
     let announced = body.size_hint().exact().map(|length| usize::try_from(length).unwrap_or(usize::MAX));
     let length = announced.unwrap_or(limits.bytes);
     if length > limits.bytes {
@@ -66,24 +73,28 @@ pub async fn read(body: Body, limits: Limits, budget: &Budget, now: Instant) -> 
     let weight = length.max(LIGHTEST);
     let (_seat, eviction) = budget.seats.take(weight, now);
     let within_budget = async {
-        let _permit = budget.bytes.acquire_many(weight.try_into().unwrap_or(u32::MAX)).await;
-        collect(body, announced, limits).await
-    };
-    let bytes = tokio::select! {
-        biased;
-        bytes = within_budget => bytes?,
-        _ = eviction => return Err((StatusCode::TOO_MANY_REQUESTS, "too many slow reviews at once".into())),
-        () = async { tokio::time::sleep(TIMEOUT).await } => {
-            let message = format!("a review must arrive within {} s", TIMEOUT.as_secs());
-            return Err((StatusCode::REQUEST_TIMEOUT, message));
+        let reading = async {
+            let _permit = budget.bytes.acquire_many(weight.try_into().unwrap_or(u32::MAX)).await;
+            collect(&mut body, announced, limits).await
+        };
+        tokio::select! {
+            biased;
+            bytes = reading => return bytes,
+            _ = eviction => {}
         }
+        // An HTTP/1.1 client that is cut off while it sends never reads that it should try again.
+        while is_http1 && body.frame().await.is_some_and(|frame| frame.is_ok()) {}
+        Err((StatusCode::TOO_MANY_REQUESTS, "too many large or slow reviews at once".into()))
     };
+    let bytes = timeout(TIMEOUT, within_budget).await.map_err(|_| {
+        (StatusCode::REQUEST_TIMEOUT, format!("a review must arrive within {} s", TIMEOUT.as_secs()))
+    })??;
     check_shape(&bytes, limits).map_err(|rule| (StatusCode::BAD_REQUEST, rule))?;
     Ok(bytes)
 }
 
 /// Copies frames out as they come: a tiny frame that is kept would pin the whole buffer that it was read into.
-async fn collect(mut body: Body, announced: Option<usize>, limits: Limits) -> Result<Bytes, Rejection> {
+async fn collect(body: &mut Body, announced: Option<usize>, limits: Limits) -> Result<Bytes, Rejection> {
     let mut bytes = Vec::new();
     while let Some(frame) = body.frame().await {
         let frame =

@@ -4,13 +4,16 @@ use std::{borrow::Cow, collections::BTreeMap, fmt};
 
 use serde::{
     Deserialize, Deserializer,
-    de::{IgnoredAny, MapAccess, Visitor},
+    de::{Error, IgnoredAny, MapAccess, Visitor},
 };
 
 use crate::api::{
     cluster::{Phase, Topology},
     names::{PREFIX, label},
 };
+
+/// Each unknown one becomes a fault, which is far larger than its key.
+const MAX_OWN_KEYS: usize = 1000;
 
 #[derive(Deserialize)]
 #[serde(expecting = "a Cluster")]
@@ -102,7 +105,11 @@ impl<'de> Visitor<'de> for OwnKeys {
     fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
         while let Some(Text(key)) = entries.next_key()? {
             if key.starts_with(PREFIX) {
-                self.0.insert(key.into_owned(), entries.next_value()?);
+                // The API server stores null as the empty string.
+                self.0.insert(key.into_owned(), entries.next_value::<Option<String>>()?.unwrap_or_default());
+                if self.0.len() > MAX_OWN_KEYS {
+                    return Err(A::Error::custom(format!("more than {MAX_OWN_KEYS} keys under {PREFIX}")));
+                }
             } else {
                 entries.next_value::<IgnoredAny>()?;
             }

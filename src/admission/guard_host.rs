@@ -60,6 +60,9 @@ pub fn confine(write: &Write<'_>) -> Result<(), Refusal> {
     if host.is_revoked() {
         return refuse(write, HostRefusal::HostRevoked, "this Host is revoked");
     }
+    if host.is_deleting() {
+        return refuse(write, HostRefusal::CertificateNotHeld, "its Host is being deleted");
+    }
     // Kubernetes cannot revoke a certificate. This check does.
     let Some(credential) = write.user.credential_id() else {
         let rule = "the API server did not name the certificate (credential-id); run `hostgate doctor`";
@@ -151,6 +154,12 @@ mod tests {
             ("default:box", "forged", json!({}), Some(CertificateNotHeld)),
             ("default:box", "old", json!({"spec": {"identity": null}}), Some(CertificateNotHeld)),
             ("default:box", "old", json!({"spec": {"revoked": true}}), Some(HostRevoked)),
+            (
+                "default:box",
+                "old",
+                json!({"metadata": {"deletionTimestamp": now()}}),
+                Some(CertificateNotHeld),
+            ),
             ("default:other", "old", json!({}), Some(NotOwner)),
             ("other:box", "old", json!({}), Some(NotOwner)),
         ] {

@@ -4,8 +4,11 @@ use std::{sync::Arc, time::Instant};
 
 use axum::{
     Router,
-    body::Body,
-    http::{HeaderValue, StatusCode, header::CONTENT_TYPE},
+    extract::Request,
+    http::{
+        HeaderValue, StatusCode,
+        header::{CONTENT_TYPE, RETRY_AFTER},
+    },
     response::{IntoResponse, Response},
     routing::post,
 };
@@ -32,7 +35,7 @@ pub fn router<State: Clone + Send + Sync + 'static>() -> Router<State> {
     Webhook::iter().fold(Router::new(), |router, webhook| {
         let route = Arc::new(Route::new(webhook, budget.clone()));
         let path = format!("/{}", route.name);
-        router.route(&path, post(move |body: Body| async move { route.handle(body).await }))
+        router.route(&path, post(move |request: Request| async move { route.handle(request).await }))
     })
 }
 
@@ -64,10 +67,10 @@ impl Route {
         }
     }
 
-    async fn handle(&self, body: Body) -> Response {
+    async fn handle(&self, request: Request) -> Response {
         let started = Instant::now();
         let outcome =
-            body::read(body, Limits::of(self.webhook), &self.budget, started).await.and_then(|bytes| {
+            body::read(request, Limits::of(self.webhook), &self.budget, started).await.and_then(|bytes| {
                 self.webhook
                     .answer(&bytes, Timestamp::now())
                     .map_err(|fault| (StatusCode::BAD_REQUEST, fault))
@@ -78,6 +81,10 @@ impl Route {
                 ([(CONTENT_TYPE, HeaderValue::from_static("application/json"))], json).into_response()
             }
             Ok(Err(error)) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
+            // With this header, the API server tries again by itself.
+            Err((code @ StatusCode::TOO_MANY_REQUESTS, why)) => {
+                (code, [(RETRY_AFTER, "1")], why).into_response()
+            }
             Err(rejection) => rejection.into_response(),
         };
         self.seconds.observe(started.elapsed().as_secs_f64());

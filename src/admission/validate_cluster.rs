@@ -17,6 +17,8 @@ use crate::api::{
 
 /// Twice what Cluster API's schema allows in each list of CIDRs, and more, so that a real Cluster sees all.
 const MAX_FAULTS_SHOWN: usize = 250;
+/// A fault is far larger than the text that causes it.
+const MAX_BAD_BLOCKS: usize = 1000;
 
 pub fn decide(cluster: &Document, old: Option<&Document>) -> Verdict {
     if old.map_or(cluster.is_ignored(), Document::is_deleting) {
@@ -77,7 +79,7 @@ fn spec_faults(spec: &Spec, faults: &mut Vec<Fault>) {
         ("spec.clusterNetwork.pods.cidrBlocks", network.and_then(|network| network.pods.as_ref())),
         ("spec.clusterNetwork.services.cidrBlocks", network.and_then(|network| network.services.as_ref())),
     ] {
-        let bad = blocks(ranges).filter(|block| cidr(block).is_none());
+        let bad = blocks(ranges).filter(|block| cidr(block).is_none()).take(MAX_BAD_BLOCKS);
         faults.extend(
             bad.map(|block| Fault::new(field, block, "must be a CIDR such as 10.0.0.0/16 or fd00::/64")),
         );

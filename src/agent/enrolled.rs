@@ -38,7 +38,6 @@ pub struct Enrolled<'a> {
     sender: Sender,
     lifetime_seconds: i32,
     issued_at: Instant,
-    has_reported: bool,
 }
 
 impl<'a> Enrolled<'a> {
@@ -60,7 +59,7 @@ impl<'a> Enrolled<'a> {
         let lifetime_seconds =
             i32::try_from(agent.cert_lifetime.as_secs()).unwrap_or(i32::MAX).max(MIN_LIFETIME_SECONDS);
         let (sender, issued_at) = (Sender::default(), Instant::now());
-        Ok(Self { agent, folder, bootstrap_path, sender, lifetime_seconds, issued_at, has_reported: false })
+        Ok(Self { agent, folder, bootstrap_path, sender, lifetime_seconds, issued_at })
     }
 
     pub async fn report(&mut self, report: &Report) -> Result<Host, Trouble> {
@@ -69,8 +68,16 @@ impl<'a> Enrolled<'a> {
             return Ok(host);
         }
         if let Some(current) = self.folder.state().current {
+            // A token that is there while all is well is not the different one that brings a removed host back.
+            let token = self.bootstrap().await.ok().filter(|token| token.endpoint == current.endpoint);
             match self.sender.send(&current, report).await {
-                Ok(Reply::Accepted(host)) => return self.carry_on(&current, *host, report).await,
+                Ok(Reply::Accepted(host)) => {
+                    self.folder.update(|state| {
+                        state.ejected = None;
+                        token.inspect(|token| state.note_token(&token.digest));
+                    })?;
+                    return self.carry_on(&current, *host, report).await;
+                }
                 Ok(Reply::Withdrawn { why, .. }) => self.folder.update(|state| eject(state, why))?,
                 Ok(Reply::Ended) => {}
                 Err(trouble) if self.is_pointed_elsewhere(&current, &trouble).await => {}
@@ -122,13 +129,6 @@ impl<'a> Enrolled<'a> {
     }
 
     async fn carry_on(&mut self, current: &Credential, host: Host, report: &Report) -> Result<Host, Trouble> {
-        // A token that is there while all is well is not the different one that brings a removed host back.
-        let is_first = !std::mem::replace(&mut self.has_reported, true);
-        let token = if is_first { self.bootstrap().await.ok() } else { None };
-        self.folder.update(|state| {
-            state.ejected = None;
-            token.inspect(|token| state.note_token(&token.digest));
-        })?;
         if !host.received_at().zip(validity(current)).is_some_and(|(now, validity)| validity.is_due(now)) {
             return Ok(host);
         }
@@ -175,6 +175,13 @@ impl<'a> Enrolled<'a> {
                 // The renewal that the certificate's end cut short had not reached the Host.
                 Ok(Some((Some(Reason::NameTaken), _))) if has_another_key => {
                     self.folder.update(|state| state.next = None)?
+                }
+                Ok(Some((Some(Reason::NotOwner), denial))) => {
+                    let key = new_key()?;
+                    self.folder.update(|state| {
+                        state.next = state.next.take().map(|next| Credential { key, ..next })
+                    })?;
+                    return Err(denial);
                 }
                 Ok(Some((_, denial))) => return Err(denial),
                 Err(trouble) if trouble.kind == Kind::Unauthorized => {

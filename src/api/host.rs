@@ -140,6 +140,11 @@ impl Host {
         self.spec.revoked == Some(true)
     }
 
+    /// Deleted, and kept only by a finalizer.
+    pub fn is_deleting(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+    }
+
     pub fn is_unschedulable(&self) -> bool {
         self.spec.unschedulable == Some(true)
     }

@@ -27,6 +27,9 @@ pub struct Identity {
     /// The public part of the token that admitted the host.
     #[serde(rename = "tokenID", default)]
     pub token_id: String,
+    /// The last other token that asked for a certificate for a held key, as a host does to recover.
+    #[serde(rename = "recoveryTokenID", skip_serializing_if = "Option::is_none")]
+    pub recovery_token_id: Option<String>,
     /// The key in use.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub current: Option<Key>,

@@ -52,7 +52,7 @@ impl Case<'_> {
     pub async fn deny(self, denial: Denial, token_namespace: Option<&str>) -> Result<()> {
         // A sender leaves no mark on Hosts that are none of its business.
         let is_concerned = |host: &&ObjectKey| match self.requester {
-            Requester::Token(_) => token_namespace.is_none_or(|namespace| namespace == host.namespace),
+            Requester::Token(_) => token_namespace == Some(host.namespace.as_str()),
             Requester::Host(username) => *username == host.common_name(),
             Requester::ByohToken(_) => false,
         };

@@ -37,6 +37,7 @@ pub fn decide(facts: &Facts<'_>) -> Result<Grant, Denial> {
             name_in_scope(facts, token)?;
             not_revoked(facts)?;
             not_from_before_a_reset(facts)?;
+            not_a_withdrawn_key(facts, token)?;
             join(facts, token)
         }
         Requester::Host(username) => {
@@ -113,16 +114,38 @@ fn not_from_before_a_reset(facts: &Facts<'_>) -> Result<(), Denial> {
     })
 }
 
+/// Nor may one undo a deletion. That leaves no trace but in a limited token's ledger.
+fn not_a_withdrawn_key(facts: &Facts<'_>, token: &Token) -> Result<(), Denial> {
+    let Request { host, key, .. } = facts.request;
+    let is_vacant = facts.host.is_none_or(|host| host.spec.identity.is_none());
+    let has_uses_left = token.ledger.spent() < token.scope.uses as usize;
+    Reason::NotOwner.unless(!(is_vacant && has_uses_left && token.ledger.has_paid_for(host, key)), || {
+        format!("the Host {host} was deleted or reset while it held this key; ask again with a new key")
+    })
+}
+
 fn join(facts: &Facts<'_>, token: &Token) -> Result<Grant, Denial> {
     let request = facts.request;
     let mut identity = facts.host.and_then(Host::identity).unwrap_or_default();
     let mut host = facts.host.cloned().unwrap_or_default();
+    Reason::NameTaken.unless(!host.is_deleting(), || {
+        format!("the Host {} is being deleted; ask again when it is gone", request.host)
+    })?;
     let is_paid_for = match identity.key(&request.key) {
         // A replica that stalled past its reservation can have written a key that no use was spent on.
-        Some(key) if identity.token_id == token.id && !key.has_certificate() => {
+        Some(key)
+            if identity.token_id == token.id
+                && identity.current.as_ref() == Some(key)
+                && !key.has_certificate() =>
+        {
             token.ledger.has_paid_for(&request.host, &request.key)
         }
-        Some(_) => true,
+        Some(_) => {
+            if identity.token_id != token.id {
+                identity.recovery_token_id = Some(token.id.clone());
+            }
+            true
+        }
         None => {
             // Otherwise any token could take over a running host.
             Reason::NameTaken.unless(identity.keys().next().is_none(), || {
@@ -161,9 +184,13 @@ fn renewal(facts: &Facts<'_>, username: &str) -> Result<Grant, Denial> {
         format!("{username} may renew only its own certificate, not that of {}", request.host)
     })?;
     // A certificate stays valid after its Host was deleted, reset or renewed. It must not get a successor.
-    let identity = facts.host.and_then(Host::identity).filter(|identity| {
-        request.credential_id.as_deref().is_some_and(|credential| identity.certificate(credential).is_some())
-    });
+    let identity =
+        facts.host.filter(|host| !host.is_deleting()).and_then(Host::identity).filter(|identity| {
+            request
+                .credential_id
+                .as_deref()
+                .is_some_and(|credential| identity.certificate(credential).is_some())
+        });
     let (Some(host), Some(identity)) = (facts.host, identity) else {
         let message = format!(
             "the Host {} does not hold the certificate that asked; join with a new token",
@@ -236,6 +263,15 @@ mod tests {
             ("old", as_it_is, enrolled(json!({})), Ok(false)),
             ("new", as_it_is, enrolled(json!({})), Ok(false)),
             (
+                "new",
+                as_it_is,
+                enrolled(
+                    json!({"spec": {"identity": {"tokenID": "abcdef", "pending": {"certificates": []}}}}),
+                ),
+                Ok(false),
+            ),
+            ("old", as_it_is, enrolled(json!({"metadata": {"deletionTimestamp": now()}})), Err(NameTaken)),
+            (
                 "old",
                 as_it_is,
                 enrolled(json!({"status": {"report": {"credentialID": "new-certificate"}}})),
@@ -272,6 +308,12 @@ mod tests {
             ),
             ("default:box", "old-certificate", Some(json!({})), Some(NotOwner)),
             ("default:box", "old-certificate", None, Some(NotOwner)),
+            (
+                "default:box",
+                "old-certificate",
+                enrolled(json!({"metadata": {"deletionTimestamp": now()}})),
+                Some(NotOwner),
+            ),
             ("default:other", "old-certificate", enrolled(json!({})), Some(NotOwner)),
         ] {
             let requester = Requester::Host(format!("hostgate:host:{sender}"));

@@ -41,7 +41,10 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
         return release(&client, clusters::get(&client, name).await?, args.keep_paused).await;
     }
     let params = ListParams::default().labels(&format!("{}={}", label::GATE, label::WAITING));
-    let waiting = clusters::list(&client, args.reach.namespace(&client), params).await?;
+    let waiting = match clusters::discover(&client).await? {
+        Some(_) => clusters::list(&client, args.reach.namespace(&client), params).await?,
+        None => Vec::new(),
+    };
     if waiting.is_empty() {
         remark("no Cluster is waiting");
     }

@@ -66,10 +66,10 @@ impl Seats {
 }
 
 impl Seat {
-    /// Counts the holder as new again, because it has done something useful.
-    pub fn refresh(&self, now: Instant) {
+    /// Counts the holder as new until `since`, because it has done something useful.
+    pub fn refresh(&self, since: Instant) {
         if let Some(holder) = self.seats.0.lock().holders.get_mut(&self.ticket) {
-            holder.since = now;
+            holder.since = since;
         }
     }
 }

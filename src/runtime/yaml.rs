@@ -24,6 +24,7 @@ pub fn read(input: &mut impl Read) -> impl Iterator<Item = Result<Value>> {
             max_events: 2_000_000,
         },
     };
-    serde_saphyr::read_with_options(input, options)
-        .map(|document| document.map_err(|error| anyhow!("{error}")))
+    serde_saphyr::read_with_options(input, options).map(|document| {
+        document.map_err(|error| anyhow!(error.render_with_formatter(&serde_saphyr::UserMessageFormatter)))
+    })
 }

@@ -37,6 +37,8 @@ const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 /// For the requests that are under way at a stop. The API server waits no longer for them.
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
+/// A connection counts as idle only this long after a request, so a burst of silent ones cannot push it out.
+const GRACE: Duration = Duration::from_secs(3);
 const MAX_HEADER_BYTES: u32 = 32 * 1024;
 const MAX_STREAMS: u32 = 128;
 
@@ -146,7 +148,7 @@ impl Connection {
     ) -> Result<axum::response::Response, Infallible> {
         let now = Instant::now();
         *self.deadline.lock() = now + IDLE_TIMEOUT;
-        self.seat.refresh(now);
+        self.seat.refresh(now + GRACE);
         let is_http1 = request.version() < Version::HTTP_2;
         let mut response = self.router.clone().oneshot(request).await?;
         if is_http1 && self.lifecycle.draining.is_cancelled() {

@@ -4,7 +4,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::json;
 use testbed::{Relay, Task, Token, documents, free_port, text, tool, until};
 
-use crate::support::{own, provisioner::await_reports, shared, site};
+use crate::support::{BINARY, own, provisioner::await_reports, shared, site};
 
 fn with_clock<'a>(agent: Task<'a>, offset: &str) -> Task<'a> {
     // The loader splits this variable at spaces, so the library is found by its folder.
@@ -46,6 +46,38 @@ fn a_hostname_is_tidied_and_one_that_cannot_be_is_refused_before_a_use_is_spent(
         site.agent(&stored[..5], &token, &format!("--name={given} --once")).run().ok();
         site.await_cluster(&stored[..5], "HostsReported", "");
     }
+}
+
+#[test]
+fn without_a_name_it_takes_the_machines() {
+    let site = site();
+    let hostname = site.sandbox.task("uname", "-n").run().ok();
+    let command = format!(
+        "agent --once --bootstrap-kubeconfig={} --state-dir={}",
+        site.token("").file,
+        site.disk("own")
+    );
+    let ran = site.sandbox.task(BINARY, &command).run();
+    if hostname.contains('_') {
+        ran.ends(1, "cannot name a Host");
+    } else {
+        ran.ok();
+        site.host(&hostname.trim().trim_end_matches('.').to_lowercase());
+    }
+}
+
+#[test]
+fn a_token_that_was_swapped_in_while_all_was_well_does_not_undo_a_reset() {
+    let site = site();
+    let token = site.token("");
+    let mut agent = site.agent("box", &token, "--interval=100ms").spawn();
+    site.await_host("box", "Reporting");
+    let rotated = site.token("");
+    std::fs::rename(site.sandbox.path(&rotated.file), site.sandbox.path(&token.file)).unwrap();
+    await_reports(&site, "box");
+    site.cli("host reset box").ok();
+    agent.finish().ends(1, "it was reset");
+    assert_eq!(site.used(&rotated), 0);
 }
 
 #[test]
@@ -133,4 +165,7 @@ fn requests_filed_while_hostgate_was_down_are_answered_and_a_long_lifetime_is_as
         site.admin.list(testbed::CSRS).into_iter().filter(|csr| csr["status"]["certificate"].is_string());
     assert!(lifetimes.map(|csr| csr["spec"]["expirationSeconds"].clone()).all(|seconds| seconds == 3600));
     assert_eq!(site.used(&token), 2);
+    site.add_cluster("edge", &[("initial-host", "box")]);
+    site.admin.patch(&site.host_path("box"), json!({"spec": {"clusterName": "edge"}})).ok();
+    assert!(!site.cli("status edge").ok().contains("denied"));
 }

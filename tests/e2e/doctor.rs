@@ -1,22 +1,38 @@
 //! `hostgate doctor`: each finding, on an installation that really has the fault.
 
 use serde_json::json;
-use testbed::{CSRS, Part, until};
+use testbed::{CSRS, Part, VALIDATING, until};
 
 use crate::support::own;
+
+const CLUSTERS: &str = "/apis/cluster.x-k8s.io/v1beta2/namespaces/default/clusters";
 
 #[test]
 fn it_passes_a_sound_installation_and_names_each_fault_with_its_fix() {
     let hostgate = own();
     let (plane, server) = (&hostgate.plane, hostgate.serve(""));
+    // Cluster API's own webhook has this rule.
+    hostgate.site_named("default").enforce(
+        "CREATE",
+        "has(object.spec.infrastructureRef)",
+        "it refers to nothing",
+    );
+    until("the rule is in force", || {
+        plane
+            .admin
+            .create(
+                &format!("{CLUSTERS}?dryRun=All"),
+                &hostgate.site_named("default").manifest("bare", json!({})),
+            )
+            .code
+            == 422
+    });
     let report = hostgate.cli("doctor").run().ok();
     assert!(
         report.lines().all(|line| line.starts_with("ok ")) && report.contains("carry a credential-id"),
         "{report}"
     );
-    for left_behind in
-        [CSRS, "/api/v1/namespaces/kube-system/secrets", "/apis/cluster.x-k8s.io/v1beta2/clusters"]
-    {
+    for left_behind in [CSRS, "/api/v1/namespaces/kube-system/secrets", CLUSTERS] {
         assert_eq!(plane.admin.list(left_behind).len(), 0, "{left_behind}");
     }
     let expect = |findings: &[&str]| {
@@ -32,9 +48,13 @@ fn it_passes_a_sound_installation_and_names_each_fault_with_its_fix() {
     plane.kubectl(&format!("create clusterrolebinding as-a-node {as_a_node}")).run().ok();
     plane.grant("byoh:hosts", "get", "secrets");
     plane.kubectl("create deployment byoh-controller-manager --image=byoh").run().ok();
+    let mut webhooks = plane.admin.get(VALIDATING)["webhooks"].take();
+    webhooks[1]["clientConfig"]["url"] = json!(format!("https://127.0.0.1:{}/typo", hostgate.port));
+    plane.admin.patch(VALIDATING, json!({"webhooks": webhooks})).ok();
     plane.stop(Part::Controllers);
     drop(server);
     expect(&[
+        "does not lead to the same server",
         "a dry run of a Cluster failed",
         "the approver did not answer",
         "nothing signs",

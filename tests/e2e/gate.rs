@@ -44,6 +44,7 @@ fn on_v1beta1_installed_late_and_without_secure_access_the_plain_agent_releases_
     let hostgate = Installation::by_url(Plane::start(), BINARY, "", "");
     let server = hostgate.serve("");
     server.process.says("the Cluster CRD is not installed");
+    hostgate.cli("release --all -A").run().ends(0, "no Cluster is waiting");
     hostgate.plane.install(Crd::ClustersV1beta1);
     let site = Site { version: "v1beta1", ..hostgate.site() };
     site.add_cluster("edge", &[]);
@@ -61,6 +62,8 @@ fn on_v1beta1_installed_late_and_without_secure_access_the_plain_agent_releases_
     let released = site.await_cluster("edge", "HostsReported", "");
     assert_eq!((gate(&released), &released["status"]["conditions"]), (RELEASED, &legacy));
     assert_eq!(site.cli("status edge -o json").json()["phase"], "Released");
+
+    assert!(site.cli("doctor").ok().contains("the webhooks answer"));
 
     // A watch of CSRs would be refused, and logged.
     hostgate.account.read(testbed::CSRS).refused(403, "cannot list");
@@ -145,21 +148,7 @@ fn a_waiting_cluster_with_a_finalizer_is_unpaused_when_it_is_deleted() {
 fn a_release_that_another_guard_refuses_shows_its_cause_and_is_retried() {
     let site = site();
     site.add_cluster("edge", &[]);
-    let api = "/apis/admissionregistration.k8s.io/v1";
-    let rule = json!({"apiGroups": ["cluster.x-k8s.io"], "apiVersions": ["*"], "resources": ["clusters"], "operations": ["UPDATE"]});
-    let selector = json!({"matchLabels": {"kubernetes.io/metadata.name": site.name}});
-    let policy = json!({
-        "matchConstraints": {"resourceRules": [rule], "namespaceSelector": selector},
-        "validations": [{"expression": "object.spec.paused == true", "message": "the ClusterClass is missing"}],
-    });
-    let binding = json!({"policyName": site.name, "validationActions": ["Deny"]});
-    for (kind, spec) in
-        [("validatingadmissionpolicies", policy), ("validatingadmissionpolicybindings", binding)]
-    {
-        site.admin
-            .create(&format!("{api}/{kind}"), &json!({"metadata": {"name": site.name}, "spec": spec}))
-            .ok();
-    }
+    let binding = site.enforce("UPDATE", "object.spec.paused == true", "the ClusterClass is missing");
     let release =
         json!({"metadata": {"labels": {"hostgate.dev/gate": "released"}}, "spec": {"paused": false}});
     let dry_run = format!("{}?dryRun=All", site.cluster_path("edge"));
@@ -167,7 +156,7 @@ fn a_release_that_another_guard_refuses_shows_its_cause_and_is_retried() {
 
     site.add_ready_host("box", bound("edge"));
     assert_eq!(gate(&site.await_cluster("edge", "ReleaseFailed", "the ClusterClass is missing")), WAITING);
-    site.admin.delete(&format!("{api}/validatingadmissionpolicybindings/{}", site.name)).ok();
+    site.admin.delete(&binding).ok();
     site.await_cluster("edge", "HostsReported", "");
 }
 

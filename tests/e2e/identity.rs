@@ -3,7 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 
 use serde_json::json;
-use testbed::{Api, CSRS, RUNTIME, Site, condition, text, until};
+use testbed::{Api, CSRS, Part, RUNTIME, Site, condition, free_port, text, until};
 
 use crate::support::{own, settle, site};
 
@@ -93,6 +93,8 @@ fn after_renewal_revoke_reset_or_deletion_the_old_certificate_is_dead_also_after
     check(404);
     drop(server);
     let _server = hostgate.serve("--leader-elect=false");
+    // Behind the old requests in its token's lane.
+    assert_eq!(site.machine("renewed").ask(&token.api).verdict(), "NameTaken");
     check(404);
     assert!(site.host("reset")["spec"]["identity"].is_null());
 
@@ -112,6 +114,62 @@ fn after_renewal_revoke_reset_or_deletion_the_old_certificate_is_dead_also_after
     check(403);
     let host = site.host("reset");
     assert_eq!([&host["spec"]["clusterName"], &host["metadata"]["labels"]["rack"]].map(text), ["edge", "7"]);
+}
+
+#[test]
+fn a_request_that_was_pending_undoes_no_deletion_revocation_or_reset_and_a_finalizer_saves_no_certificate() {
+    let hostgate = own();
+    let (server, site) = (hostgate.serve("--leader-elect=false"), hostgate.site());
+    let token = site.token("--uses=9");
+    let finalized = site.enrol("finalized", &token);
+    site.admin
+        .patch(&site.host_path("finalized"), json!({"metadata": {"finalizers": ["example.com/wipe"]}}))
+        .ok();
+    let machines = ["deleted", "revoked", "reset"].map(|name| site.machine(name));
+    machines.iter().for_each(|machine| assert_eq!(machine.ask(&token.api).verdict(), "Joined"));
+    drop(server);
+    let pending = machines.each_ref().map(|machine| machine.ask(&token.api));
+    site.kubectl("delete host deleted finalized --wait=false").run().ok();
+    site.cli("host revoke revoked").ok();
+    site.cli("host reset reset").ok();
+
+    let _server = hostgate.serve("--leader-elect=false");
+    assert_eq!(pending.map(|request| request.verdict()), ["NotOwner", "HostRevoked", "NotOwner"]);
+    assert_dead(&site, "finalized", &finalized, 403, "NotOwner");
+    assert_eq!((site.admin.read(&site.host_path("deleted")).code, site.used(&token)), (404, 4));
+}
+
+#[test]
+fn the_api_server_quotes_any_host_to_a_host_unless_it_has_the_example_authorizer() {
+    let hostgate = own();
+    let (_server, site) = (hostgate.serve(""), hostgate.site());
+    let host = site.enrol("box", &site.token(""));
+    site.add_host("other", json!({"metadata": {"labels": {"rack": "private"}}}));
+    let is_quoted = |site: &Site<'_>, name: &str| {
+        let undecodable = json!({"metadata": {"finalizers": 1}});
+        host.patch(&format!("{}/status", site.host_path(name)), undecodable)
+            .body
+            .to_string()
+            .contains("private")
+    };
+    assert!(is_quoted(&site, "other"), "Kubernetes has closed this gap; update docs/security.md");
+
+    let example = include_str!("../../examples/authorization.yaml");
+    let kubeconfig = site.sandbox.write(
+        "nowhere",
+        include_str!("../../examples/nowhere.kubeconfig").replace(":1\n", &format!(":{}\n", free_port())),
+    );
+    let config = example
+        .replace("/etc/kubernetes/nowhere.kubeconfig", &site.sandbox.path(&kubeconfig).display().to_string());
+    hostgate.plane.restart(
+        Part::ApiServer,
+        &format!("--authorization-config={}", site.sandbox.write("authorization.yaml", config)),
+    );
+    let elsewhere = hostgate.site();
+    elsewhere.add_host("box", json!({"metadata": {"labels": {"rack": "private"}}}));
+    until("it reports", || site.report_as(&host, "box", json!({})).code == 200);
+    assert!(!is_quoted(&site, "other") && !is_quoted(&elsewhere, "box"));
+    assert_eq!(site.machine("box").ask(&host).verdict(), "Renewed");
 }
 
 #[test]
@@ -173,6 +231,7 @@ fn of_two_clones_only_one_lives_on_and_a_host_that_was_off_past_its_end_recovers
     let spare = site.token("");
     site.report_as(&site.enrol("sleeper", &spare), "sleeper", json!({})).ok();
     assert_eq!(site.used(&spare), 0);
+    site.cli("host revoke sleeper").ends(0, &format!("its token {} is still live", spare.id));
 }
 
 #[test]

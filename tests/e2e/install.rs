@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use testbed::{Crd, Installation, MUTATING, Plane, Sandbox, documents, free_port, text, tool, until};
+use testbed::{Crd, Installation, Plane, Sandbox, documents, free_port, text, tool, until};
 
-use crate::support::{BINARY, gate, shared};
+use crate::support::{BINARY, gate, shared, traffic::Traffic};
 
 const MANIFESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/manifests");
 
@@ -91,21 +91,24 @@ fn the_chart_installs_upgrades_and_uninstalls_and_the_hosts_survive() {
     };
     helm(&plane, "install --create-namespace hostgate");
     let hostgate = Installation::adopt(plane, BINARY, "", free_port());
-    let server = hostgate.serve("");
-    let bundle = || hostgate.plane.admin.get(MUTATING)["webhooks"][0]["clientConfig"]["caBundle"].take();
-    let before = text(&bundle());
-    drop(server);
-    let site = hostgate.site();
+    let (admin, site) = (&hostgate.plane.admin, hostgate.site());
+    // With no kubelet to run its Pods, the Service leads to a replica on loopback.
+    let external = json!({"spec": {"type": "ExternalName", "externalName": "localhost"}});
+    admin.patch("/api/v1/namespaces/hostgate-system/services/hostgate", external).ok();
+    hostgate.edit_webhooks(|client| client["service"]["port"] = json!(hostgate.port));
+    let _server = hostgate.serve("");
     site.add_host("box", json!({"spec": {"clusterName": "edge"}}));
-    site.try_cluster("edge", json!({})).refused(500, "failed calling webhook");
 
-    helm(&hostgate.plane, "upgrade --set featureGates.SecureAccess=true --set replicas=3 hostgate");
-    assert_eq!(bundle(), before);
+    Traffic::during(&site, |_| {
+        helm(&hostgate.plane, "upgrade --set featureGates.SecureAccess=true --set replicas=3 hostgate");
+    });
     until("the approver has its rights", || hostgate.account.read(testbed::CSRS).code == 200);
 
     helm(&hostgate.plane, "uninstall hostgate");
-    until("nothing blocks a Cluster", || site.try_cluster("edge", json!({})).code == 201);
-    assert_eq!(gate(&site.cluster("edge")), (false, "none"));
+    until("nothing gates a Cluster", || {
+        let reply = site.try_cluster(&site.sandbox.fresh("edge"), json!({}));
+        reply.code == 201 && gate(&reply.body) == (false, "none")
+    });
     let table = site.kubectl("get hosts").run().ok();
     assert!(
         table

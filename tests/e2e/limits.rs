@@ -31,6 +31,8 @@ fn an_update_of_a_cluster_of_more_than_a_megabyte_passes() {
     site.admin
         .patch(&site.cluster_path("big"), Site::annotated(&[("min-hosts", "x")]))
         .refused(422, "min-hosts");
+    let dry_run = format!("{}?dryRun=All", site.cluster_path("big"));
+    together(0..16, |_| site.admin.patch(&dry_run, Site::annotated(&[("min-hosts", "2")])).ok());
     site.add_ready_host("box", json!({"spec": {"clusterName": "big"}}));
     site.await_cluster("big", "HostsReported", "");
     site.admin.delete(&site.cluster_path("big")).ok();
@@ -81,6 +83,18 @@ fn past_each_limit_comes_a_refusal_that_names_it() {
 }
 
 #[test]
+fn a_review_that_loses_its_room_is_told_to_try_again_and_keeps_its_connection() {
+    let dialer = Dialer::new(shared());
+    let mut wires = [(); 5].map(|()| dialer.dial());
+    for wire in &mut wires {
+        wire.announce("/mutate-cluster", 8 * MIB).and_then(|()| wire.send(&vec![b' '; 8 * MIB - 1])).unwrap();
+    }
+    let codes = wires.each_mut().map(|wire| wire.send(b" ").and_then(|()| wire.response()).unwrap().0);
+    assert!(codes[0] == 429 && codes.iter().all(|code| [400, 429].contains(code)), "{codes:?}");
+    wires[0].check().unwrap();
+}
+
+#[test]
 fn under_a_memory_cap_oversized_and_stalled_requests_do_not_keep_a_good_client_out() {
     use rustix::process::{Resource::Nofile, Rlimit, getrlimit, setrlimit};
     setrlimit(Nofile, Rlimit { current: getrlimit(Nofile).maximum, ..getrlimit(Nofile) }).unwrap();
@@ -88,7 +102,21 @@ fn under_a_memory_cap_oversized_and_stalled_requests_do_not_keep_a_good_client_o
     // The limit of the shipped Deployment. The flood below sends several times as much.
     let mut server = hostgate.launch(hostgate.port, "", |task| task.capped_at(256)).ready();
     let dialer = Dialer::new(&hostgate);
-    let (mut silent, mut half_a_head, mut half_a_body) = (Vec::new(), dialer.dial(), dialer.dial());
+    let keys: String = (0..300_000).map(|n| format!(r#""hostgate.dev/{n}":"","#)).collect();
+    let faulty = [
+        format!(r#"{{"metadata":{{"annotations":{{{keys}"a":""}}}}}}"#),
+        format!(
+            r#"{{"metadata":{{}},"spec":{{"clusterNetwork":{{"pods":{{"cidrBlocks":[{}"x"]}}}}}}}}"#,
+            r#""x","#.repeat(490_000)
+        ),
+    ];
+    let faulty = faulty.map(|cluster| review(json!("CLUSTER")).to_string().replace(r#""CLUSTER""#, &cluster));
+    together(faulty.iter().chain(&faulty), |review| {
+        let (_, answer) = dialer.dial().post("/validate-cluster", review.as_bytes()).unwrap();
+        assert!(answer.contains(r#""allowed":false"#) && answer.len() < 100_000, "{answer}");
+    });
+
+    let mut silent = Vec::new();
     Traffic::during(&hostgate.site(), |traffic| {
         let filler = vec![b' '; 7 * MIB];
         let stalled = together(0..100, |n| {
@@ -106,8 +134,8 @@ fn under_a_memory_cap_oversized_and_stalled_requests_do_not_keep_a_good_client_o
         }
         traffic.flow();
         drop(stalled);
-        (half_a_head, half_a_body) = (dialer.dial(), dialer.dial());
     });
+    let (mut half_a_head, mut half_a_body) = (dialer.dial(), dialer.dial());
     half_a_head.send(b"POST /mutate-cluster HTTP/1.1\r\n").unwrap();
     half_a_body.announce("/mutate-cluster", 10).unwrap();
     assert_eq!(half_a_body.response().unwrap(), (408, "a review must arrive within 10 s".into()));

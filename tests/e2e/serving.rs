@@ -4,7 +4,7 @@ use std::{collections::HashSet, os::unix::fs::symlink, time::Duration};
 
 use serde_json::json;
 use testbed::{
-    Crd, Installation, MUTATING, Part, Plane, Relay, Server, VALIDATING, free_port, until, within,
+    Crd, Installation, MUTATING, Part, Plane, Relay, Server, Site, VALIDATING, free_port, until, within,
 };
 
 use crate::support::{
@@ -161,7 +161,7 @@ fn after_a_restart_of_the_api_server_or_etcd_all_resumes_and_the_metrics_follow(
         newcomers.push(site.agent(name, &token, "--interval=500ms").spawn());
         assert_eq!(server.probe("/healthz").0, 200);
         hostgate.plane.restart(part, "");
-        site.await_host(name, "Reporting");
+        Traffic::during(&site, |_| drop(site.await_host(name, "Reporting")));
     }
     site.await_cluster("edge", "HostsReported", "");
     await_reports(&site, "first");
@@ -187,6 +187,7 @@ fn while_hostgate_is_down_only_what_needs_it_is_blocked() {
     blocked(site.try_cluster("new", json!({"spec": {"paused": true}})));
     blocked(edit("waiting", json!({"spec": {"paused": false}})));
     blocked(edit("waiting", json!({"metadata": {"labels": null}})));
+    blocked(edit("waiting", Site::annotated(&[("min-hosts", "2")])));
     blocked(site.report_as(&host, "box", json!({})));
     assert_eq!(gate(&site.cluster("waiting")), WAITING);
 
@@ -194,6 +195,9 @@ fn while_hostgate_is_down_only_what_needs_it_is_blocked() {
     edit("waiting", json!({"metadata": {"finalizers": ["cluster.cluster.x-k8s.io", "example.com/more"]}}))
         .ok();
     edit("waiting/status", json!({"status": {"phase": "Pending"}})).ok();
+    let ignored = hostgate.site();
+    ignored.kubectl(&format!("label namespace {} hostgate.dev/ignore=true", ignored.name)).run().ok();
+    ignored.add_cluster("new", &[]);
     site.cli("release by-hand").ok();
     assert_eq!(gate(&site.cluster("by-hand")), RELEASED);
     for name in ["running", "unmanaged"] {
@@ -201,7 +205,8 @@ fn while_hostgate_is_down_only_what_needs_it_is_blocked() {
     }
     for name in ["running", "doomed"] {
         site.admin.delete(&site.cluster_path(name)).ok();
-        edit(name, json!({"metadata": {"finalizers": null}, "spec": {"paused": false}})).ok();
+        site.cli(&format!("release {name}")).ok();
+        edit(name, json!({"metadata": {"finalizers": null}})).ok();
         until("it is gone", || site.admin.read(&site.cluster_path(name)).code == 404);
     }
     site.add_host("spare", json!({}));

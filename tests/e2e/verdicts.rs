@@ -69,6 +69,7 @@ fn each_reason_about_the_sender_and_no_denial_costs_a_use() {
 #[test]
 fn a_token_that_still_authenticates_is_denied_by_its_secret() {
     let site = site();
+    site.add_host("box", json!({}));
     let data = |key: &str, value: &str| json!({"data": {key: BASE64_STANDARD.encode(value)}});
     for change in [
         Value::Null,
@@ -82,6 +83,8 @@ fn a_token_that_still_authenticates_is_denied_by_its_secret() {
             change => drop(site.admin.patch(&token.path(), change.clone()).ok()),
         }
         assert_eq!(site.machine("box").ask(&token.api).verdict(), "TokenInvalid", "{change}");
+        // A token whose namespace is unknown may be anyone's, so it leaves no mark.
+        assert!(!change.is_null() || site.host("box")["status"]["lastDenial"].is_null());
     }
 }
 

@@ -63,6 +63,20 @@ fn fail_closed(configurations: &[Configuration]) -> Result<&'static str> {
             "{name} in the {kind} has a selector, so some Hosts are not guarded"
         );
     }
+    // A host's write cannot be tried without a Host, so its webhooks are held against those that are tried.
+    for Configuration { kind, webhooks, .. } in configurations {
+        let [clusters, hosts] = [FOR_CLUSTERS, FOR_HOSTS].map(|name| {
+            json!(webhooks.iter().find(|webhook| webhook.name == name).map(|webhook| &webhook.client_config))
+                .to_string()
+        });
+        let expected = clusters
+            .replace("/mutate-cluster", "/mutate-host")
+            .replace("/validate-cluster", "/validate-host");
+        ensure!(
+            hosts == expected,
+            "{FOR_HOSTS} in the {kind} does not lead to the same server as {FOR_CLUSTERS}"
+        );
+    }
     Ok("all four webhooks are configured, and fail closed")
 }
 
@@ -84,8 +98,14 @@ async fn gated_namespace(client: &Client, mutating: &Configuration) -> Result<Op
 async fn answer(client: &Client, namespace: &str, resource: &ApiResource) -> Result<&'static str> {
     let api: Api<DynamicObject> = Api::namespaced_with(client.clone(), namespace, resource);
     let dry_run = PostParams { dry_run: true, ..PostParams::default() };
-    let mut probe =
-        DynamicObject::new("hostgate-doctor", resource).data(json!({ "spec": { "paused": false } }));
+    // Cluster API's own webhook refuses a Cluster that refers to nothing.
+    let mut reference = json!({ "kind": "ProbeCluster", "name": "hostgate-doctor" });
+    match resource.version.as_str() {
+        "v1beta1" => reference["apiVersion"] = json!("hostgate.dev/v1alpha1"),
+        _ => reference["apiGroup"] = json!("hostgate.dev"),
+    }
+    let mut probe = DynamicObject::new("hostgate-doctor", resource)
+        .data(json!({ "spec": { "infrastructureRef": reference } }));
     let created = api.create(&dry_run, &probe).await.context("a dry run of a Cluster failed")?;
     ensure!(created.labels().contains_key(label::GATE), "/mutate-cluster was not called for a new Cluster");
     probe.annotations_mut().insert(annotation::MIN_HOSTS.into(), "none".into());

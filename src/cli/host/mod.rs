@@ -78,22 +78,21 @@ async fn revoke(client: &Client, key: &ObjectKey) -> Result<()> {
     let old = change(client, key, |mut host| {
         host.spec.revoked = Some(true);
         // Without its keys, the old certificate stays dead even if the ban is lifted.
-        host.spec.identity =
-            host.spec.identity.map(|held| Identity { token_id: held.token_id, ..Identity::default() });
+        host.spec.identity = host.spec.identity.map(|held| Identity { current: None, pending: None, ..held });
         Ok(host)
     });
-    let token_id = old.await?.spec.identity.map(|identity| identity.token_id);
+    let identity = old.await?.spec.identity;
     say(&format!("host {key} revoked"))?;
-    let Some(id) = token_id else { return Ok(()) };
-    let advice = format!(
-        "the machine may hold it, and can use it to ask for other names. Run: hostgate token revoke {id}"
-    );
-    match store::read(client, &id, TOKEN_GROUP).await {
-        Ok(Ok(token)) if !token.has_expired(Timestamp::now()) => {
-            remark(&format!("warning: its token {id} is still live; {advice}"))
-        }
-        Err(_) => remark(&format!("warning: cannot tell whether its token {id} is still live; {advice}")),
-        Ok(_) => {}
+    for id in identity.into_iter().flat_map(|held| [Some(held.token_id), held.recovery_token_id]).flatten() {
+        let finding = match store::read(client, &id, TOKEN_GROUP).await {
+            Ok(Ok(token)) if !token.has_expired(Timestamp::now()) => "",
+            Err(_) => "cannot tell whether ",
+            Ok(_) => continue,
+        };
+        remark(&format!(
+            "warning: {finding}its token {id} is still live; the machine may hold it, and can use it to ask \
+             for other names. Run: hostgate token revoke {id}"
+        ));
     }
     Ok(())
 }

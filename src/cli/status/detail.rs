@@ -16,6 +16,7 @@ use crate::{
         host::{Host, LastDenial},
         text::printable,
     },
+    approver::Reason,
     cli::{
         host::list::{Shown, State},
         output::{ago, table},
@@ -152,10 +153,14 @@ fn remarks(host: &Shown) -> impl Iterator<Item = String> {
     let pending = host.pending_requests.iter().take(3).map(move |request| {
         format!("{name}: {request} is pending approval; run: hostgate host approve -n {namespace} {name}")
     });
-    let denial = host
-        .last_denial
-        .iter()
-        .map(move |last| format!("{name}: denied {} ({}): {}", ago(last.time), last.reason, last.message));
+    // The agent mends this one by itself.
+    let is_mended = |last: &&LastDenial| {
+        last.reason.parse() == Ok(Reason::LifetimeTooLong) && host.last_report >= Some(last.time)
+    };
+    let denial =
+        host.last_denial.iter().filter(move |last| !is_mended(last)).map(move |last| {
+            format!("{name}: denied {} ({}): {}", ago(last.time), last.reason, last.message)
+        });
     pending
         .chain(denial)
         .chain(host.plan_error.iter().map(move |error| format!("{name}: provisioner error: {error}")))

@@ -25,7 +25,7 @@ impl Clock {
     pub fn objection(self, host: &Host) -> Option<&'static str> {
         match self.presence(host) {
             Presence::Revoked => Some("is revoked"),
-            _ if host.metadata.deletion_timestamp.is_some() => Some("is being deleted"),
+            _ if host.is_deleting() => Some("is being deleted"),
             _ if host.is_unschedulable() => Some("is unschedulable"),
             Presence::NoReport => Some("has not reported"),
             Presence::ReportTimedOut => Some("has stopped reporting"),

@@ -39,7 +39,7 @@ impl Traffic {
         let create = || {
             let created = site
                 .admin
-                .create(&format!("{}?dryRun=All", site.clusters()), &site.manifest("edge", json!({})));
+                .create(&format!("{}?dryRun=All", site.clusters()), &site.manifest("traffic", json!({})));
             assert_eq!(gate(&created.ok()), WAITING);
             traffic.creates.fetch_add(1, Relaxed);
         };

@@ -80,16 +80,23 @@ impl Installation {
         Self { binary: binary.as_ref().into(), port, account, gates: gates.into(), plane }
     }
 
+    /// Changes the `clientConfig` of every webhook.
+    pub fn edit_webhooks(&self, edit: impl Fn(&mut Value)) {
+        for path in [MUTATING, VALIDATING] {
+            let mut webhooks = self.plane.admin.get(path)["webhooks"].take();
+            webhooks
+                .as_array_mut()
+                .unwrap()
+                .iter_mut()
+                .for_each(|webhook| edit(&mut webhook["clientConfig"]));
+            self.plane.admin.patch(path, json!({ "webhooks": webhooks })).ok();
+        }
+    }
+
     /// Sets every `caBundle`, as cert-manager would.
     pub fn trust(&self, authorities: &str) -> String {
         let bundle = BASE64_STANDARD.encode(authorities);
-        for path in [MUTATING, VALIDATING] {
-            let mut webhooks = self.plane.admin.get(path)["webhooks"].take();
-            for webhook in webhooks.as_array_mut().unwrap() {
-                webhook["clientConfig"]["caBundle"] = json!(bundle);
-            }
-            self.plane.admin.patch(path, json!({ "webhooks": webhooks })).ok();
-        }
+        self.edit_webhooks(|client| client["caBundle"] = json!(bundle));
         bundle
     }
 

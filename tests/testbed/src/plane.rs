@@ -92,6 +92,8 @@ impl Plane {
 
     fn launch(&self, part: Part, extra_flags: &str) {
         let [etcd, peer] = self.etcd_ports.map(|port| format!("http://127.0.0.1:{port}"));
+        let authorizers =
+            if extra_flags.contains("--authorization") { "" } else { "--authorization-mode=Node,RBAC" };
         let (program, flags) = match part {
             Part::Etcd => (
                 "etcd",
@@ -106,7 +108,7 @@ impl Plane {
                     "--etcd-servers={etcd} --secure-port={} --bind-address=127.0.0.1 --advertise-address=127.0.0.1
                      --endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/16
                      --tls-cert-file=apiserver.crt --tls-private-key-file=apiserver.key --client-ca-file=ca.crt
-                     --enable-bootstrap-token-auth --token-auth-file=tokens.csv --authorization-mode=Node,RBAC
+                     --enable-bootstrap-token-auth --token-auth-file=tokens.csv {authorizers}
                      --service-account-issuer=https://kubernetes.default.svc
                      --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key",
                     self.port

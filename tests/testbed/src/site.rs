@@ -100,6 +100,26 @@ impl<'a> Site<'a> {
         json!({ "metadata": { "annotations": Value::from_iter(annotations) } })
     }
 
+    /// Adds a guard on Clusters, as another webhook would be. Returns the path whose deletion removes it.
+    pub fn enforce(&self, operation: &str, expression: &str, message: &str) -> String {
+        let rule = json!({ "apiGroups": ["cluster.x-k8s.io"], "apiVersions": ["*"], "resources": ["clusters"], "operations": [operation] });
+        let selector = json!({ "matchLabels": { "kubernetes.io/metadata.name": self.name } });
+        let policy = json!({
+            "matchConstraints": { "resourceRules": [rule], "namespaceSelector": selector },
+            "validations": [{ "expression": expression, "message": message }],
+        });
+        let binding = json!({ "policyName": self.name, "validationActions": ["Deny"] });
+        let api = "/apis/admissionregistration.k8s.io/v1";
+        for (kind, spec) in
+            [("validatingadmissionpolicies", policy), ("validatingadmissionpolicybindings", binding)]
+        {
+            self.admin
+                .create(&format!("{api}/{kind}"), &json!({ "metadata": { "name": self.name }, "spec": spec }))
+                .ok();
+        }
+        format!("{api}/validatingadmissionpolicybindings/{}", self.name)
+    }
+
     /// A Host made in advance.
     #[track_caller]
     pub fn add_host(&self, name: &str, change: Value) -> Value {
