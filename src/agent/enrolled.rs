@@ -69,7 +69,9 @@ impl<'a> Enrolled<'a> {
         }
         if let Some(current) = self.folder.state().current {
             // A token that is there while all is well is not the different one that brings a removed host back.
-            let token = self.bootstrap().await.ok().filter(|token| token.endpoint == current.endpoint);
+            let token = self.bootstrap().await.ok().filter(|token| {
+                token.endpoint == current.endpoint && *self.namespace_for(token) == current.host.namespace
+            });
             match self.sender.send(&current, report).await {
                 Ok(Reply::Accepted(host)) => {
                     self.folder.update(|state| {
@@ -176,13 +178,6 @@ impl<'a> Enrolled<'a> {
                 Ok(Some((Some(Reason::NameTaken), _))) if has_another_key => {
                     self.folder.update(|state| state.next = None)?
                 }
-                Ok(Some((Some(Reason::NotOwner), denial))) => {
-                    let key = new_key()?;
-                    self.folder.update(|state| {
-                        state.next = state.next.take().map(|next| Credential { key, ..next })
-                    })?;
-                    return Err(denial);
-                }
                 Ok(Some((_, denial))) => return Err(denial),
                 Err(trouble) if trouble.kind == Kind::Unauthorized => {
                     return Err(Kind::Unauthorized.because(
@@ -195,11 +190,15 @@ impl<'a> Enrolled<'a> {
         }
     }
 
+    fn namespace_for<'b>(&'b self, bootstrap: &'b Bootstrap) -> &'b str {
+        self.agent.namespace.as_deref().unwrap_or(&bootstrap.namespace)
+    }
+
     /// Keeps a key that the Host may hold already, since asking for that again spends no use.
     fn next_for_join(&self, state: &State, bootstrap: &Bootstrap) -> Result<Credential, Trouble> {
         let known = state.current.as_ref().map(|current| current.host.name.as_str());
         let name = host_name(self.agent.name.as_deref().or(known))?;
-        let host = ObjectKey::new(self.agent.namespace.as_ref().unwrap_or(&bootstrap.namespace), name);
+        let host = ObjectKey::new(self.namespace_for(bootstrap), name);
         let held = state.next.as_ref().or(state.current.as_ref().filter(|_| state.ejected.is_none()));
         let key = held.map_or_else(new_key, |held| Ok(held.key.clone()))?;
         let begun =

@@ -15,7 +15,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{
     io::AsyncReadExt,
     process::{ChildStderr, Command},
-    time::{Instant, sleep, timeout},
+    time::timeout,
 };
 
 use super::Provisioner;
@@ -32,13 +32,18 @@ pub struct Executable {
     time_limit: Duration,
 }
 
-/// Kills the program and its children, unless it has ended by itself.
-struct Group(Option<Pid>);
+struct Run {
+    /// The program and its children, until it has ended by itself.
+    group: Option<Pid>,
+    input: File,
+}
 
-impl Drop for Group {
+impl Drop for Run {
     fn drop(&mut self) {
         // An error means that they are gone already.
-        let _ = self.0.map(|group| kill_process_group(group, Signal::KILL));
+        let _ = self.group.map(|group| kill_process_group(group, Signal::KILL));
+        // A daemon that it started may have inherited the file.
+        let _ = self.input.unlock();
     }
 }
 
@@ -57,13 +62,15 @@ impl Executable {
         Self { time_limit, ..self }
     }
 
-    /// The program holds this file's lock, so a run that has outlived a killed agent is waited for.
-    async fn locked_input(&self, plan: &Plan) -> Result<File> {
-        if let Ok(earlier) = File::open(&self.plan_file) {
-            let deadline = Instant::now() + self.time_limit;
-            while matches!(earlier.try_lock(), Err(TryLockError::WouldBlock)) && Instant::now() < deadline {
-                sleep(Duration::from_millis(200)).await;
-            }
+    /// The program holds this file's lock, which shows a run that has outlived a killed agent.
+    fn locked_input(&self, plan: &Plan) -> Result<File> {
+        if File::open(&self.plan_file)
+            .is_ok_and(|earlier| matches!(earlier.try_lock(), Err(TryLockError::WouldBlock)))
+        {
+            bail!(
+                "an earlier run still holds {}; let it end, stop it, or remove that file",
+                self.plan_file.display()
+            );
         }
         write_private(&self.plan_file, format!("{}\n", serde_json::to_string(plan)?).as_bytes())?;
         let input = File::open(&self.plan_file)?;
@@ -72,20 +79,18 @@ impl Executable {
     }
 
     async fn run(&self, plan: &Plan) -> Result<()> {
-        let (path, input) = (self.path.display(), self.locked_input(plan).await?);
+        let (path, input) = (self.path.display(), self.locked_input(plan)?);
         let mut command = Command::new(&self.path);
         command.process_group(0).stdin(input.try_clone()?).stdout(std::io::stderr()).stderr(Stdio::piped());
         let mut child = command.spawn().with_context(|| format!("cannot run {path}"))?;
-        let mut group = Group(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
+        let mut run = Run { group: child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)), input };
         let tail = Arc::new(Mutex::new(Vec::new()));
         let relay =
             tokio::spawn(relay(child.stderr.take().context("no pipe from the provisioner")?, tail.clone()));
         let status = timeout(self.time_limit, child.wait()).await;
-        // A daemon that it started may have inherited the file.
-        let _ = input.unlock();
         let limit = humantime::format_duration(self.time_limit);
         let status = status.map_err(|_| anyhow!("{path} timed out after {limit}, and was killed"))??;
-        group.0 = None;
+        run.group = None;
         if status.success() {
             return Ok(());
         }

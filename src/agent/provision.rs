@@ -60,8 +60,11 @@ impl<'a> Provisioning<'a> {
         }
     }
 
-    pub fn offer(&self, plan: Option<&Plan>) {
+    /// Takes the plan that the answer to a report holds.
+    pub fn offer(&self, plan: Option<&Plan>) -> anyhow::Result<()> {
+        self.folder.update(|state| state.adopts |= self.agent.adopt)?;
         self.plan.send_if_modified(|known| std::mem::replace(known, plan.cloned()).as_ref() != plan);
+        Ok(())
     }
 
     fn unapplied(&self) -> Option<Plan> {

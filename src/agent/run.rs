@@ -51,10 +51,9 @@ impl<'a> Link<'a> {
                 Self::Enrolled(link) => link.report(&report).await,
                 Self::Plain(link) => link.report(&report).await,
             };
-            let trouble = match outcome {
-                Ok(host) => {
+            let trouble = match outcome.and_then(|host| Ok(provisioning.offer(host.plan())?)) {
+                Ok(()) => {
                     last.inspect(|_| tracing::info!("reporting again"));
-                    provisioning.offer(host.plan());
                     return Ok(());
                 }
                 Err(trouble) => trouble,
@@ -74,14 +73,8 @@ impl<'a> Link<'a> {
     }
 }
 
-fn open(agent: &Agent) -> anyhow::Result<Folder> {
-    let folder = Folder::open(&agent.state_dir)?;
-    folder.update(|state| state.adopts |= agent.adopt)?;
-    Ok(folder)
-}
-
 pub async fn for_ever(agent: &Agent) -> Result<(), Trouble> {
-    let folder = open(agent).map_err(fatal)?;
+    let folder = Folder::open(&agent.state_dir).map_err(fatal)?;
     let (mut link, provisioning) = (Link::new(agent, &folder)?, Provisioning::new(agent, &folder));
     let reports = async {
         // A plan usually follows the first report within moments, and only the next report fetches it.
@@ -101,7 +94,7 @@ pub async fn for_ever(agent: &Agent) -> Result<(), Trouble> {
 }
 
 pub async fn once(agent: &Agent) -> Result<(), Trouble> {
-    let folder = open(agent).map_err(fatal)?;
+    let folder = Folder::open(&agent.state_dir).map_err(fatal)?;
     let (mut link, provisioning) = (Link::new(agent, &folder)?, Provisioning::new(agent, &folder));
     link.report(&provisioning, Duration::from_secs(1), Kind::patience).await?;
     let Some(outcome) = provisioning.apply().await else { return Ok(()) };

@@ -83,7 +83,7 @@ impl Settings {
                 });
             }
             annotation::INITIAL_HOST => self.initial_host = Some(syntax::object_name(value)?),
-            annotation::PLAN_UID => self.plan_uid = Some(syntax::object_name(value)?),
+            annotation::PLAN_UID => self.plan_uid = Some(value.into()),
             annotation::VERSION => self.version = Some(syntax::version(value)?),
             annotation::WAIT_TIMEOUT => self.wait_timeout = Some(syntax::duration(value)?),
             _ => {

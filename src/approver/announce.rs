@@ -118,7 +118,7 @@ impl Case<'_> {
             requester = self.requester.username(),
             token_id = self.requester.token_id(),
             key_fingerprint = self.claim.key,
-            host = self.claim.host.map(|host| host.to_string()),
+            host = self.claim.host.map(|host| host.to_string().trim_start_matches('/').to_owned()),
             approved_by_other = is_approved_by_other,
             "certificate request judged",
         );

@@ -43,6 +43,7 @@ pub async fn run(approver: &Approver) {
     announce::zero_the_counters();
     let (lanes, queue) = (Lanes::default(), Queue::default());
     let on_change = |change: Change<Csr>| {
+        let is_from_backlog = matches!(change, Change::Listed(_));
         let (Change::Listed(csr) | Change::Seen(csr)) = change else { return };
         let Some(requester) = Requester::of(&csr, approver.byoh) else { return };
         let signed = match Stage::of(&csr) {
@@ -53,7 +54,7 @@ pub async fn run(approver: &Approver) {
             },
             Stage::Admitted(None) | Stage::Refused { .. } => return,
         };
-        lanes.add(&requester, csr.name_any(), signed);
+        lanes.add(&requester, csr.name_any(), signed, is_from_backlog);
         queue.add(requester);
     };
     let config = watcher::Config::default().fields(&format!("spec.signerName={SIGNER}"));
@@ -158,6 +159,7 @@ impl Lane<'_> {
         };
         let csr = found.map_err(|error| retry(&job.csr, &error))?.filter(is_open).ok_or(Next::Nothing)?;
         let (claim, request) = inspect(&csr, &self.requester, self.approver.max_cert_lifetime);
+        let request = request.map(|request| Request { is_from_backlog: job.is_from_backlog, ..request });
         Ok((Case { client, csr, requester: &self.requester, claim }, request))
     }
 

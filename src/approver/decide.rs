@@ -114,13 +114,14 @@ fn not_from_before_a_reset(facts: &Facts<'_>) -> Result<(), Denial> {
     })
 }
 
-/// Nor may one undo a deletion. That leaves no trace but in a limited token's ledger.
+/// Nor may one undo a deletion, which leaves no time behind, and no trace but in a limited token's ledger.
 fn not_a_withdrawn_key(facts: &Facts<'_>, token: &Token) -> Result<(), Denial> {
-    let Request { host, key, .. } = facts.request;
+    let Request { host, key, is_from_backlog, .. } = facts.request;
     let is_vacant = facts.host.is_none_or(|host| host.spec.identity.is_none());
+    let was_withdrawn = is_vacant && token.ledger.has_paid_for(host, key);
     let has_uses_left = token.ledger.spent() < token.scope.uses as usize;
-    Reason::NotOwner.unless(!(is_vacant && has_uses_left && token.ledger.has_paid_for(host, key)), || {
-        format!("the Host {host} was deleted or reset while it held this key; ask again with a new key")
+    Reason::NotOwner.unless(!(*is_from_backlog && was_withdrawn && has_uses_left), || {
+        format!("the request may be older than the deletion or reset of the Host {host}; send a new one")
     })
 }
 

@@ -30,6 +30,8 @@ pub struct Request {
     pub(super) uid: String,
     pub(super) created: Timestamp,
     pub(super) is_approved_by_other: bool,
+    /// It was there before the approver looked, so anything may have happened since it was sent.
+    pub(super) is_from_backlog: bool,
 }
 
 impl Request {
@@ -144,6 +146,7 @@ fn check(
         uid: csr.metadata.uid.clone().unwrap_or_default(),
         created: csr.metadata.creation_timestamp.as_ref().map_or(Timestamp::MIN, |created| created.0),
         is_approved_by_other: Stage::of(csr) == Stage::ApprovedByOther,
+        is_from_backlog: false,
     })
 }
 

@@ -36,7 +36,8 @@ pub struct Args {
     /// How long the provisioner may run
     #[arg(long, default_value = "30m", value_parser = syntax::duration)]
     provisioner_timeout: Duration,
-    /// Record the first plan as applied without provisioning, on a machine that already runs it
+    /// Record the first plan as applied without provisioning, on a machine that already runs it. Once the host has
+    /// reported, this is remembered
     #[arg(long)]
     adopt: bool,
     /// Join, report once and exit

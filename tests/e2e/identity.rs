@@ -137,6 +137,7 @@ fn a_request_that_was_pending_undoes_no_deletion_revocation_or_reset_and_a_final
     assert_eq!(pending.map(|request| request.verdict()), ["NotOwner", "HostRevoked", "NotOwner"]);
     assert_dead(&site, "finalized", &finalized, 403, "NotOwner");
     assert_eq!((site.admin.read(&site.host_path("deleted")).code, site.used(&token)), (404, 4));
+    assert_eq!((machines[0].ask(&token.api).verdict(), site.used(&token)), ("Joined".into(), 5));
 }
 
 #[test]

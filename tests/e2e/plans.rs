@@ -178,7 +178,7 @@ fn a_provisioner_that_outlives_a_killed_agent_is_not_run_beside_itself() {
     until("the provisioner runs", || provisioner.runs().len() == 1);
     drop(agent);
     let agent = site.agent("box", &token, &provisioner.flags()).spawn();
-    agent.says("provisioning");
+    agent.says("an earlier run still holds");
     await_reports(&site, "box");
     assert_eq!(provisioner.runs().len(), 1);
     provisioner.set_broken(false);

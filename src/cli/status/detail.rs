@@ -143,9 +143,17 @@ fn phase_note(cluster: &Cluster, bound: &[Arc<Host>], all: &[Arc<Host>]) -> Opti
             Progress::WaitingFor(host) | Progress::Next(host, _) => {
                 Some(format!("The upgrade is waiting for {}.", host.name()))
             }
+            Progress::Done if has_not_started(bound) => Some(
+                "No Host is the initial one, so none starts the cluster. Run: hostgate host reset NAME --role initial".into(),
+            ),
             Progress::Done => None,
         },
     }
+}
+
+fn has_not_started(bound: &[Arc<Host>]) -> bool {
+    bound.iter().any(|host| host.plan().is_some())
+        && !bound.iter().any(|host| host.is_initial() || host.has_applied_its_plan())
 }
 
 fn remarks(host: &Shown) -> impl Iterator<Item = String> {

@@ -1,6 +1,6 @@
 //! The next write on the way to every counted Host having its plan.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use kube::ResourceExt;
 
@@ -102,21 +102,35 @@ pub fn once_released(cluster: &Cluster, hosts: &[Arc<Host>], clock: Clock) -> St
     }
 
     let is_named = |host: &Host| Some(host.name()) == initial_host.as_deref();
-    // Once the initial Host has had its turn, a new machine under its name would start a second cluster.
-    let is_running = plan_uid.is_some() && any_plan.is_some();
-    let version = roll::version_for_newcomers(cluster, hosts);
+    // Once the cluster may be running, a new machine under the initial Host's name would start a second one.
+    let may_run = |host: &Arc<Host>| {
+        host.plan().is_some() && host.report().is_none_or(|report| report.applied_plan.is_some())
+    };
+    let is_running = plan_uid.is_some() && hosts.iter().any(may_run);
     let plan = |host: &Arc<Host>| {
-        let [initial, member] =
-            [Role::Initial, Role::Member].map(|role| Plan::new(cluster.name(), uid, role, version));
-        // A machine that has lost only its Host gets back the plan that it runs.
-        let is_initial = is_named(host)
-            && holder.is_none()
-            && !host.has_applied(&member)
-            && (!is_running || host.has_applied(&initial));
-        (host.clone(), Some(if is_initial { initial } else { member }))
+        let may_be_initial = is_named(host) && holder.is_none();
+        let role = if may_be_initial && !is_running { Role::Initial } else { Role::Member };
+        let kept =
+            plan_in_use(cluster, uid, hosts, host).filter(|plan| may_be_initial || plan.role == Role::Member);
+        let new = || Plan::new(cluster.name(), uid, role, roll::version_for_newcomers(cluster, hosts));
+        (host.clone(), Some(kept.unwrap_or_else(new)))
     };
     newcomers.sort_by_key(|host| !is_named(host));
     Step::Write(newcomers.into_iter().map(plan).collect())
+}
+
+/// The plan of a machine that has lost only its Host. It reports just the hash, so the likely plans are tried.
+fn plan_in_use(cluster: &Cluster, uid: &str, siblings: &[Arc<Host>], host: &Host) -> Option<Plan> {
+    host.report()?.applied_plan.as_ref()?;
+    let planned = siblings.iter().filter_map(|sibling| sibling.plan()?.version.as_deref());
+    let known: BTreeSet<&str> =
+        planned.chain(cluster.kubernetes_version()).map(|version| version.trim_start_matches('v')).collect();
+    let versions =
+        known.iter().flat_map(|bare| [Some(format!("v{bare}")), Some((*bare).into())]).chain([None]);
+    let mut plans = versions.flat_map(|version| {
+        [Role::Initial, Role::Member].map(|role| Plan::new(cluster.name(), uid, role, version.as_deref()))
+    });
+    plans.find(|plan| host.has_applied(plan))
 }
 
 fn readiness(cluster: &Cluster, hosts: &[Arc<Host>], clock: Clock) -> Readiness {
@@ -221,7 +235,16 @@ mod tests {
             ("", vec![new(), member.clone()], "a=member@2.0.0/old"),
             ("a", vec![new(), member.clone()], "a=initial@2.0.0/old"),
             ("a old", vec![new(), initial.clone()], "a=member@2.0.0/old"),
-            ("a old", vec![new(), member.clone()], "a=member@2.0.0/old"),
+            ("a old", vec![new(), merged(member.clone(), running(&member))], "a=member@2.0.0/old"),
+            ("a old", vec![new(), member.clone()], "a=initial@2.0.0/old"),
+            (
+                "a old",
+                vec![
+                    running(&with_plan("old", Role::Initial, "v2.0.0")),
+                    with_plan("old", Role::Member, "1.0.0"),
+                ],
+                "a=initial@v2.0.0/old",
+            ),
             ("a old", vec![running(&initial), member.clone()], "a=initial@2.0.0/old"),
             ("a old", vec![running(&member)], "a=member@2.0.0/old"),
             ("a old", vec![new()], "a=initial@2.0.0/old"),
