@@ -17,8 +17,14 @@ pub fn cluster(site: &Site<'_>) -> Value {
         |n| json!({"name": format!("setting-{n}"), "value": {"enabled": true, "note": "n".repeat(60)}});
     let network =
         json!({"pods": {"cidrBlocks": ["10.244.0.0/16"]}, "services": {"cidrBlocks": ["10.96.0.0/12"]}});
-    let topology = json!({"classRef": {"name": "edge"}, "version": "v1.34.3", "variables": Vec::from_iter((0..21).map(variable))});
-    let change = json!({"metadata": {"labels": {"site": "a"}}, "spec": {"clusterNetwork": network, "topology": topology}});
+    let topology = json!({
+        "classRef": {"name": "edge"},
+        "version": "v1.34.3",
+        "variables": Vec::from_iter((0..21).map(variable)),
+    });
+    let change = json!({
+        "metadata": {"labels": {"site": "a"}}, "spec": {"clusterNetwork": network, "topology": topology},
+    });
     site.manifest("edge", merged(change, Site::annotated(&[("min-hosts", "3"), ("host-selector", "site=a")])))
 }
 
@@ -42,7 +48,8 @@ fn copy_webhooks(plane: &Plane, arm: &str, urls: [String; 2]) {
 
 pub fn run() {
     let plane = Plane::start();
-    let policies = "--feature-gates=MutatingAdmissionPolicy=true --runtime-config=admissionregistration.k8s.io/v1beta1=true";
+    let policies = "--feature-gates=MutatingAdmissionPolicy=true \
+                    --runtime-config=admissionregistration.k8s.io/v1beta1=true";
     plane.restart(Part::ApiServer, policies);
     plane.install(Crd::Clusters);
     let hostgate = Installation::by_url(plane, BINARY, "", "--opt-in");

@@ -61,8 +61,15 @@ async fn report(site: &Site<'_>, host: usize) {
 /// Adds these Hosts, ten to a Cluster, and waits until all is released.
 fn grow(site: &Site<'_>, server: &Server, hosts: Range<usize>) {
     for_each(hosts.clone(), async |host| {
-        let certificate = json!({"requestUID": format!("{host:036}"), "credentialID": credential(host), "notAfter": "2099-01-01T00:00:00Z"});
-        let identity = json!({"tokenID": "abcdef", "current": {"fingerprint": format!("{host:064x}"), "certificates": [certificate]}});
+        let certificate = json!({
+            "requestUID": format!("{host:036}"),
+            "credentialID": credential(host),
+            "notAfter": "2099-01-01T00:00:00Z",
+        });
+        let identity = json!({
+            "tokenID": "abcdef",
+            "current": {"fingerprint": format!("{host:064x}"), "certificates": [certificate]},
+        });
         let object = json!({
             "apiVersion": "hostgate.dev/v1alpha1", "kind": "Host",
             "metadata": {"name": format!("box-{host}"), "labels": {"rack": "a"}},

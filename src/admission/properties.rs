@@ -1,12 +1,12 @@
 //! What holds for any Cluster, and for any bytes.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use proptest::{collection, option, prelude::*, sample::select, test_runner::RngSeed};
+use proptest::{collection, option, prelude::*, sample::select};
 use serde_json::{Value, json};
 use strum::IntoEnumIterator;
 
 use super::review::Webhook;
-use crate::api::fixtures::{merged, now};
+use crate::api::fixtures::{merged, now, seeded};
 
 fn any_json() -> impl Strategy<Value = Value> {
     let leaf = prop_oneof![
@@ -60,7 +60,7 @@ fn mutated(cluster: &Value, old: Option<&Value>) -> Value {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 1000, ..Default::default() })]
+    #![proptest_config(seeded(1000))]
 
     #[test]
     fn the_patch_changes_only_pause_and_label_and_a_second_pass_nothing(

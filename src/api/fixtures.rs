@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
+use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 
 use super::{
@@ -15,6 +16,11 @@ pub const TIMEOUT: Duration = Duration::from_secs(120);
 
 pub fn now() -> Timestamp {
     "2030-01-01T12:00:00Z".parse().unwrap()
+}
+
+/// The same cases on every run.
+pub fn seeded(cases: u32) -> Config {
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases, ..Config::default() }
 }
 
 pub fn merged(mut base: Value, change: Value) -> Value {

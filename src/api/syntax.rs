@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-pub const SUBDOMAIN_RULE: &str = "lower-case letters, digits, '-' and '.', each part starting and ending with a letter or digit, \
-     at most 253 characters";
+pub const SUBDOMAIN_RULE: &str = "lower-case letters, digits, '-' and '.', each part starting and \
+                                  ending with a letter or digit, at most 253 characters";
 pub const LABEL_VALUE_RULE: &str =
     "at most 63 letters, digits, '-', '_' and '.', starting and ending with a letter or digit";
 

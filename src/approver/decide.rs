@@ -91,7 +91,10 @@ fn name_in_scope(facts: &Facts<'_>, Token { id, scope, .. }: &Token) -> Result<(
     // Otherwise one Cluster's token could take a place, and so a plan, in another.
     match (&scope.cluster, facts.host.and_then(Host::cluster_name)) {
         (Some(allowed), Some(bound)) => Reason::OutOfScope.unless(allowed == bound, || {
-            format!("the token {id} is for the Cluster {allowed}, but the Host {host} is bound to {bound}; use a token for that")
+            format!(
+                "the token {id} is for the Cluster {allowed}, but the Host {host} is bound to \
+                 {bound}; use a token for that"
+            )
         }),
         _ => Ok(()),
     }

@@ -122,8 +122,9 @@ fn check(
 
     // With `server auth`, a host could pose as a server.
     let usages: Vec<&str> = csr.spec.usages.iter().flatten().map(String::as_str).collect();
-    Reason::InvalidUsage.unless(usages.contains(&USAGES[0]) && usages.iter().all(|usage| USAGES.contains(usage)), || {
-        "spec.usages must have \"client auth\", and beside it only \"digital signature\" and \"key encipherment\"".into()
+    let is_for_a_client = usages.contains(&USAGES[0]) && usages.iter().all(|usage| USAGES.contains(usage));
+    Reason::InvalidUsage.unless(is_for_a_client, || {
+        format!("spec.usages must have {:?}, and nothing outside {USAGES:?}", USAGES[0])
     })?;
 
     // The agent reads the limit from this message.

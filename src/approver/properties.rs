@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Result, ensure};
 use futures::{FutureExt, future::LocalBoxFuture};
 use jiff::{SignedDuration, Timestamp};
-use proptest::{collection::vec, prelude::*, sample::Index, test_runner::RngSeed};
+use proptest::{collection::vec, prelude::*, sample::Index};
 use testbed::pkcs10::{Draft, armor};
 
 use super::{
@@ -19,7 +19,11 @@ use super::{
     reason::Reason,
 };
 use crate::{
-    api::{fixtures::now, host::Host, subject::ObjectKey},
+    api::{
+        fixtures::{now, seeded},
+        host::Host,
+        subject::ObjectKey,
+    },
     runtime::error::Outdated,
     token::{Ledger, Token},
 };
@@ -95,7 +99,7 @@ async fn pass(registers: &Registers, requests: &[Request], chosen: u16, now: Tim
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 2000, ..Default::default() })]
+    #![proptest_config(seeded(2000))]
 
     #[test]
     fn any_order_of_joins_crashes_and_retries_keeps_to_the_uses(
@@ -107,15 +111,18 @@ proptest! {
             uid: index.to_string(),
             ..fixtures::request(&format!("box-{name}"), &format!("key-{name}-{key}"))
         }).collect();
-        let registers = Registers { token: fixtures::token(uses).into(), hosts: RefCell::default(), verdicts: RefCell::default() };
+        let token = fixtures::token(uses).into();
+        let registers = Registers { token, hosts: RefCell::default(), verdicts: RefCell::default() };
         let admitted = || -> BTreeSet<&str> {
             let verdicts = registers.verdicts.borrow();
-            verdicts.iter().filter(|(_, denial)| denial.is_none()).map(|(index, _)| requests[*index].key.as_str()).collect()
+            let approved = verdicts.iter().filter(|(_, denial)| denial.is_none());
+            approved.map(|(index, _)| requests[*index].key.as_str()).collect()
         };
 
         let mut replicas: [Option<LocalBoxFuture<'_, ()>>; 3] = Default::default();
         for (replica, dice, chosen) in schedule {
-            let running = replicas[replica].get_or_insert_with(|| pass(&registers, &requests, chosen, now()).boxed_local());
+            let start = || pass(&registers, &requests, chosen, now()).boxed_local();
+            let running = replicas[replica].get_or_insert_with(start);
             let crashes = dice == 0;
             if crashes || running.now_or_never().is_some() {
                 replicas[replica] = None;
@@ -127,7 +134,8 @@ proptest! {
 
         // One survivor finishes the work, late enough for abandoned reservations to come back.
         for minutes in 1..=12 {
-            let mut last = pass(&registers, &requests, u16::MAX, now() + SignedDuration::from_mins(minutes)).boxed_local();
+            let later = now() + SignedDuration::from_mins(minutes);
+            let mut last = pass(&registers, &requests, u16::MAX, later).boxed_local();
             while (&mut last).now_or_never().is_none() {}
         }
         let names: BTreeSet<u8> = asked.iter().map(|(name, _)| *name).collect();

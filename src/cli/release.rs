@@ -23,7 +23,8 @@ use crate::{
 #[group(skip)]
 pub struct Args {
     /// The Cluster's name
-    #[arg(required_unless_present = "all", conflicts_with_all = ["all", "all_namespaces"], value_parser = syntax::object_name)]
+    #[arg(required_unless_present = "all", conflicts_with_all = ["all", "all_namespaces"],
+          value_parser = syntax::object_name)]
     name: Option<String>,
     /// Release every waiting Cluster of the namespace, or with -A of all
     #[arg(long)]

@@ -59,7 +59,11 @@ impl Configuration {
 
     /// Fails if the configuration has changed since it was read.
     pub async fn set_bundle(&self, client: &Client, bundle: &ByteString) -> Result<()> {
-        let entry = |webhook: &ValidatingWebhook| json!({ "name": webhook.name, "clientConfig": { "caBundle": bundle } });
+        let entry = |webhook: &ValidatingWebhook| {
+            json!({
+                "name": webhook.name, "clientConfig": { "caBundle": bundle },
+            })
+        };
         let webhooks: Vec<Value> = self.webhooks.iter().map(entry).collect();
         let patch = Patch::Strategic(
             json!({ "metadata": { "resourceVersion": self.version }, "webhooks": webhooks }),

@@ -14,7 +14,11 @@ fn byoh_token(site: &Site<'_>, id: &str) -> Token {
         "token-id": id, "token-secret": secret,
         "usage-bootstrap-authentication": "true", "auth-extra-groups": "system:bootstrappers:byoh",
     });
-    let object = json!({"metadata": {"name": format!("bootstrap-token-{id}")}, "type": "bootstrap.kubernetes.io/token", "stringData": data});
+    let object = json!({
+        "metadata": {"name": format!("bootstrap-token-{id}")},
+        "type": "bootstrap.kubernetes.io/token",
+        "stringData": data,
+    });
     site.admin.create("/api/v1/namespaces/kube-system/secrets", &object).ok();
     let token = site.token_in(&plane.kubeconfig(&json!({"token": format!("{id}.{secret}")})).to_string());
     until("it may ask", || token.api.read(&format!("{}/none", testbed::CSRS)).code == 404);
@@ -22,7 +26,10 @@ fn byoh_token(site: &Site<'_>, id: &str) -> Token {
 }
 
 fn as_byoh_sends(name: &str) -> Value {
-    json!({"metadata": {"name": format!("byoh-csr-{name}")}, "spec": {"usages": ["client auth"], "expirationSeconds": 365 * 86_400}})
+    json!({
+        "metadata": {"name": format!("byoh-csr-{name}")},
+        "spec": {"usages": ["client auth"], "expirationSeconds": 365 * 86_400},
+    })
 }
 
 fn draft(name: &str) -> Draft {
@@ -52,7 +59,9 @@ fn a_byoh_cluster_counts_the_free_byohosts_that_match() {
     let all = format!("/apis/infrastructure.cluster.x-k8s.io/v1beta1/namespaces/{}/byohosts", site.name);
     let add = |name: &str, labels: Value| {
         let metadata = json!({"name": name, "labels": labels});
-        site.admin.create(&all, &json!({"apiVersion": "infrastructure.cluster.x-k8s.io/v1beta1", "kind": "ByoHost", "metadata": metadata})).ok();
+        site.admin.create(&all, &json!({
+            "apiVersion": "infrastructure.cluster.x-k8s.io/v1beta1", "kind": "ByoHost", "metadata": metadata,
+        })).ok();
     };
     let describe = |name: &str| {
         drop(
@@ -61,7 +70,9 @@ fn a_byoh_cluster_counts_the_free_byohosts_that_match() {
                 .ok(),
         )
     };
-    let reference = json!({"spec": {"infrastructureRef": {"kind": "ByoCluster", "name": "edge", "apiGroup": "infrastructure.cluster.x-k8s.io"}}});
+    let reference =
+        json!({"kind": "ByoCluster", "name": "edge", "apiGroup": "infrastructure.cluster.x-k8s.io"});
+    let reference = json!({"spec": {"infrastructureRef": reference}});
     site.try_cluster(
         "by-kind",
         merged(reference, Site::annotated(&[("min-hosts", "2"), ("host-selector", "rack=a")])),

@@ -44,7 +44,8 @@ fn it_passes_a_sound_installation_and_names_each_fault_with_its_fix() {
         }
     };
 
-    let as_a_node = "--clusterrole=system:certificates.k8s.io:certificatesigningrequests:nodeclient --group=system:bootstrappers";
+    let as_a_node = "--clusterrole=system:certificates.k8s.io:certificatesigningrequests:nodeclient \
+                     --group=system:bootstrappers";
     plane.kubectl(&format!("create clusterrolebinding as-a-node {as_a_node}")).run().ok();
     plane.grant("byoh:hosts", "get", "secrets");
     plane.kubectl("create deployment byoh-controller-manager --image=byoh").run().ok();

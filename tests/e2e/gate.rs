@@ -114,7 +114,8 @@ fn stale_revoked_unschedulable_and_strangers_hosts_do_not_count() {
     site.add_host("absent", bound("edge"));
     site.add_ready_host("unbound", json!({}));
     neighbour.add_ready_host("box", bound("edge"));
-    let why = "0 of 1 hosts ready; absent has not reported; cordoned is unschedulable; revoked is revoked; stale has stopped";
+    let why = "0 of 1 hosts ready; absent has not reported; cordoned is unschedulable; revoked is \
+               revoked; stale has stopped";
     site.await_cluster("edge", "WaitingForNodes", why);
     settle(&site);
     assert_eq!(gate(&site.cluster("edge")), WAITING);
@@ -192,7 +193,12 @@ fn an_unreadable_host_or_cluster_does_not_stall_the_others() {
             .for_each(|version| version["schema"]["openAPIV3Schema"] = anything.clone());
         site.admin.patch(&path, json!({"spec": {"versions": versions}})).ok();
     }
-    let host = json!({"apiVersion": "hostgate.dev/v1alpha1", "kind": "Host", "metadata": {"name": "odd"}, "spec": {"plan": 7}});
+    let host = json!({
+        "apiVersion": "hostgate.dev/v1alpha1",
+        "kind": "Host",
+        "metadata": {"name": "odd"},
+        "spec": {"plan": 7},
+    });
     until("an odd Host is stored", || site.admin.create(&site.hosts(), &host).code == 201);
     let labels = json!({"hostgate.dev/ignore": "true", "hostgate.dev/gate": "waiting"});
     let odd = json!({"metadata": {"labels": labels}, "spec": {"paused": true, "topology": 7}});

@@ -40,7 +40,9 @@ fn a_host_can_write_its_own_report_and_nothing_else() {
         json!({"spec": {"clusterName": "edge"}}),
         json!({"metadata": {"labels": {"rack": "1"}}}),
         json!({"status": {"conditions": []}}),
-        json!({"status": {"lastDenial": {"time": "2030-01-01T00:00:00Z", "reason": "r", "message": "m", "request": "r"}}}),
+        json!({
+            "status": {"lastDenial": {"time": "2030-01-01T00:00:00Z", "reason": "r", "message": "m", "request": "r"}},
+        }),
         json!({"status": {"report": null}}),
     ] {
         host.patch(&own_status, change).refused(403, "NotAReport");

@@ -29,7 +29,11 @@ fn the_example_serves_the_webhooks_with_its_own_check_source_and_provisioner() {
     site.await_cluster("metal", "HostsReported", "");
     until("it is provisioned", || agent.stdout() == "becoming the initial host\n");
 
-    let vendor = |machines: &str| json!({"metadata": {"annotations": {"example.com/machines-delivered": machines, "hostgate.dev/min-hosts": "2"}}});
+    let vendor = |machines: &str| {
+        json!({
+            "metadata": {"annotations": {"example.com/machines-delivered": machines, "hostgate.dev/min-hosts": "2"}},
+        })
+    };
     site.try_cluster("rented", vendor("1")).ok();
     site.await_cluster("rented", "WaitingForNodes", "1 of 2 hosts ready; waiting for the vendor");
     site.admin.patch(&site.cluster_path("rented"), vendor("2")).ok();

@@ -21,10 +21,13 @@ fn check_reads_files_as_they_are_really_saved() {
     let object = documents(GOOD).remove(0);
     for input in [
         GOOD.to_owned(),
-format!("{GOOD}  annotations:\n    hostgate.dev/host-selector:\n"),
+        format!("{GOOD}  annotations:\n    hostgate.dev/host-selector:\n"),
         format!("\u{feff}# a comment\n---\n---\n{GOOD}---\n# nothing more\n").replace('\n', "\r\n"),
         serde_json::to_string_pretty(&object).unwrap().replace("  ", "\t"),
-        json!({"apiVersion": "v1", "kind": "List", "items": [{"apiVersion": "v1", "kind": "Secret"}, object]}).to_string(),
+        json!({
+            "apiVersion": "v1", "kind": "List", "items": [{"apiVersion": "v1", "kind": "Secret"}, object],
+        })
+        .to_string(),
     ] {
         assert_eq!(outcomes(&check(&input).ok()), json!([[1, "edge", "Gated"]]), "{input}");
     }

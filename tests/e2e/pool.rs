@@ -78,7 +78,9 @@ fn a_half_made_claim_that_cannot_be_completed_goes_to_a_cluster_that_it_satisfie
     site.add_cluster("small", &[("host-selector", "")]);
     settle(&site);
     // As a crash between two claims leaves it.
-    let claim = json!({"metadata": {"annotations": {"hostgate.dev/claimed-by": "large"}}, "spec": {"clusterName": "large"}});
+    let claim = json!({
+        "metadata": {"annotations": {"hostgate.dev/claimed-by": "large"}}, "spec": {"clusterName": "large"},
+    });
     site.add_ready_host("box", claim);
     site.await_cluster("small", "HostsReported", "");
     assert_eq!(gate(&site.await_cluster("large", "WaitingForNodes", "0 of 2")), WAITING);

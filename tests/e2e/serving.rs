@@ -201,7 +201,14 @@ fn while_hostgate_is_down_only_what_needs_it_is_blocked() {
     site.cli("release by-hand").ok();
     assert_eq!(gate(&site.cluster("by-hand")), RELEASED);
     for name in ["running", "unmanaged"] {
-        edit(name, json!({"metadata": {"labels": {"a": "b"}}, "spec": {"paused": false, "controlPlaneEndpoint": {"port": 1}}})).ok();
+        edit(
+            name,
+            json!({
+                "metadata": {"labels": {"a": "b"}},
+                "spec": {"paused": false, "controlPlaneEndpoint": {"port": 1}},
+            }),
+        )
+        .ok();
     }
     for name in ["running", "doomed"] {
         site.admin.delete(&site.cluster_path(name)).ok();

@@ -87,7 +87,9 @@ fn an_existing_only_token_adopts_a_host_made_in_advance() {
     let site = site();
     let token = site.token("--existing-only --label=rack=token,site=token");
     site.agent("box", &token, "--once").run().ends(1, "(OutOfScope)");
-    site.add_host("box", json!({"metadata": {"labels": {"rack": "person"}}, "spec": {"clusterName": "edge", "unschedulable": true}}));
+    site.add_host("box", json!({
+        "metadata": {"labels": {"rack": "person"}}, "spec": {"clusterName": "edge", "unschedulable": true},
+    }));
     site.enrol("box", &token);
     let listed = site.cli("host list -o json").json()[0].take();
     assert_eq!(listed["labels"], json!({"rack": "person", "site": "token"}));

@@ -40,7 +40,8 @@ const TOO_WIDE: [Right; 12] = [
 pub async fn check(client: &Client, findings: &mut Findings) -> Result<()> {
     for (who, groups) in [("token", &[TOKEN_GROUP, "system:bootstrappers"][..]), ("host", &[HOST_GROUP])] {
         let fix = format!(
-            "bind that role to a narrower group than {} or system:authenticated; see `kubectl get clusterrolebindings -o wide`",
+            "bind that role to a narrower group than {} or system:authenticated; see `kubectl get \
+             clusterrolebindings -o wide`",
             groups.join(", ")
         );
         findings.check(is_confined(client, who, groups).await, &fix)?;

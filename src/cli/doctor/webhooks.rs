@@ -43,7 +43,8 @@ pub async fn check(client: &Client, findings: &mut Findings) -> Result<()> {
             "label one hostgate.dev/enabled=true",
         );
     };
-    let fix = "see that `hostgate serve` runs and is ready, that the API server can reach it, and that the caBundle is its CA's";
+    let fix = "see that `hostgate serve` runs and is ready, that the API server can reach it, and \
+               that the caBundle is its CA's";
     findings.check(answer(client, &namespace, &resource).await, fix).map(drop)
 }
 

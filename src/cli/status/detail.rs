@@ -89,7 +89,10 @@ pub async fn gather(
         && !cluster.wants_byo_hosts()
     {
         let (namespace, name) = (cluster.namespace(), cluster.name());
-        notes.push(format!("No live token leads here. With SecureAccess: hostgate token create -n {namespace} --cluster {name}"));
+        notes.push(format!(
+            "No live token leads here. With SecureAccess: hostgate token create \
+             -n {namespace} --cluster {name}"
+        ));
     }
     let (initial_host, version) =
         (cluster.settings.initial_host.clone(), cluster.kubernetes_version().map(Into::into));
@@ -144,7 +147,9 @@ fn phase_note(cluster: &Cluster, bound: &[Arc<Host>], all: &[Arc<Host>]) -> Opti
                 Some(format!("The upgrade is waiting for {}.", host.name()))
             }
             Progress::Done if has_not_started(bound) => Some(
-                "No Host is the initial one, so none starts the cluster. Run: hostgate host reset NAME --role initial".into(),
+                "No Host is the initial one, so none starts the cluster. Run: hostgate host reset \
+                 NAME --role initial"
+                    .into(),
             ),
             Progress::Done => None,
         },

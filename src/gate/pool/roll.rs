@@ -74,7 +74,13 @@ mod tests {
                     "appliedPlan": (state == "applied").then_some(&plan.hash),
                     "planError": (state == "failed").then_some("exit 1"),
                 });
-                host(name, json!({"spec": {"plan": plan, "unschedulable": state == "cordoned"}, "status": {"report": report}}))
+                host(
+                    name,
+                    json!({
+                        "spec": {"plan": plan, "unschedulable": state == "cordoned"},
+                        "status": {"report": report},
+                    }),
+                )
             })
             .collect();
         match progress(&cluster(json!({"spec": {"topology": {"version": "2.0.0"}}})), &hosts) {

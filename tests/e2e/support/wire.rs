@@ -18,7 +18,9 @@ use testbed::{Installation, MUTATING, text};
 /// The review of a create.
 pub fn review(cluster: Value) -> Value {
     let kind = json!({"group": "cluster.x-k8s.io", "version": "v1beta2", "kind": "Cluster"});
-    let request = json!({"uid": "1", "kind": kind, "operation": "CREATE", "userInfo": {"username": "u"}, "object": cluster});
+    let request = json!({
+        "uid": "1", "kind": kind, "operation": "CREATE", "userInfo": {"username": "u"}, "object": cluster,
+    });
     json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request})
 }
 

@@ -102,7 +102,12 @@ impl<'a> Site<'a> {
 
     /// Adds a guard on Clusters, as another webhook would be. Returns the path whose deletion removes it.
     pub fn enforce(&self, operation: &str, expression: &str, message: &str) -> String {
-        let rule = json!({ "apiGroups": ["cluster.x-k8s.io"], "apiVersions": ["*"], "resources": ["clusters"], "operations": [operation] });
+        let rule = json!({
+            "apiGroups": ["cluster.x-k8s.io"],
+            "apiVersions": ["*"],
+            "resources": ["clusters"],
+            "operations": [operation],
+        });
         let selector = json!({ "matchLabels": { "kubernetes.io/metadata.name": self.name } });
         let policy = json!({
             "matchConstraints": { "resourceRules": [rule], "namespaceSelector": selector },
