@@ -8,7 +8,9 @@ use crate::{
     measure::{interleaved, judge, show},
 };
 
-const REQUESTS: u32 = 40_000;
+/// Many short rounds, so that a slow spell of the machine falls on every arm.
+const ROUNDS: usize = 50;
+const REQUESTS: usize = 10_000;
 
 pub fn run() {
     let hostgate = Installation::standard(BINARY);
@@ -25,7 +27,7 @@ pub fn run() {
 
     let own = |path: &str| format!("https://127.0.0.1:{}/{path}", server.port);
     let urls = [format!("{empty_url}/nothing"), own("mutate-cluster"), own("validate-cluster")];
-    let rates = interleaved::<3>(10, |arm| {
+    let rates = interleaved::<3>(ROUNDS, |arm| {
         let flags = format!("-n {REQUESTS} -c 8 -d {file} -H content-type:application/json {}", urls[arm]);
         let report = site.sandbox.task("h2load", &flags).run().ok();
         assert!(report.contains(&format!("{REQUESTS} 2xx")), "{report}");
@@ -33,7 +35,7 @@ pub fn run() {
     });
     for (webhook, outcome) in [("mutate-cluster", "patched"), ("validate-cluster", "allowed")] {
         let series = format!(r#"admission_reviews_total{{webhook="{webhook}",outcome="{outcome}"}}"#);
-        assert!(server.metric(&series) >= f64::from(10 * REQUESTS), "{webhook} did not admit the review");
+        assert!(server.metric(&series) >= (ROUNDS * REQUESTS) as f64, "{webhook} did not admit the review");
     }
     let [empty, mutate, validate] = rates.map(|rates| rates.median());
     show("reviews a second: empty, mutate, validate", format!("{empty:.0}, {mutate:.0}, {validate:.0}"));
