@@ -77,10 +77,9 @@ fn each_update_of_the_mutation_table_by_each_writer() {
 
 #[test]
 fn an_ignored_cluster_or_namespace_is_neither_gated_nor_validated() {
-    let (site, ignored_site) = (site(), site());
+    let (site, ignored_site) = (site(), shared().site_labelled(json!({"hostgate.dev/ignore": "true"})));
     let ignored = json!({"metadata": {"labels": {"hostgate.dev/ignore": "true"}}});
     let invalid = Site::annotated(&[("min-hosts", "none")]);
-    site.admin.patch(&format!("/api/v1/namespaces/{}", ignored_site.name), ignored.clone()).ok();
     for (create, _) in WRITERS {
         let name = site.sandbox.fresh("edge");
         assert_eq!(

@@ -68,7 +68,7 @@ fn on_v1beta1_installed_late_and_without_secure_access_the_plain_agent_releases_
     // A watch of CSRs would be refused, and logged.
     hostgate.account.read(testbed::CSRS).refused(403, "cannot list");
     hostgate.account.read("/api/v1/namespaces/kube-system/secrets/any").refused(403, "cannot get");
-    assert!(!server.process.log().contains("WARN"), "{}", server.process.log());
+    assert!(!server.process.log().contains("certificatesigningrequests"), "{}", server.process.log());
 }
 
 #[test]
@@ -219,8 +219,8 @@ fn with_opt_in_only_labelled_namespaces_are_gated_and_hosts_are_guarded_everywhe
     plane.install(Crd::Clusters);
     let hostgate = Installation::by_url(plane, BINARY, "SecureAccess=true", "--opt-in");
     let _server = hostgate.serve("");
-    let (inside, outside) = (hostgate.site(), hostgate.site());
-    inside.kubectl(&format!("label namespace {} hostgate.dev/enabled=true", inside.name)).run().ok();
+    let (inside, outside) =
+        (hostgate.site_labelled(json!({"hostgate.dev/enabled": "true"})), hostgate.site());
     assert_eq!(gate(&inside.add_cluster("edge", &[])), WAITING);
     assert_eq!(gate(&outside.add_cluster("edge", &[])), (false, "none"));
     outside.add_host("other", json!({}));

@@ -14,8 +14,9 @@ use crate::support::{
 const MIB: usize = 1 << 20;
 
 #[test]
-fn an_update_of_a_cluster_of_more_than_a_megabyte_passes() {
-    let site = site();
+fn an_update_of_a_cluster_of_more_than_a_megabyte_passes_also_many_at_once() {
+    let hostgate = own();
+    let (_server, site) = (hostgate.serve(""), hostgate.site());
     let variables: Vec<_> =
         (0..120).map(|n| json!({"name": format!("v{n}"), "value": "x".repeat(10_000)})).collect();
     let topology = json!({"classRef": {"name": "big"}, "version": "v1.34.0", "variables": variables});
@@ -35,7 +36,6 @@ fn an_update_of_a_cluster_of_more_than_a_megabyte_passes() {
     together(0..16, |_| site.admin.patch(&dry_run, Site::annotated(&[("min-hosts", "2")])).ok());
     site.add_ready_host("box", json!({"spec": {"clusterName": "big"}}));
     site.await_cluster("big", "HostsReported", "");
-    site.admin.delete(&site.cluster_path("big")).ok();
 }
 
 #[test]
@@ -84,13 +84,14 @@ fn past_each_limit_comes_a_refusal_that_names_it() {
 
 #[test]
 fn a_review_that_loses_its_room_is_told_to_try_again_and_keeps_its_connection() {
-    let dialer = Dialer::new(shared());
+    let hostgate = own();
+    let (_server, dialer) = (hostgate.serve(""), Dialer::new(&hostgate));
     let mut wires = [(); 5].map(|()| dialer.dial());
     for wire in &mut wires {
         wire.announce("/mutate-cluster", 8 * MIB).and_then(|()| wire.send(&vec![b' '; 8 * MIB - 1])).unwrap();
     }
     let codes = wires.each_mut().map(|wire| wire.send(b" ").and_then(|()| wire.response()).unwrap().0);
-    assert!(codes[0] == 429 && codes.iter().all(|code| [400, 429].contains(code)), "{codes:?}");
+    assert_eq!(codes, [429, 400, 400, 400, 400]);
     wires[0].check().unwrap();
 }
 

@@ -150,7 +150,7 @@ fn a_provisioner_that_hangs_is_killed_while_the_host_goes_on_reporting() {
     let site = site();
     site.add_cluster("edge", &[("version", "v1.0.0")]);
     let (provisioner, token) = (
-        Provisioner::running(&site, r#"echo $$ >> "${0%%;*}.pids"; exec sleep 30"#),
+        Provisioner::running(&site, r#"echo $$ >> "${0%%;*}.pids"; exec sleep 120"#),
         site.token("--cluster=edge"),
     );
     let mut agent =
@@ -162,7 +162,8 @@ fn a_provisioner_that_hangs_is_killed_while_the_host_goes_on_reporting() {
     agent.finish().ok();
     for pid in site.sandbox.read("provision.pids").lines() {
         until("the provisioner is gone", || {
-            !site.sandbox.task("ps", &format!("-o args= -p {pid}")).run().stdout.contains("sleep 30")
+            !std::fs::read_to_string(format!("/proc/{pid}/cmdline"))
+                .is_ok_and(|command| command.starts_with("sleep"))
         });
     }
 }

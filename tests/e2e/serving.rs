@@ -195,9 +195,7 @@ fn while_hostgate_is_down_only_what_needs_it_is_blocked() {
     edit("waiting", json!({"metadata": {"finalizers": ["cluster.cluster.x-k8s.io", "example.com/more"]}}))
         .ok();
     edit("waiting/status", json!({"status": {"phase": "Pending"}})).ok();
-    let ignored = hostgate.site();
-    ignored.kubectl(&format!("label namespace {} hostgate.dev/ignore=true", ignored.name)).run().ok();
-    ignored.add_cluster("new", &[]);
+    hostgate.site_labelled(json!({"hostgate.dev/ignore": "true"})).add_cluster("new", &[]);
     site.cli("release by-hand").ok();
     assert_eq!(gate(&site.cluster("by-hand")), RELEASED);
     for name in ["running", "unmanaged"] {

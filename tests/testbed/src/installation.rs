@@ -129,8 +129,14 @@ impl Installation {
 
     /// A new namespace.
     pub fn site(&self) -> Site<'_> {
+        self.site_labelled(json!({}))
+    }
+
+    /// A label that is added later takes a moment to reach admission.
+    pub fn site_labelled(&self, labels: Value) -> Site<'_> {
         let name = self.plane.sandbox.fresh("site");
-        self.plane.admin.create("/api/v1/namespaces", &json!({ "metadata": { "name": name } })).ok();
+        let metadata = json!({ "name": name, "labels": labels });
+        self.plane.admin.create("/api/v1/namespaces", &json!({ "metadata": metadata })).ok();
         self.site_named(&name)
     }
 
