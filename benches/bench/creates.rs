@@ -59,12 +59,8 @@ pub fn run() {
     plane.apply(include_str!("policies.yaml"));
 
     let requests = ARMS.map(|arm| {
-        let site = hostgate.site();
         let labels = json!({"arm": arm, "hostgate.dev/enabled": (arm == "hostgate").to_string()});
-        plane
-            .admin
-            .patch(&format!("/api/v1/namespaces/{}", site.name), json!({"metadata": {"labels": labels}}))
-            .ok();
+        let site = hostgate.site_labelled(labels);
         let (path, cluster) = (format!("{}?dryRun=All", site.clusters()), cluster(&site));
         until(&format!("the arm {arm} is in force"), || {
             let reply = plane.admin.create(&path, &cluster);

@@ -104,6 +104,11 @@ impl Cluster {
         wanted == given
     }
 
+    /// Whether `hostgate.dev/initial-host` holds this name.
+    pub(crate) fn names_as_initial(&self, host: &str) -> bool {
+        self.settings.initial_host.as_deref() == Some(host)
+    }
+
     pub(crate) fn phase(&self) -> Phase {
         Phase::of(self.label(label::GATE))
     }

@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
+pub use testbed::merged;
 
 use super::{
     Cluster,
@@ -21,11 +22,6 @@ pub fn now() -> Timestamp {
 /// The same cases on every run.
 pub fn seeded(cases: u32) -> Config {
     Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases, ..Config::default() }
-}
-
-pub fn merged(mut base: Value, change: Value) -> Value {
-    json_patch::merge(&mut base, &change);
-    base
 }
 
 /// The waiting Cluster `default/edge`.

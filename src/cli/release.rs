@@ -43,7 +43,9 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     }
     let params = ListParams::default().labels(&format!("{}={}", label::GATE, label::WAITING));
     let waiting = match clusters::discover(&client).await? {
-        Some(_) => clusters::list(&client, args.reach.namespace(&client), params).await?,
+        Some(resource) => {
+            clusters::list_at(&client, &resource, args.reach.namespace(&client), params).await?
+        }
         None => Vec::new(),
     };
     if waiting.is_empty() {

@@ -37,7 +37,17 @@ pub fn api(client: &Client, cluster: &Cluster) -> Api<Cluster> {
 pub async fn list(client: &Client, namespace: Option<&str>, params: ListParams) -> Result<Vec<Cluster>> {
     let resource =
         discover(client).await?.context("the Cluster CRD is not installed; install Cluster API")?;
-    watch::list(&watch::within(client, namespace, &resource), params).await.context("cannot list Clusters")
+    list_at(client, &resource, namespace, params).await
+}
+
+/// The same, for a caller that has looked the version up.
+pub async fn list_at(
+    client: &Client,
+    resource: &ApiResource,
+    namespace: Option<&str>,
+    params: ListParams,
+) -> Result<Vec<Cluster>> {
+    watch::list(&watch::within(client, namespace, resource), params).await.context("cannot list Clusters")
 }
 
 /// The Cluster of this name in the client's namespace.

@@ -28,7 +28,8 @@ pub fn allocate(mut claimants: Vec<Claimant>, mut unbound: Vec<Arc<Host>>, clock
         let present: Vec<&str> = bound.iter().filter(|host| is_there(host)).map(|host| host.name()).collect();
         let picked = pick(&cluster, &present, &unbound);
         // hostgate never chooses again, so a Cluster that lost its choice to another would wait for ever.
-        let is_chosen = |host: &Host| cluster.settings.plan_uid.is_some() && is_named_initial(&cluster, host);
+        let is_chosen =
+            |host: &Host| cluster.settings.plan_uid.is_some() && cluster.names_as_initial(host.name());
         let given_back = bound.iter().filter(|host| {
             host.is_only_claimed() && !is_chosen(host) && (picked.is_none() || !is_there(host))
         });
@@ -44,14 +45,10 @@ pub fn allocate(mut claimants: Vec<Claimant>, mut unbound: Vec<Arc<Host>>, clock
     moves
 }
 
-fn is_named_initial(cluster: &Cluster, host: &Host) -> bool {
-    cluster.settings.initial_host.as_deref() == Some(host.name())
-}
-
 /// A claimed Host that the Cluster does not need: two replicas can each claim what it lacks.
 pub fn surplus<'a>(cluster: &Cluster, bound: &'a [Arc<Host>], clock: Clock) -> Option<&'a Arc<Host>> {
     let counted = || bound.iter().filter(|host| clock.counts(host));
-    let spare = counted().rfind(|host| host.is_only_claimed() && !is_named_initial(cluster, host));
+    let spare = counted().rfind(|host| host.is_only_claimed() && !cluster.names_as_initial(host.name()));
     spare.filter(|_| counted().count() > cluster.min_hosts())
 }
 
@@ -66,7 +63,7 @@ fn pick(cluster: &Cluster, present: &[&str], unbound: &[Arc<Host>]) -> Option<Ve
         picked.push(selected().find(|host| host.name() == name)?.clone());
     }
     let lacking = cluster.min_hosts().saturating_sub(present.len() + picked.len());
-    picked.extend(selected().filter(|host| Some(host.name()) != initial).take(lacking).cloned());
+    picked.extend(selected().filter(|host| !cluster.names_as_initial(host.name())).take(lacking).cloned());
     (present.len() + picked.len() >= cluster.min_hosts()).then_some(picked)
 }
 

@@ -101,21 +101,20 @@ pub fn once_released(cluster: &Cluster, hosts: &[Arc<Host>], clock: Clock) -> St
         };
     }
 
-    let is_named = |host: &Host| Some(host.name()) == initial_host.as_deref();
     // Once the cluster may be running, a new machine under the initial Host's name would start a second one.
     let may_run = |host: &Arc<Host>| {
         host.plan().is_some() && host.report().is_none_or(|report| report.applied_plan.is_some())
     };
     let is_running = plan_uid.is_some() && hosts.iter().any(may_run);
     let plan = |host: &Arc<Host>| {
-        let may_be_initial = is_named(host) && holder.is_none();
+        let may_be_initial = cluster.names_as_initial(host.name()) && holder.is_none();
         let role = if may_be_initial && !is_running { Role::Initial } else { Role::Member };
         let kept =
             plan_in_use(cluster, uid, hosts, host).filter(|plan| may_be_initial || plan.role == Role::Member);
         let new = || Plan::new(cluster.name(), uid, role, roll::version_for_newcomers(cluster, hosts));
         (host.clone(), Some(kept.unwrap_or_else(new)))
     };
-    newcomers.sort_by_key(|host| !is_named(host));
+    newcomers.sort_by_key(|host| !cluster.names_as_initial(host.name()));
     Step::Write(newcomers.into_iter().map(plan).collect())
 }
 
@@ -144,7 +143,7 @@ fn readiness(cluster: &Cluster, hosts: &[Arc<Host>], clock: Clock) -> Readiness 
             readiness = readiness.blocked_by(format!("the initial Host {name} {objection}"));
         }
     }
-    let others = hosts.iter().filter(|host| Some(host.name()) != initial);
+    let others = hosts.iter().filter(|host| !cluster.names_as_initial(host.name()));
     let absent = others.filter_map(|host| Some(format!("{} {}", host.name(), clock.objection(host)?)));
     readiness = absent.take(NAMED_IN_MESSAGE).fold(readiness, Readiness::missing);
     match cluster.min_hosts().saturating_sub(hosts.len()) {
