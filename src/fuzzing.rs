@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use strum::IntoEnumIterator;
 use x509_parser::{certification_request::X509CertificationRequest, prelude::FromDer};
 
-use crate::{admission::Webhook, api::selector::Selector, approver::pkcs10};
+use crate::{admission::Webhook, api::selector::Selector, approver::csr::pkcs10};
 
 /// As PEM, and as DER. A request that passes reads the same to another parser.
 pub fn csr(bytes: &[u8]) {

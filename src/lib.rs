@@ -20,11 +20,18 @@ pub mod approver;
 pub mod cli;
 pub mod gate;
 
+mod backoff;
+mod claims;
+mod hosts;
 mod install;
-mod runtime;
-mod serve;
-mod tls;
-mod token;
+mod k8s;
+mod limiter;
+mod metrics;
+mod plans;
+mod private_file;
+mod random;
+mod server;
+mod yaml;
 
 #[cfg(fuzzing)]
 #[doc(hidden)]

@@ -10,13 +10,11 @@ mod measure;
 mod reviews;
 
 // The empty webhook runs on hostgate's own HTTP server, which is not part of its public interface.
-#[path = "../../src/serve/http.rs"]
+#[path = "../../src/server/http.rs"]
 mod http;
-#[path = "../../src/runtime"]
-mod runtime {
-    #[allow(unused_imports)]
-    pub mod seats;
-}
+#[allow(unused_imports)]
+#[path = "../../src/limiter.rs"]
+mod limiter;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_hostgate");
 const ARMS: [(&str, fn()); 7] = [

@@ -11,7 +11,7 @@ use http_body_util::BodyExt;
 use tokio::{sync::Semaphore, time::timeout};
 
 use super::review::Webhook;
-use crate::runtime::seats::Seats;
+use crate::limiter::Seats;
 
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;

@@ -8,20 +8,17 @@
 //! | `/validate-host` | Confines a host to its own report |
 
 mod body;
-mod document;
-mod guard_host;
-mod mutate_cluster;
-pub(crate) mod offline;
+pub(crate) mod cluster;
+mod host;
+mod json;
 mod review;
 mod routes;
-mod stamp_report;
-mod validate_cluster;
+mod user;
 mod verdict;
 
 #[cfg(test)]
 mod properties;
 
-pub(crate) use guard_host::HostRefusal;
 #[cfg(fuzzing)]
 pub(crate) use review::Webhook;
 pub use routes::router;

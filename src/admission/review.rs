@@ -9,12 +9,18 @@ use serde::{
 use serde_json::{Value, json};
 
 use super::{
-    document::Document,
-    guard_host::{self, Write},
-    mutate_cluster, stamp_report, validate_cluster,
+    cluster::{document::Document, mutate, validate},
+    host::{
+        guard::{
+            Write, {self},
+        },
+        stamp,
+    },
+    json::from_json,
+    user::User,
     verdict::{Refusal, Verdict},
 };
-use crate::api::{cluster, names::HOST_GROUP, text::printable};
+use crate::api::cluster;
 
 const API_VERSION: &str = "admission.k8s.io/v1";
 const KIND: &str = "AdmissionReview";
@@ -74,43 +80,15 @@ enum Operation {
     Delete,
 }
 
-#[derive(Deserialize)]
-pub struct User {
-    pub username: String,
-    groups: Option<Vec<String>>,
-    extra: Option<Extra>,
-}
-
-#[derive(Deserialize)]
-struct Extra {
-    #[serde(rename = "authentication.kubernetes.io/credential-id", default)]
-    credential_id: Vec<String>,
-}
-
-impl User {
-    pub fn is_host(&self) -> bool {
-        self.groups.iter().flatten().any(|group| group == HOST_GROUP)
-    }
-
-    pub fn credential_id(&self) -> Option<&str> {
-        match self.extra.as_ref()?.credential_id.as_slice() {
-            [only] => Some(only),
-            _ => None,
-        }
-    }
-}
-
 impl Webhook {
     /// The error says why `body` is no review at all, so that there is no request to refuse.
     pub fn answer(self, body: &[u8], now: Timestamp) -> Result<Answer, String> {
         let body = str::from_utf8(body).map_err(|error| format!("the review is not UTF-8: {error}"))?;
         match self {
-            Self::MutateCluster => answer(body, |request| on_cluster(request, mutate_cluster::decide)),
-            Self::ValidateCluster => answer(body, |request| on_cluster(request, validate_cluster::decide)),
-            Self::MutateHost => {
-                answer(body, |request| on_host(request, |write| stamp_report::decide(write, now)))
-            }
-            Self::ValidateHost => answer(body, |request| on_host(request, guard_host::decide)),
+            Self::MutateCluster => answer(body, |request| on_cluster(request, mutate::decide)),
+            Self::ValidateCluster => answer(body, |request| on_cluster(request, validate::decide)),
+            Self::MutateHost => answer(body, |request| on_host(request, |write| stamp::decide(write, now))),
+            Self::ValidateHost => answer(body, |request| on_host(request, guard::decide)),
         }
     }
 }
@@ -139,17 +117,6 @@ fn open<R: DeserializeOwned>(body: &str) -> Result<R, String> {
         return Err(format!("expected an {KIND} of {API_VERSION}"));
     }
     Ok(review.request)
-}
-
-/// Tracking the path is slow, so it is done only to explain a failure.
-pub fn from_json<T: DeserializeOwned>(text: &str) -> Result<T, String> {
-    serde_json::from_str(text).map_err(|error| {
-        let located =
-            serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(text)).err();
-        let fault = located.map_or_else(|| error.to_string(), |located| located.to_string());
-        let place = format!(" at line {} column {}", error.line(), error.column());
-        printable(fault.trim_start_matches("request.object.").trim_end_matches(&place), 600)
-    })
 }
 
 fn on_cluster(

@@ -17,11 +17,13 @@ use prometheus_client::metrics::{counter::Counter, histogram::Histogram};
 use strum::IntoEnumIterator;
 
 use super::{
-    body::{self, Budget, Limits, Rejection},
+    body::{
+        Budget, Limits, Rejection, {self},
+    },
     review::{Answer, Webhook},
     verdict::{Refusal, Verdict},
 };
-use crate::runtime::metrics::METRICS;
+use crate::metrics::METRICS;
 
 /// The four webhooks, to be served over TLS. They bring their own limits on a review's size and time.
 ///

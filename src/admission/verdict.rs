@@ -3,6 +3,8 @@
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::api::refusal::HostRefusal;
+
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
     Admit { patch: Vec<Edit>, warnings: Vec<String> },
@@ -24,7 +26,7 @@ pub enum Refusal {
     /// The object breaks these rules.
     Invalid(Vec<String>),
     /// A host may not do this.
-    Forbidden(super::HostRefusal, String),
+    Forbidden(HostRefusal, String),
 }
 
 impl Verdict {

@@ -8,7 +8,7 @@ use secrecy::ExposeSecret;
 
 use crate::{
     api::identity::sha256_hex,
-    runtime::{client, endpoint::Endpoint},
+    k8s::{client, endpoint::Endpoint},
 };
 
 pub struct Bootstrap {

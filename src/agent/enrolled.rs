@@ -19,11 +19,11 @@ use super::{
 use crate::{
     api::{
         csr::MIN_LIFETIME_SECONDS,
+        denial::Reason,
         host::{Host, Report},
         subject::ObjectKey,
     },
-    approver::Reason,
-    runtime::error::explain,
+    k8s::error::explain,
 };
 
 /// How long to wait for an answer before saying so, and before a renewal lets the next report go first.

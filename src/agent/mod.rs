@@ -20,7 +20,6 @@ use std::{path::PathBuf, time::Duration};
 pub use executable::Executable;
 use kube::Client;
 pub use provision::Provisioner;
-pub(crate) use request::signing_request;
 
 /// Why the agent gave up, in plain words.
 #[derive(Debug, thiserror::Error)]

@@ -11,7 +11,7 @@ use crate::{
         host::{Host, Report},
         subject::ObjectKey,
     },
-    runtime::{error, hosts},
+    k8s::{error, hosts},
 };
 
 pub struct Plain<'a> {

@@ -15,7 +15,8 @@ use super::{
 use crate::{
     BoxError, BoxFuture,
     api::{Plan, host::Report, text::printable},
-    runtime::{backoff::Backoff, error::explain},
+    backoff::Backoff,
+    k8s::error::explain,
 };
 
 /// Turns a machine into what its plan says.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use kube::{Api, Client, api::PostParams};
-use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair, PublicKeyData};
+use rcgen::{KeyPair, PublicKeyData};
 use tokio::time::{Instant, sleep};
 
 use super::{
@@ -14,26 +14,16 @@ use super::{
 };
 use crate::{
     api::{
-        csr::{self, Csr, MIN_LIFETIME_SECONDS, Stage},
+        csr::{
+            Csr, MIN_LIFETIME_SECONDS, Stage, {self},
+        },
+        denial::Reason,
         identity::sha256_hex,
         names::HOST_GROUP,
         text::printable,
     },
-    approver::Reason,
-    runtime::secrets::random_text,
+    random::random_text,
 };
-
-pub fn signing_request(
-    key: &KeyPair,
-    organization: Option<&str>,
-    common_name: &str,
-) -> anyhow::Result<String> {
-    let mut params = CertificateParams::default();
-    params.distinguished_name = DistinguishedName::new();
-    organization.inspect(|name| params.distinguished_name.push(DnType::OrganizationName, *name));
-    params.distinguished_name.push(DnType::CommonName, common_name);
-    Ok(params.serialize_request(key)?.pem()?)
-}
 
 /// Hosts may not watch. An answer usually takes milliseconds, but a person can take hours.
 pub async fn pause_between_polls(since: Instant) {
@@ -102,7 +92,7 @@ impl Requester<'_> {
                 Some(csr) => csr,
                 // Never sent, or cleaned up while it was pending.
                 None => {
-                    let pem = signing_request(key, Some(HOST_GROUP), &next.host.common_name())?;
+                    let pem = csr::signing_request(key, Some(HOST_GROUP), &next.host.common_name())?;
                     call(api.create(&PostParams::default(), &csr::new(&name, pem, *self.lifetime_seconds)))
                         .await?
                 }

@@ -13,7 +13,7 @@ use super::{
     state::Folder,
     trouble::{Kind, Trouble, fatal},
 };
-use crate::{api::subject::ObjectKey, runtime::backoff::Backoff};
+use crate::{api::subject::ObjectKey, backoff::Backoff};
 
 enum Link<'a> {
     Enrolled(Box<Enrolled<'a>>),

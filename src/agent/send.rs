@@ -12,12 +12,12 @@ use super::{
     trouble::{Trouble, call},
 };
 use crate::{
-    admission::HostRefusal,
     api::{
         host::{Host, Report},
+        refusal::HostRefusal,
         subject::ObjectKey,
     },
-    runtime::{error, hosts},
+    k8s::{error, hosts},
 };
 
 pub enum Reply {

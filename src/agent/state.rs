@@ -1,7 +1,9 @@
 //! The state folder. `state.json` is the truth and is replaced in one step; `kubeconfig` is derived from it.
 
 use std::{
-    fs::{self, DirBuilder, File},
+    fs::{
+        DirBuilder, File, {self},
+    },
     io::ErrorKind,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
@@ -13,10 +15,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     api::subject::ObjectKey,
-    runtime::{
-        endpoint::{Endpoint, Login},
-        secrets::write_private,
-    },
+    k8s::endpoint::{Endpoint, Login},
+    private_file::write_private,
 };
 
 const FORMAT: u32 = 1;

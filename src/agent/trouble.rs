@@ -5,7 +5,9 @@ use std::{io, time::Duration};
 use jiff::Timestamp;
 use rustls::CertificateError;
 
-use crate::runtime::error::{self, explain};
+use crate::k8s::error::{
+    explain, {self},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {

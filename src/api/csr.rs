@@ -6,6 +6,7 @@ use k8s_openapi::{
     api::certificates::v1::{CertificateSigningRequestCondition, CertificateSigningRequestSpec},
 };
 use kube::api::ObjectMeta;
+use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 
 use super::names::{BYOH_TOKEN_GROUP, HOST_GROUP, SIGNER, TOKEN_GROUP};
 
@@ -107,6 +108,19 @@ impl<'a> Stage<'a> {
 
 pub fn certificate(csr: &Csr) -> Option<&[u8]> {
     Some(&csr.status.as_ref()?.certificate.as_ref()?.0[..]).filter(|pem| !pem.is_empty())
+}
+
+/// A PKCS #10 request in PEM.
+pub fn signing_request(
+    key: &KeyPair,
+    organization: Option<&str>,
+    common_name: &str,
+) -> anyhow::Result<String> {
+    let mut params = CertificateParams::default();
+    params.distinguished_name = DistinguishedName::new();
+    organization.inspect(|name| params.distinguished_name.push(DnType::OrganizationName, *name));
+    params.distinguished_name.push(DnType::CommonName, common_name);
+    Ok(params.serialize_request(key)?.pem()?)
 }
 
 /// A request for a client certificate.

@@ -3,10 +3,12 @@
 pub(crate) mod cluster;
 pub(crate) mod condition;
 pub(crate) mod csr;
+pub(crate) mod denial;
 pub(crate) mod host;
 pub(crate) mod identity;
 pub(crate) mod names;
 pub(crate) mod plan;
+pub(crate) mod refusal;
 pub(crate) mod selector;
 pub(crate) mod settings;
 pub(crate) mod subject;

@@ -15,12 +15,15 @@ use jiff::Timestamp;
 use super::{
     Check, Opinion, Request,
     decide::{Facts, Grant, decide},
-    reason::{Denial, Reason},
+    token::{Ledger, Room, Token},
 };
 use crate::{
-    api::{host::Host, subject::ObjectKey},
-    runtime::error::explain,
-    token::{Ledger, Room, Token},
+    api::{
+        denial::{Denial, Reason},
+        host::Host,
+        subject::ObjectKey,
+    },
+    k8s::error::explain,
 };
 
 const CHECK_TIMEOUT: Duration = Duration::from_secs(10);

@@ -6,23 +6,25 @@ use kube::{Api, Client, Resource, ResourceExt, api::PostParams};
 use serde_json::json;
 use strum::IntoEnumIterator;
 
-use super::{
-    inspect::Claim,
-    reason::{Denial, Reason},
-};
+use super::csr::inspect::Claim;
 use crate::{
     api::{
-        csr::{self, Approval, Csr, Requester, Stage},
+        csr::{
+            Approval, Csr, Requester, Stage, {self},
+        },
+        denial::{Denial, Reason},
         host::LastDenial,
         subject::ObjectKey,
         text::printable,
     },
-    runtime::{
+    k8s::{
         error::explain,
-        events::{self, Severity},
+        events::{
+            Severity, {self},
+        },
         hosts,
-        metrics::METRICS,
     },
+    metrics::METRICS,
 };
 
 /// A counter that starts at zero shows its first verdict as an increase.

@@ -11,25 +11,29 @@ use tokio::time::timeout;
 use super::{
     Approver, Request,
     admit::{Batch, Outcome, Store},
-    announce::{self, Case},
-    inspect::inspect,
+    announce::{
+        Case, {self},
+    },
+    csr::inspect::inspect,
     lanes::{Job, Lanes},
-    reason::Denial,
     record::Signed,
+    token::{
+        Ledger, Token, {self},
+    },
 };
 use crate::{
     api::{
         csr::{Csr, Requester, Stage},
+        denial::Denial,
         host::Host,
         names::SIGNER,
         subject::ObjectKey,
     },
-    runtime::{
+    k8s::{
         hosts,
         queue::{Queue, note_failure},
         watch::{Change, Watch},
     },
-    token::{self, Ledger, Token},
 };
 
 const CONTROLLER: &str = "approver";

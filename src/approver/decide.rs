@@ -3,13 +3,14 @@
 use jiff::Timestamp;
 use kube::ResourceExt;
 
-use super::{
-    Request,
-    reason::{Denial, Reason},
-};
-use crate::{
-    api::{csr::Requester, host::Host, identity::Identity, names::annotation, subject::ObjectKey},
-    token::Token,
+use super::{Request, token::Token};
+use crate::api::{
+    csr::Requester,
+    denial::{Denial, Reason},
+    host::Host,
+    identity::Identity,
+    names::annotation,
+    subject::ObjectKey,
 };
 
 pub struct Facts<'a> {

@@ -1,10 +1,10 @@
 //! A valid token and request for unit tests to change one field of.
 
-use super::Request;
-use crate::{
-    api::{csr::Requester, fixtures::now, subject::ObjectKey},
+use super::{
+    Request,
     token::{Ledger, Scope, Token},
 };
+use crate::api::{csr::Requester, fixtures::now, subject::ObjectKey};
 
 pub fn token(uses: u32) -> Token {
     let scope = Scope { uses, ..Scope::default() };

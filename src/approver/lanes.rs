@@ -6,10 +6,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::record::Signed;
-use crate::{
-    api::csr::Requester,
-    runtime::{backoff::Backoff, queue::retry_delays},
-};
+use crate::{api::csr::Requester, backoff::Backoff, k8s::queue::retry_delays};
 
 const BATCH: usize = 32;
 

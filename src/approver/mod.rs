@@ -1,19 +1,17 @@
 //! The CSR approver: it admits hosts that hold a bootstrap token, and renews their certificates.
 //!
-//! [`Reason`] is the table of denials. `inspect` holds the checks on the request itself, `decide` those on its
+//! `api::denial` is the table of denials. `csr` holds the checks on the request itself, `decide` those on its
 //! sender, and `admit` spends the token's use and gives the Host its key.
 
 mod admit;
 mod announce;
 mod check;
 mod controller;
+pub(crate) mod csr;
 mod decide;
-mod der;
-pub(crate) mod inspect;
 mod lanes;
-pub(crate) mod pkcs10;
-mod reason;
 mod record;
+pub(crate) mod token;
 
 #[cfg(test)]
 mod fixtures;
@@ -23,9 +21,8 @@ mod properties;
 use std::time::Duration;
 
 pub use check::{Check, Opinion};
-pub use inspect::Request;
+pub use csr::inspect::Request;
 use kube::Client;
-pub(crate) use reason::Reason;
 
 /// The approver's settings, and the way to run it.
 ///

@@ -15,17 +15,18 @@ use testbed::pkcs10::{Draft, armor};
 use super::{
     Request,
     admit::{Batch, Outcome, Store},
-    fixtures, pkcs10,
-    reason::Reason,
+    csr::pkcs10,
+    fixtures,
+    token::{Ledger, Token},
 };
 use crate::{
     api::{
+        denial::Reason,
         fixtures::{now, seeded},
         host::Host,
         subject::ObjectKey,
     },
-    runtime::error::Outdated,
-    token::{Ledger, Token},
+    k8s::error::Outdated,
 };
 
 /// Compare-and-swap registers. Each access is a step of its own, before and after which anything may happen.

@@ -9,7 +9,7 @@ use crate::{
         identity::{Certificate, credential_id, sha256_hex},
         subject::ObjectKey,
     },
-    runtime::hosts,
+    k8s::hosts,
 };
 
 pub struct Signed {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 
 use super::output::say;
-use crate::{api::syntax, runtime::secrets::write_private, tls::issue::issue};
+use crate::{api::syntax, private_file::write_private, server::tls::issue::issue};
 
 #[derive(clap::Args)]
 pub struct Args {

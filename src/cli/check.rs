@@ -2,7 +2,9 @@
 
 use std::{
     fs::File,
-    io::{self, Read},
+    io::{
+        Read, {self},
+    },
     path::{Path, PathBuf},
 };
 
@@ -12,9 +14,10 @@ use serde_json::Value;
 
 use super::output::{Format, print, remark};
 use crate::{
-    admission::offline::{Outcome, Preview, preview},
+    admission::cluster::offline::{Outcome, Preview, preview},
     api::{cluster, names::label, text::printable},
-    runtime::{error::explain, yaml},
+    k8s::error::explain,
+    yaml,
 };
 
 #[derive(clap::Args)]

@@ -25,7 +25,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::{logging::LogFormat, target::Target};
-use crate::runtime::{client::install_crypto_provider, error::explain};
+use crate::k8s::{client::install_crypto_provider, error::explain};
 
 /// Keeps new Cluster API Clusters paused until their hosts report, and admits those hosts by bootstrap token
 #[derive(Parser)]

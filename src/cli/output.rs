@@ -1,6 +1,8 @@
 //! Tables and JSON on stdout, remarks on stderr.
 
-use std::io::{self, Write};
+use std::io::{
+    Write, {self},
+};
 
 use anyhow::Result;
 use jiff::Timestamp;

@@ -7,15 +7,15 @@ use strum::IntoEnumIterator;
 
 use super::Cli;
 use crate::{
-    admission::HostRefusal,
     api::{
         csr::Approval,
         host::Presence,
         names::{annotation, label},
+        refusal::HostRefusal,
     },
-    approver, gate,
-    runtime::metrics::METRICS,
-    token::{Scope, ledger},
+    approver::token::{Scope, ledger},
+    gate,
+    metrics::METRICS,
 };
 
 const PREAMBLE: &str = "\
@@ -117,7 +117,10 @@ fn the_reference_lists_exactly_the_names_reasons_and_metrics_that_exist() {
         ("Token annotations", scope.keys().map(String::as_str).chain([ledger::ANNOTATION]).collect()),
         ("A Cluster's `HostsReady`", variants::<gate::Reason>()),
         ("A Host's `Ready`", variants::<Presence>()),
-        ("Verdicts on a request", [variants::<Approval>(), variants::<approver::Reason>()].concat()),
+        (
+            "Verdicts on a request",
+            [variants::<Approval>(), variants::<crate::api::denial::Reason>()].concat(),
+        ),
         ("Refusals of a host's write", variants::<HostRefusal>()),
         ("Metrics", metrics.collect()),
     ] {

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     api::{Cluster, cluster::Phase, names::label, subject::ObjectKey, syntax},
-    runtime::{
+    k8s::{
         clusters,
         error::{explain, is_lost_race},
         written_by,

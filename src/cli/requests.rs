@@ -11,8 +11,8 @@ use crate::{
         names::SIGNER,
         subject::ObjectKey,
     },
-    approver::inspect::inspect,
-    runtime::watch,
+    approver::csr::inspect::inspect,
+    k8s::watch,
 };
 
 pub struct Join {

@@ -9,8 +9,7 @@ use crate::{
     api::{names::SYSTEM_NAMESPACE, syntax},
     approver::Approver,
     gate::Gate,
-    serve::{Certificate, Server},
-    tls::files::Files,
+    server::{Certificate, Server, tls::files::Files},
 };
 
 #[derive(clap::Args)]

@@ -7,7 +7,7 @@ use kube::{Client, Config};
 
 use crate::{
     api::syntax,
-    runtime::client::{connect, load_kubeconfig},
+    k8s::client::{connect, load_kubeconfig},
 };
 
 #[derive(clap::Args)]

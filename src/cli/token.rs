@@ -16,11 +16,13 @@ use super::{
 };
 use crate::{
     api::{csr::is_token_id, syntax},
-    runtime::{
+    approver::token::{
+        NewToken, Scope, Token, store, {self},
+    },
+    k8s::{
         client::connect,
         endpoint::{Endpoint, Login},
     },
-    token::{self, NewToken, Scope, Token, store},
 };
 
 #[derive(clap::Subcommand)]

@@ -8,7 +8,7 @@ use tokio::{sync::SetOnce, time::sleep};
 
 use crate::{
     api::{Cluster, cluster::Phase, names::label, subject::ObjectKey},
-    runtime::{
+    k8s::{
         clusters::discover,
         error::explain,
         queue::Queue,

@@ -9,10 +9,10 @@ use kube::{Client, Resource, api::Patch};
 
 use super::{
     Gate, HostSource, Waker,
-    byoh::ByoHosts,
     cache::Clusters,
     decide::{Finding, Reason, Verdict, decide, how_released, waited},
     pool::Pool,
+    sources::byoh::ByoHosts,
 };
 use crate::{
     api::{
@@ -22,13 +22,15 @@ use crate::{
         names::{GATE_MANAGER, HOSTGATE},
         subject::ObjectKey,
     },
-    runtime::{
+    k8s::{
         clusters,
         error::{Outdated, explain, is_lost_race},
-        events::{self, Severity},
-        metrics::METRICS,
+        events::{
+            Severity, {self},
+        },
         written_by,
     },
+    metrics::METRICS,
 };
 
 const WORKERS: usize = 8;

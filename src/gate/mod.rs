@@ -3,12 +3,12 @@
 //! The controller here knows only Clusters. What a host is, and what must happen to it before a release, is up
 //! to a [`HostSource`]: `pool` for Hosts, `byoh` for ByoHosts, or the embedding program's own.
 
-pub(crate) mod byoh;
 mod cache;
 mod controller;
 mod decide;
 pub(crate) mod pool;
 mod source;
+pub(crate) mod sources;
 
 use std::{sync::Arc, time::Duration};
 

@@ -7,7 +7,7 @@ use axum::http::Uri;
 use serde_json::{Value, json};
 
 use super::Features;
-use crate::{api::names::label, runtime::yaml};
+use crate::{api::names::label, yaml};
 
 const BASE: [&str; 5] = [
     include_str!("../../manifests/base/namespace.yaml"),

@@ -9,7 +9,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use crate::{api::names::HOSTGATE, runtime::written_by};
+use crate::{api::names::HOSTGATE, k8s::written_by};
 
 pub const FOR_CLUSTERS: &str = "clusters.hostgate.dev";
 pub const FOR_HOSTS: &str = "hosts.hostgate.dev";

@@ -16,13 +16,15 @@ use tokio::time::{Instant, sleep};
 
 use super::Findings;
 use crate::{
-    agent::signing_request,
     api::{
-        csr::{self, Csr, MIN_LIFETIME_SECONDS, Stage},
+        csr::{
+            Csr, MIN_LIFETIME_SECONDS, Stage, signing_request, {self},
+        },
         names::CREDENTIAL_ID,
     },
-    runtime::{client::connect, secrets::random_text},
-    token::{NewToken, Scope, store},
+    approver::token::{NewToken, Scope, store},
+    k8s::client::connect,
+    random::random_text,
 };
 
 const PATIENCE: Duration = Duration::from_secs(10);

@@ -9,7 +9,7 @@ use k8s_openapi::api::rbac::v1::ClusterRole;
 use kube::Api;
 
 use super::{output::say, target::Target};
-use crate::runtime::{client::connect, error::explain};
+use crate::k8s::{client::connect, error::explain};
 
 /// Prints each finding as it is made.
 #[derive(Default)]

@@ -16,7 +16,7 @@ use crate::{
         names::{annotation, label},
     },
     install::webhooks::{Configuration, FOR_CLUSTERS, FOR_HOSTS},
-    runtime::{clusters, error::status},
+    k8s::{clusters, error::status},
 };
 
 const REINSTALL: &str =

@@ -8,12 +8,16 @@ use tokio::time::{sleep, timeout};
 
 use crate::{
     api::{
-        csr::{self, Csr, Stage},
+        csr::{
+            Csr, Stage, {self},
+        },
         subject::ObjectKey,
     },
     cli::{
         output::{remark, say},
-        requests::{self, Join},
+        requests::{
+            Join, {self},
+        },
     },
 };
 

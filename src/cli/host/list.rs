@@ -17,7 +17,7 @@ use crate::{
         requests,
         target::Reach,
     },
-    runtime::hosts,
+    k8s::hosts,
 };
 
 #[derive(clap::Args)]

@@ -14,8 +14,8 @@ use super::{
 };
 use crate::{
     api::{host::Host, identity::Identity, names::TOKEN_GROUP, subject::ObjectKey, syntax},
-    runtime::{error::is_lost_race, hosts},
-    token::store,
+    approver::token::store,
+    k8s::{error::is_lost_race, hosts},
 };
 
 #[derive(clap::Subcommand)]

@@ -9,13 +9,13 @@ use serde_json::json;
 use super::{Name, change, read};
 use crate::{
     api::{Plan, Role, host::Host, names::annotation},
+    approver::token::{Scope, store},
     cli::{
         output::{print, remark},
         target::Target,
         token::Handout,
     },
-    runtime::hosts,
-    token::{Scope, store},
+    k8s::hosts,
 };
 
 #[derive(clap::Args)]

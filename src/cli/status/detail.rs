@@ -13,18 +13,24 @@ use crate::{
         Cluster,
         cluster::Phase,
         csr::Stage,
+        denial::Reason,
         host::{Host, LastDenial},
         text::printable,
     },
-    approver::Reason,
     cli::{
         host::list::{Shown, State},
         output::{ago, table},
-        requests::{self, Join},
-        token::{self, Listed},
+        requests::{
+            Join, {self},
+        },
+        token::{
+            Listed, {self},
+        },
     },
-    gate::pool::roll::{self, Progress},
-    runtime::error::explain,
+    k8s::error::explain,
+    plans::roll::{
+        Progress, {self},
+    },
 };
 
 /// With the lines around them, this many fill a screen. The JSON has all.

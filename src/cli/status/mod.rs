@@ -18,10 +18,12 @@ use super::{
 use crate::{
     api::{Cluster, cluster::Phase, host::Host, subject::ObjectKey, syntax},
     gate::{
-        byoh::{self, ByoHost},
         pool::index::Index,
+        sources::byoh::{
+            ByoHost, {self},
+        },
     },
-    runtime::{clusters, error::explain, hosts, watch},
+    k8s::{clusters, error::explain, hosts, watch},
 };
 
 #[derive(clap::Args)]

@@ -3,11 +3,8 @@
 //! `presence`, `claims`, `plans` and `roll` decide. This file and `upkeep` gather their facts from the index
 //! and write what they say.
 
-mod claims;
 pub mod index;
 mod plans;
-mod presence;
-pub mod roll;
 mod upkeep;
 
 use std::{sync::Arc, time::Duration};
@@ -19,12 +16,14 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::SetOnce;
 
-use self::{index::Index, plans::Step, presence::Clock, upkeep::Task};
+use self::{index::Index, plans::Step, upkeep::Task};
 use super::{HostSource, Readiness, Waker, cache::Clusters};
 use crate::{
     BoxError, BoxFuture,
     api::{Cluster, host::Host, names::HOSTGATE, settings::Source, subject::ObjectKey},
-    runtime::{clusters, error::Outdated, hosts, queue::Queue, watch::Watch, written_by},
+    claims::allocate,
+    hosts::presence::Clock,
+    k8s::{clusters, error::Outdated, hosts, queue::Queue, watch::Watch, written_by},
 };
 
 const WORKERS: usize = 8;
@@ -84,7 +83,7 @@ impl Pool {
         loop {
             let hosts = self.index.lock().bound_to(&ObjectKey::of(cluster));
             let latest = confirmed.as_deref().unwrap_or(cluster);
-            if let Some(host) = claims::surplus(latest, &hosts, self.clock()) {
+            if let Some(host) = allocate::surplus(latest, &hosts, self.clock()) {
                 self.save(host, &host.unbound()).await?;
                 continue;
             }

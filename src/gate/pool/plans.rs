@@ -4,7 +4,6 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use kube::ResourceExt;
 
-use super::{presence::Clock, roll};
 use crate::{
     api::{
         Cluster, Plan, Role,
@@ -13,6 +12,8 @@ use crate::{
         settings::Settings,
     },
     gate::Readiness,
+    hosts::presence::Clock,
+    plans::roll,
 };
 
 /// How many absent Hosts a condition's message names.

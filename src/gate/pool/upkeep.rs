@@ -7,20 +7,17 @@ use jiff::Timestamp;
 use kube::api::Patch;
 use serde_json::json;
 
-use super::{
-    Pool,
-    claims::{Claimant, allocate},
-    index::binding,
-};
+use super::{Pool, index::binding};
 use crate::{
     api::{host::Host, names::HOSTGATE, settings::Source, subject::ObjectKey},
+    claims::allocate::{Claimant, allocate},
     gate::HostSource,
-    runtime::{
+    k8s::{
         hosts,
-        metrics::METRICS,
         watch::{Change, is_older},
         written_by,
     },
+    metrics::METRICS,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

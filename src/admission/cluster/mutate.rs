@@ -1,0 +1,105 @@
+//! `/mutate-cluster`: a new Cluster waits, and a waiting one goes on waiting until it is released.
+//!
+//! The webhook configuration already filters out most requests that need nothing. The rules are all here
+//! regardless, so that a wider configuration changes no outcome.
+
+use serde_json::json;
+
+use super::document::Document;
+use crate::{
+    admission::verdict::{Edit, Verdict},
+    api::{cluster::Phase, names::label},
+};
+
+pub fn decide(cluster: &Document, old: Option<&Document>) -> Verdict {
+    let (patch, warning) = match old {
+        None => on_create(cluster),
+        Some(old) => on_update(cluster, old),
+    };
+    Verdict::Admit { patch, warnings: warning.into_iter().collect() }
+}
+
+fn on_create(cluster: &Document) -> (Vec<Edit>, Option<String>) {
+    if cluster.is_ignored() {
+        (Vec::new(), None)
+    } else if cluster.phase() == Phase::Released {
+        let warning = "created with hostgate.dev/gate=released, so hostgate takes it for a running cluster \
+                       and does not wait for hosts";
+        (Vec::new(), Some(warning.into()))
+    } else if cluster.is_paused() {
+        // The pause is someone else's, unless the Cluster already says that it is waiting.
+        (Vec::new(), None)
+    } else {
+        (hold(cluster), None)
+    }
+}
+
+fn on_update(cluster: &Document, old: &Document) -> (Vec<Edit>, Option<String>) {
+    if old.phase() != Phase::Waiting || old.is_deleting() || cluster.phase() == Phase::Released {
+        return (Vec::new(), None);
+    }
+    let patch = hold(cluster);
+    let name = old.metadata.name.as_deref().unwrap_or("NAME");
+    let warning = (!patch.is_empty()).then(|| {
+        format!("this Cluster waits for hosts and stays paused; to go on now: hostgate release {name}")
+    });
+    (patch, warning)
+}
+
+fn hold(cluster: &Document) -> Vec<Edit> {
+    let pause = match cluster.spec {
+        _ if cluster.is_paused() => None,
+        Some(_) => Some(Edit::Add { path: "/spec/paused", value: json!(true) }),
+        None => Some(Edit::Add { path: "/spec", value: json!({ "paused": true }) }),
+    };
+    let mark = match cluster.metadata.labels {
+        // A misspelt `released` is left for validation to refuse, not silently turned into its opposite.
+        _ if cluster.label(label::GATE).is_some() => None,
+        Some(_) => {
+            Some(Edit::Add { path: "/metadata/labels/hostgate.dev~1gate", value: json!(label::WAITING) })
+        }
+        None => Some(Edit::Add { path: "/metadata/labels", value: json!({ label::GATE: label::WAITING }) }),
+    };
+    pause.into_iter().chain(mark).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::admission::cluster::document::document;
+
+    fn cluster((paused, gate): (Option<bool>, Option<&str>)) -> Document {
+        document(json!({"metadata": {"labels": {"hostgate.dev/gate": gate}}, "spec": {"paused": paused}}))
+    }
+
+    #[test]
+    fn the_mutation_table() {
+        const PAUSE: &str = "/spec/paused";
+        const LABEL: &str = "/metadata/labels/hostgate.dev~1gate";
+        let waiting = Some((Some(true), Some("waiting")));
+        for (old, new, paths, warns) in [
+            (None, (None, None), &[PAUSE, LABEL][..], false),
+            (None, (Some(false), None), &[PAUSE, LABEL], false),
+            (None, (Some(false), Some("waiting")), &[PAUSE], false),
+            (None, (Some(true), None), &[], false),
+            (None, (Some(true), Some("waiting")), &[], false),
+            (None, (None, Some("released")), &[], true),
+            (None, (None, Some("Released")), &[PAUSE], false),
+            (waiting, (Some(false), Some("waiting")), &[PAUSE], true),
+            (waiting, (Some(true), None), &[LABEL], true),
+            (waiting, (None, None), &[PAUSE, LABEL], true),
+            (waiting, (Some(true), Some("waiting")), &[], false),
+            (waiting, (Some(false), Some("released")), &[], false),
+            (waiting, (Some(true), Some("released")), &[], false),
+            (Some((Some(true), None)), (Some(false), None), &[], false),
+            (Some((Some(false), Some("released"))), (None, None), &[], false),
+        ] {
+            let Verdict::Admit { patch, warnings } = decide(&cluster(new), old.map(cluster).as_ref()) else {
+                panic!("refused")
+            };
+            let patched: Vec<_> =
+                patch.iter().map(|(Edit::Add { path, .. } | Edit::Remove { path })| *path).collect();
+            assert_eq!((&patched[..], !warnings.is_empty()), (paths, warns), "{old:?} -> {new:?}");
+        }
+    }
+}

@@ -1,0 +1,4 @@
+//! The two webhooks on Hosts.
+
+pub mod guard;
+pub mod stamp;

@@ -1,0 +1,5 @@
+//! Reading and checking a certificate request by itself, whoever sent it.
+
+mod der;
+pub mod inspect;
+pub mod pkcs10;

@@ -1,0 +1,3 @@
+//! Bindings of Hosts to Clusters.
+
+pub mod allocate;

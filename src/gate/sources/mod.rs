@@ -1,0 +1,3 @@
+//! The built-in sources of hosts.
+
+pub mod byoh;

@@ -1,0 +1,3 @@
+//! A Host's state.
+
+pub mod presence;

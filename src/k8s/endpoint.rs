@@ -1,0 +1,79 @@
+//! Where an API server is and how to recognise it, in a form that can be handed to another machine.
+
+use anyhow::{Result, ensure};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use kube::{
+    Client, Config,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::client;
+
+/// The `cluster` stanza of a kubeconfig, with nothing that points at a local file.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Endpoint {
+    pub server: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    certificate_authority_data: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tls_server_name: Option<String>,
+}
+
+pub enum Login<'a> {
+    Token(&'a str),
+    Certificate { certificate: &'a str, key: &'a str },
+}
+
+impl Endpoint {
+    pub fn of(config: &Config) -> Result<Self> {
+        ensure!(
+            !config.accept_invalid_certs && config.cluster_url.scheme_str() == Some("https"),
+            "the kubeconfig does not verify its server, so a host's token could go to anyone; \
+             give it an https server and its certificate-authority, without insecure-skip-tls-verify"
+        );
+        let authorities = config.root_cert.as_ref().map(|roots| {
+            let blocks: Vec<pem::Pem> =
+                roots.iter().map(|der| pem::Pem::new("CERTIFICATE", der.clone())).collect();
+            let unix = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+            BASE64_STANDARD.encode(pem::encode_many_config(&blocks, unix))
+        });
+        Ok(Self {
+            server: config.cluster_url.to_string().trim_end_matches('/').into(),
+            certificate_authority_data: authorities,
+            tls_server_name: config.tls_server_name.clone(),
+        })
+    }
+
+    fn document(&self, namespace: &str, login: &Login<'_>) -> Value {
+        let user = match login {
+            Login::Token(token) => json!({ "token": token }),
+            Login::Certificate { certificate, key } => json!({
+                "client-certificate-data": BASE64_STANDARD.encode(certificate),
+                "client-key-data": BASE64_STANDARD.encode(key),
+            }),
+        };
+        json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{ "name": "hostgate", "cluster": self }],
+            "users": [{ "name": "hostgate", "user": user }],
+            "contexts": [{
+                "name": "hostgate",
+                "context": { "cluster": "hostgate", "user": "hostgate", "namespace": namespace },
+            }],
+            "current-context": "hostgate",
+        })
+    }
+
+    pub fn kubeconfig(&self, namespace: &str, login: &Login<'_>) -> Result<String> {
+        crate::yaml::write(&self.document(namespace, login))
+    }
+
+    pub async fn connect(&self, namespace: &str, login: &Login<'_>) -> Result<Client> {
+        let kubeconfig: Kubeconfig = serde_json::from_value(self.document(namespace, login))?;
+        client::connect(Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?)
+    }
+}

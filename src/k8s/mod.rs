@@ -1,0 +1,17 @@
+//! What every controller and command needs from the Kubernetes API: a client, watches, a work queue and writes.
+
+pub mod client;
+pub mod clusters;
+pub mod endpoint;
+pub mod error;
+pub mod events;
+pub mod hosts;
+pub mod lenient;
+pub mod queue;
+pub mod watch;
+
+use kube::api::PatchParams;
+
+pub fn written_by(manager: &str) -> PatchParams {
+    PatchParams { field_manager: Some(manager.into()), ..PatchParams::default() }
+}

@@ -1,0 +1,170 @@
+//! A work queue: first in, first out; a key is queued once and worked on by one worker at a time.
+
+use std::{
+    collections::{BTreeSet, HashMap, HashSet, VecDeque},
+    fmt::Debug,
+    hash::Hash,
+    time::Duration,
+};
+
+use anyhow::{Result, anyhow};
+use futures::{StreamExt, stream::FuturesUnordered};
+use parking_lot::Mutex;
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep_until, timeout},
+};
+
+use super::error::{explain, is_lost_race};
+use crate::{backoff::Backoff, metrics::METRICS};
+
+const WORK_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// The delays between tries of one piece of work. The first suits a lost race, the last an outage.
+pub fn retry_delays() -> Backoff {
+    Backoff::new(Duration::from_millis(3), Duration::from_secs(3))
+}
+
+/// Logs and counts a failure that will be retried. A lost race is routine.
+pub fn note_failure(controller: &'static str, key: &impl Debug, error: &anyhow::Error) {
+    if !is_lost_race(error) {
+        METRICS.errors(controller).inc();
+        tracing::warn!(controller, ?key, error = explain(error), "failed; will try again");
+    }
+}
+
+pub struct Queue<K> {
+    state: Mutex<State<K>>,
+    changed: Notify,
+}
+
+struct State<K> {
+    ready: VecDeque<K>,
+    /// In `ready`, or to go there when its worker has finished.
+    wanted: HashSet<K>,
+    active: HashSet<K>,
+    timers: BTreeSet<(Instant, K)>,
+    deadlines: HashMap<K, Instant>,
+}
+
+impl<K: Clone + Ord + Hash> State<K> {
+    fn add(&mut self, key: K) {
+        if self.wanted.insert(key.clone()) && !self.active.contains(&key) {
+            self.ready.push_back(key);
+        }
+    }
+
+    fn take(&mut self) -> Option<K> {
+        let key = self.ready.pop_front()?;
+        self.wanted.remove(&key);
+        self.active.insert(key.clone());
+        Some(key)
+    }
+
+    fn finish(&mut self, key: K, again: Option<Instant>) {
+        self.active.remove(&key);
+        if let Some(old) = self.deadlines.remove(&key) {
+            self.timers.remove(&(old, key.clone()));
+        }
+        if self.wanted.contains(&key) {
+            self.ready.push_back(key);
+        } else if let Some(deadline) = again {
+            self.deadlines.insert(key.clone(), deadline);
+            self.timers.insert((deadline, key));
+        }
+    }
+
+    /// Queues the keys that are due, and returns the next deadline.
+    fn ring(&mut self, now: Instant) -> Option<Instant> {
+        while self.timers.first()?.0 <= now {
+            let (_, key) = self.timers.pop_first()?;
+            self.deadlines.remove(&key);
+            self.add(key);
+        }
+        self.timers.first().map(|(deadline, _)| *deadline)
+    }
+}
+
+impl<K> Default for Queue<K> {
+    fn default() -> Self {
+        let state = State {
+            ready: VecDeque::new(),
+            wanted: HashSet::new(),
+            active: HashSet::new(),
+            timers: BTreeSet::new(),
+            deadlines: HashMap::new(),
+        };
+        Self { state: Mutex::new(state), changed: Notify::new() }
+    }
+}
+
+impl<K: Clone + Ord + Hash + Debug> Queue<K> {
+    pub fn add(&self, key: K) {
+        self.state.lock().add(key);
+        self.changed.notify_one();
+    }
+
+    /// Works for ever. `work` returns when it wants the key again; a failure is retried with backoff.
+    ///
+    /// Nothing is spawned, so dropping this future stops all work at once.
+    pub async fn run<Work>(&self, controller: &'static str, workers: usize, work: impl Fn(K) -> Work)
+    where
+        Work: Future<Output = Result<Option<Duration>>>,
+    {
+        // A counter that starts at zero shows its first failure as an increase.
+        METRICS.errors(controller);
+        let mut running = FuturesUnordered::new();
+        let mut failing: HashMap<K, Backoff> = HashMap::new();
+        loop {
+            let deadline = self.state.lock().ring(Instant::now());
+            while running.len() < workers {
+                let Some(key) = self.state.lock().take() else { break };
+                let attempt = timeout(WORK_TIMEOUT, work(key.clone()));
+                running.push(async { (key, attempt.await.unwrap_or_else(|_| Err(anyhow!("timed out")))) });
+            }
+            tokio::select! {
+                Some((key, outcome)) = running.next() => {
+                    let again = match outcome {
+                        Ok(again) => {
+                            failing.remove(&key);
+                            again
+                        }
+                        Err(error) => {
+                            note_failure(controller, &key, &error);
+                            Some(failing.entry(key.clone()).or_insert_with(retry_delays).next())
+                        }
+                    };
+                    self.state.lock().finish(key, again.map(|delay| Instant::now() + delay));
+                }
+                () = self.changed.notified() => {}
+                () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {}
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_added_while_it_is_worked_on_waits_for_its_worker_and_then_goes_last() {
+        let mut state = Queue::default().state.into_inner();
+        ["a", "a", "b", "c"].into_iter().for_each(|key| state.add(key));
+        assert_eq!(state.take(), Some("a"));
+        state.add("a");
+        assert_eq!(state.take(), Some("b"));
+        state.finish("a", None);
+        assert_eq!([state.take(), state.take(), state.take()], [Some("c"), Some("a"), None]);
+    }
+
+    #[test]
+    fn a_key_has_one_timer() {
+        let (mut state, now) = (Queue::default().state.into_inner(), Instant::now());
+        let at = |seconds| now + Duration::from_secs(seconds);
+        state.finish("a", Some(at(1)));
+        state.finish("a", Some(at(5)));
+        assert_eq!((state.ring(at(2)), state.take()), (Some(at(5)), None));
+        assert_eq!((state.ring(at(5)), state.take()), (None, Some("a")));
+    }
+}

@@ -1,0 +1,3 @@
+//! Which plan each Host gets, and when.
+
+pub mod roll;
