@@ -1,6 +1,6 @@
 //! A fixed budget for connections or for buffered bytes that stalled clients cannot use up.
 //!
-//! A newcomer always gets a seat. To make room, those that have held the most for the longest are evicted.
+//! A newcomer always gets a permit. To make room, those that have held the most for the longest are evicted.
 
 use std::{collections::HashMap, sync::Arc, time::Instant};
 
@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 #[derive(Clone)]
-pub struct Seats(Arc<Mutex<Room>>);
+pub struct Limiter(Arc<Mutex<State>>);
 
-struct Room {
+struct State {
     capacity: usize,
     taken: usize,
     next_ticket: u64,
@@ -25,15 +25,15 @@ struct Holder {
 }
 
 /// Held until it is dropped.
-pub struct Seat {
-    seats: Seats,
+pub struct Permit {
+    limiter: Limiter,
     ticket: u64,
 }
 
-/// Resolves when the seat has been given to another.
+/// Resolves when the permit has been given to another.
 pub type Eviction = oneshot::Receiver<()>;
 
-impl Room {
+impl State {
     fn vacate(&mut self, ticket: u64) {
         self.taken -= self.holders.remove(&ticket).map_or(0, |holder| holder.weight);
     }
@@ -44,39 +44,39 @@ impl Room {
     }
 }
 
-impl Seats {
+impl Limiter {
     pub fn new(capacity: usize) -> Self {
-        Self(Arc::new(Mutex::new(Room { capacity, taken: 0, next_ticket: 0, holders: HashMap::new() })))
+        Self(Arc::new(Mutex::new(State { capacity, taken: 0, next_ticket: 0, holders: HashMap::new() })))
     }
 
-    pub fn take(&self, weight: usize, now: Instant) -> (Seat, Eviction) {
+    pub fn take(&self, weight: usize, now: Instant) -> (Permit, Eviction) {
         let (notice, eviction) = oneshot::channel();
-        let mut room = self.0.lock();
-        while room.taken + weight > room.capacity
-            && let Some(ticket) = room.costliest(now)
+        let mut state = self.0.lock();
+        while state.taken + weight > state.capacity
+            && let Some(ticket) = state.costliest(now)
         {
-            room.vacate(ticket);
+            state.vacate(ticket);
         }
-        let ticket = room.next_ticket;
-        room.next_ticket += 1;
-        room.taken += weight;
-        room.holders.insert(ticket, Holder { weight, since: now, _eviction: notice });
-        (Seat { seats: self.clone(), ticket }, eviction)
+        let ticket = state.next_ticket;
+        state.next_ticket += 1;
+        state.taken += weight;
+        state.holders.insert(ticket, Holder { weight, since: now, _eviction: notice });
+        (Permit { limiter: self.clone(), ticket }, eviction)
     }
 }
 
-impl Seat {
+impl Permit {
     /// Counts the holder as new until `since`, because it has done something useful.
     pub fn refresh(&self, since: Instant) {
-        if let Some(holder) = self.seats.0.lock().holders.get_mut(&self.ticket) {
+        if let Some(holder) = self.limiter.0.lock().holders.get_mut(&self.ticket) {
             holder.since = since;
         }
     }
 }
 
-impl Drop for Seat {
+impl Drop for Permit {
     fn drop(&mut self) {
-        self.seats.0.lock().vacate(self.ticket);
+        self.limiter.0.lock().vacate(self.ticket);
     }
 }
 
@@ -87,18 +87,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_idlest_holder_makes_room_and_a_dropped_seat_is_free() {
-        let (seats, start) = (Seats::new(2), Instant::now());
+    fn the_idlest_holder_makes_room_and_a_dropped_permit_is_free() {
+        let (limiter, start) = (Limiter::new(2), Instant::now());
         let at = |seconds| start + Duration::from_secs(seconds);
         let evicted =
             |eviction: &mut Eviction| eviction.try_recv() == Err(oneshot::error::TryRecvError::Closed);
-        let (busy, mut busy_eviction) = seats.take(1, at(0));
-        let (_idle, mut idle_eviction) = seats.take(1, at(1));
+        let (busy, mut busy_eviction) = limiter.take(1, at(0));
+        let (_idle, mut idle_eviction) = limiter.take(1, at(1));
         busy.refresh(at(2));
-        let newcomer = seats.take(1, at(3));
+        let newcomer = limiter.take(1, at(3));
         assert!(evicted(&mut idle_eviction) && !evicted(&mut busy_eviction));
         drop(newcomer);
-        let _next = seats.take(1, at(4));
+        let _next = limiter.take(1, at(4));
         assert!(!evicted(&mut busy_eviction));
     }
 }

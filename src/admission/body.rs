@@ -11,7 +11,7 @@ use http_body_util::BodyExt;
 use tokio::{sync::Semaphore, time::timeout};
 
 use super::review::Webhook;
-use crate::limiter::Seats;
+use crate::limiter::Limiter;
 
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
@@ -47,14 +47,14 @@ pub type Rejection = (StatusCode, String);
 
 /// The memory for reviews that are being read.
 pub struct Budget {
-    seats: Seats,
-    /// A reader that has lost its seat keeps its buffer until it next runs, so its successor waits for this.
+    limiter: Limiter,
+    /// A reader that has lost its permit keeps its buffer until it next runs, so its successor waits for this.
     bytes: Semaphore,
 }
 
 impl Default for Budget {
     fn default() -> Self {
-        Self { seats: Seats::new(MEMORY_BUDGET), bytes: Semaphore::new(MEMORY_BUDGET) }
+        Self { limiter: Limiter::new(MEMORY_BUDGET), bytes: Semaphore::new(MEMORY_BUDGET) }
     }
 }
 
@@ -71,10 +71,10 @@ pub async fn read(
         return Err(limits.too_large());
     }
     let weight = length.max(LIGHTEST);
-    let (_seat, eviction) = budget.seats.take(weight, now);
+    let (_permit, eviction) = budget.limiter.take(weight, now);
     let within_budget = async {
         let reading = async {
-            let _permit = budget.bytes.acquire_many(weight.try_into().unwrap_or(u32::MAX)).await;
+            let _bytes = budget.bytes.acquire_many(weight.try_into().unwrap_or(u32::MAX)).await;
             collect(&mut body, announced, limits).await
         };
         tokio::select! {

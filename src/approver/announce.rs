@@ -6,7 +6,7 @@ use kube::{Api, Client, Resource, ResourceExt, api::PostParams};
 use serde_json::json;
 use strum::IntoEnumIterator;
 
-use super::csr::inspect::Claim;
+use super::csr::inspect::Applicant;
 use crate::{
     api::{
         csr::{
@@ -38,7 +38,7 @@ pub struct Case<'a> {
     pub client: &'a Client,
     pub csr: Csr,
     pub requester: &'a Requester,
-    pub claim: Claim,
+    pub applicant: Applicant,
 }
 
 impl Case<'_> {
@@ -58,7 +58,7 @@ impl Case<'_> {
             Requester::Host(username) => *username == host.common_name(),
             Requester::ByohToken(_) => false,
         };
-        if let Some(host) = self.claim.host.as_ref().filter(is_concerned) {
+        if let Some(host) = self.applicant.host.as_ref().filter(is_concerned) {
             self.note_on_host(host, &denial).await;
         }
         self.write(false, denial.reason.into(), &denial.message).await
@@ -68,8 +68,8 @@ impl Case<'_> {
         let message = format!(
             "the key {} waits to join as {}; compare it with the one that the host logs, then run \
              `kubectl certificate approve {}`",
-            self.claim.key.as_deref().unwrap_or_default(),
-            self.claim.host.as_ref().map(ObjectKey::to_string).unwrap_or_default(),
+            self.applicant.key.as_deref().unwrap_or_default(),
+            self.applicant.host.as_ref().map(ObjectKey::to_string).unwrap_or_default(),
             self.csr.name_any(),
         );
         events::publish(
@@ -119,8 +119,8 @@ impl Case<'_> {
             csr = printable(&name, 253),
             requester = self.requester.username(),
             token_id = self.requester.token_id(),
-            key_fingerprint = self.claim.key,
-            host = self.claim.host.map(|host| host.to_string().trim_start_matches('/').to_owned()),
+            key_fingerprint = self.applicant.key,
+            host = self.applicant.host.map(|host| host.to_string().trim_start_matches('/').to_owned()),
             approved_by_other = is_approved_by_other,
             "certificate request judged",
         );

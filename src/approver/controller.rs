@@ -162,9 +162,9 @@ impl Lane<'_> {
                 && matches!(Stage::of(csr), Stage::Pending | Stage::ApprovedByOther)
         };
         let csr = found.map_err(|error| retry(&job.csr, &error))?.filter(is_open).ok_or(Next::Nothing)?;
-        let (claim, request) = inspect(&csr, &self.requester, self.approver.max_cert_lifetime);
+        let (applicant, request) = inspect(&csr, &self.requester, self.approver.max_cert_lifetime);
         let request = request.map(|request| Request { is_from_backlog: job.is_from_backlog, ..request });
-        Ok((Case { client, csr, requester: &self.requester, claim }, request))
+        Ok((Case { client, csr, requester: &self.requester, applicant }, request))
     }
 
     async fn conclude(

@@ -8,7 +8,7 @@ use kube::ResourceExt;
 
 use crate::{
     api::{Cluster, host::Host, names::annotation},
-    hosts::presence::Clock,
+    hosts::presence::ReadyRule,
 };
 
 /// A waiting Cluster and the Hosts that are bound to it.
@@ -20,11 +20,11 @@ pub struct Claimant {
 /// A Host, and what it is to become.
 pub type Move = (Arc<Host>, Host);
 
-pub fn allocate(mut claimants: Vec<Claimant>, mut unbound: Vec<Arc<Host>>, clock: Clock) -> Vec<Move> {
+pub fn allocate(mut claimants: Vec<Claimant>, mut unbound: Vec<Arc<Host>>, rule: ReadyRule) -> Vec<Move> {
     claimants
         .sort_by_cached_key(|Claimant { cluster, .. }| (cluster.creation_timestamp(), cluster.name_any()));
-    unbound.retain(|host| clock.counts(host));
-    let is_there = |host: &Host| clock.counts(host) || (clock.is_excused(host) && !host.is_unschedulable());
+    unbound.retain(|host| rule.counts(host));
+    let is_there = |host: &Host| rule.counts(host) || (rule.is_excused(host) && !host.is_unschedulable());
     let mut moves = Vec::new();
     for Claimant { cluster, bound } in claimants {
         let present: Vec<&str> = bound.iter().filter(|host| is_there(host)).map(|host| host.name()).collect();
@@ -48,8 +48,8 @@ pub fn allocate(mut claimants: Vec<Claimant>, mut unbound: Vec<Arc<Host>>, clock
 }
 
 /// A claimed Host that the Cluster does not need: two replicas can each claim what it lacks.
-pub fn surplus<'a>(cluster: &Cluster, bound: &'a [Arc<Host>], clock: Clock) -> Option<&'a Arc<Host>> {
-    let counted = || bound.iter().filter(|host| clock.counts(host));
+pub fn surplus<'a>(cluster: &Cluster, bound: &'a [Arc<Host>], rule: ReadyRule) -> Option<&'a Arc<Host>> {
+    let counted = || bound.iter().filter(|host| rule.counts(host));
     let spare = counted().rfind(|host| host.is_only_claimed() && !cluster.names_as_initial(host.name()));
     spare.filter(|_| counted().count() > cluster.min_hosts())
 }
@@ -88,7 +88,7 @@ mod tests {
         let free = |name: &&str| {
             host(name, json!({"metadata": {"labels": {"id": name}}, "spec": {"clusterName": null}}))
         };
-        let moves = allocate(claimants, pool.iter().map(free).collect(), Clock::for_tests());
+        let moves = allocate(claimants, pool.iter().map(free).collect(), ReadyRule::for_tests());
         let shown = moves
             .iter()
             .map(|(_, host)| format!("{}>{}", host.name(), host.cluster_name().unwrap_or("pool")));
@@ -134,7 +134,7 @@ mod tests {
         for (min, initial, expected) in [("3", "a", None), ("2", "a", Some("b")), ("2", "b", Some("a"))] {
             let cluster =
                 claimant("edge", 0, min, json!({"hostgate.dev/initial-host": initial}), &[]).cluster;
-            assert_eq!(surplus(&cluster, &bound, Clock::for_tests()).map(|host| host.name()), expected);
+            assert_eq!(surplus(&cluster, &bound, ReadyRule::for_tests()).map(|host| host.name()), expected);
         }
     }
 }

@@ -33,9 +33,9 @@ pub async fn list(client: &Client) -> Result<Vec<Join>> {
     let join = |csr: Csr| {
         let requester = Requester::of(&csr, false)?;
         let token_id = requester.token_id()?.to_owned();
-        let (claim, request) = inspect(&csr, &requester, Duration::MAX);
+        let (applicant, request) = inspect(&csr, &requester, Duration::MAX);
         let may_be_approved = request.is_ok() && Stage::of(&csr) == Stage::Pending;
-        Some(Join { host: claim.host?, key: claim.key?, token_id, may_be_approved, csr })
+        Some(Join { host: applicant.host?, key: applicant.key?, token_id, may_be_approved, csr })
     };
     Ok(csrs.into_iter().filter_map(join).collect())
 }

@@ -10,13 +10,13 @@ use crate::api::{
 };
 
 #[derive(Clone, Copy)]
-pub struct Clock {
+pub struct ReadyRule {
     pub now: Timestamp,
     pub timeout: Duration,
     pub listening_since: Timestamp,
 }
 
-impl Clock {
+impl ReadyRule {
     pub fn presence(self, host: &Host) -> Presence {
         host.presence(self.now, self.timeout)
     }
@@ -85,7 +85,7 @@ impl Clock {
 }
 
 #[cfg(test)]
-impl Clock {
+impl ReadyRule {
     pub fn for_tests() -> Self {
         use crate::api::fixtures::{TIMEOUT, now};
         Self { now: now(), timeout: TIMEOUT, listening_since: Timestamp::UNIX_EPOCH }
@@ -120,7 +120,7 @@ mod tests {
             (json!({"spec": {"revoked": true}}), Some("is revoked")),
             (json!({"spec": {"unschedulable": true}}), Some("is unschedulable")),
         ] {
-            assert_eq!(Clock::for_tests().objection(&host("box", change.clone())), objection, "{change}");
+            assert_eq!(ReadyRule::for_tests().objection(&host("box", change.clone())), objection, "{change}");
         }
     }
 
@@ -131,17 +131,17 @@ mod tests {
             "box",
             json!({"status": {"conditions": conditions, "report": {"receivedAt": "2030-01-01T11:00:00Z"}}}),
         );
-        let started = Clock { listening_since: now(), ..Clock::for_tests() };
+        let started = ReadyRule { listening_since: now(), ..ReadyRule::for_tests() };
         assert_eq!((started.new_ready_condition(&silent), started.counts(&silent)), (None, false));
         assert_eq!(started.changes_in(&silent), Some(started.timeout));
-        assert_eq!(Clock::for_tests().new_ready_condition(&silent).unwrap().reason, "ReportTimedOut");
+        assert_eq!(ReadyRule::for_tests().new_ready_condition(&silent).unwrap().reason, "ReportTimedOut");
     }
 
     #[test]
     fn a_heartbeat_is_news_only_after_a_silence() {
         let at = |time: &str| host("box", json!({"status": {"report": {"receivedAt": time}}}));
         let fresh = at("2030-01-01T12:00:00Z");
-        assert!(!Clock::for_tests().is_news(&at("2030-01-01T11:59:30Z"), &fresh));
-        assert!(Clock::for_tests().is_news(&at("2030-01-01T11:00:00Z"), &fresh));
+        assert!(!ReadyRule::for_tests().is_news(&at("2030-01-01T11:59:30Z"), &fresh));
+        assert!(ReadyRule::for_tests().is_news(&at("2030-01-01T11:00:00Z"), &fresh));
     }
 }

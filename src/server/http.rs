@@ -29,7 +29,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tower::ServiceExt;
 
-use crate::limiter::{Seat, Seats};
+use crate::limiter::{Limiter, Permit};
 
 /// For the TLS handshake and the first request's headers together.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
@@ -70,7 +70,7 @@ pub async fn serve(
     });
     // Builds the routes once, not for each request.
     let router = router.with_state(());
-    let (seats, connections) = (Seats::new(max_connections), TaskTracker::new());
+    let (limiter, connections) = (Limiter::new(max_connections), TaskTracker::new());
     while let Some(accepted) = lifecycle.stopping.run_until_cancelled(listener.accept()).await {
         let stream = match accepted {
             Ok((stream, _)) => stream,
@@ -81,10 +81,10 @@ pub async fn serve(
             }
         };
         let now = Instant::now();
-        let (seat, eviction) = seats.take(1, now);
+        let (permit, eviction) = limiter.take(1, now);
         let deadline = Mutex::new(now + GREETING_TIMEOUT);
         let connection =
-            Arc::new(Connection { seat, deadline, router: router.clone(), lifecycle: lifecycle.clone() });
+            Arc::new(Connection { permit, deadline, router: router.clone(), lifecycle: lifecycle.clone() });
         let tls = tls.clone();
         connections.spawn(async move {
             tokio::select! {
@@ -100,7 +100,7 @@ pub async fn serve(
 }
 
 struct Connection {
-    seat: Seat,
+    permit: Permit,
     deadline: Mutex<Instant>,
     router: Router,
     lifecycle: Lifecycle,
@@ -148,7 +148,7 @@ impl Connection {
     ) -> Result<axum::response::Response, Infallible> {
         let now = Instant::now();
         *self.deadline.lock() = now + IDLE_TIMEOUT;
-        self.seat.refresh(now + GRACE);
+        self.permit.refresh(now + GRACE);
         let is_http1 = request.version() < Version::HTTP_2;
         let mut response = self.router.clone().oneshot(request).await?;
         if is_http1 && self.lifecycle.draining.is_cancelled() {

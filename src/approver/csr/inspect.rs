@@ -58,12 +58,12 @@ impl Request {
 
 /// Whom a request is about, as far as it could be read.
 #[derive(Default)]
-pub struct Claim {
+pub struct Applicant {
     pub host: Option<ObjectKey>,
     pub key: Option<String>,
 }
 
-fn claim_of(parsed: &Pkcs10, requester: &Requester) -> Claim {
+fn applicant_of(parsed: &Pkcs10, requester: &Requester) -> Applicant {
     let host = parsed.subject.as_ref().and_then(|(organization, name)| match organization.as_str() {
         HOST_GROUP if !requester.is_byoh() => ObjectKey::from_common_name(name),
         BYOH_HOST_GROUP if requester.is_byoh() => name
@@ -72,19 +72,23 @@ fn claim_of(parsed: &Pkcs10, requester: &Requester) -> Claim {
             .map(|name| ObjectKey::new("", name)),
         _ => None,
     });
-    Claim { host, key: Some(parsed.key_fingerprint.clone()) }
+    Applicant { host, key: Some(parsed.key_fingerprint.clone()) }
 }
 
-pub fn inspect(csr: &Csr, requester: &Requester, max_lifetime: Duration) -> (Claim, Result<Request, Denial>) {
+pub fn inspect(
+    csr: &Csr,
+    requester: &Requester,
+    max_lifetime: Duration,
+) -> (Applicant, Result<Request, Denial>) {
     match pkcs10::parse(&csr.spec.request.0) {
         Ok(parsed) => {
-            let claim = claim_of(&parsed, requester);
-            let request = check(csr, requester, parsed, claim.host.clone(), max_lifetime);
-            (claim, request)
+            let applicant = applicant_of(&parsed, requester);
+            let request = check(csr, requester, parsed, applicant.host.clone(), max_lifetime);
+            (applicant, request)
         }
         Err(fault) => {
             let message = format!("the request has {fault}; make a plain one, as `hostgate agent` does");
-            (Claim::default(), Err(Reason::InvalidRequest.because(message)))
+            (Applicant::default(), Err(Reason::InvalidRequest.because(message)))
         }
     }
 }

@@ -55,7 +55,7 @@ impl State {
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Shown {
+pub struct HostView {
     pub namespace: String,
     pub name: String,
     pub cluster: Option<String>,
@@ -71,7 +71,7 @@ pub struct Shown {
     pub pending_requests: Vec<String>,
 }
 
-impl Shown {
+impl HostView {
     pub fn of(host: &Host) -> Self {
         Self {
             namespace: host.namespace().unwrap_or_default(),
@@ -106,7 +106,7 @@ impl Shown {
 
 pub async fn run(args: &Args, client: &Client) -> Result<()> {
     let namespace = args.reach.namespace(client);
-    let mut shown: Vec<Shown> = hosts::list(client, namespace).await?.iter().map(Shown::of).collect();
+    let mut shown: Vec<HostView> = hosts::list(client, namespace).await?.iter().map(HostView::of).collect();
     // Those who may not list CSRs cannot approve them either.
     for join in requests::list(client).await.unwrap_or_default() {
         if join.may_be_approved && namespace.is_none_or(|namespace| namespace == join.host.namespace) {

@@ -18,7 +18,7 @@ use crate::{
         text::printable,
     },
     cli::{
-        host::list::{Shown, State},
+        host::list::{HostView, State},
         output::{ago, table},
         requests::{
             Join, {self},
@@ -44,7 +44,7 @@ pub struct Detail {
     initial_host: Option<String>,
     version: Option<String>,
     /// Those that are bound to it, and those that have tried to join it.
-    hosts: Vec<Shown>,
+    hosts: Vec<HostView>,
     notes: Vec<String>,
 }
 
@@ -55,10 +55,13 @@ pub async fn gather(
     bound: &[Arc<Host>],
     all: &[Arc<Host>],
 ) -> Detail {
-    let mut hosts: BTreeMap<String, Shown> =
-        bound.iter().map(|host| (host.name().into(), Shown::of(host))).collect();
-    let expected =
-        |name: &str| Shown { namespace: cluster.namespace().into(), name: name.into(), ..Shown::default() };
+    let mut hosts: BTreeMap<String, HostView> =
+        bound.iter().map(|host| (host.name().into(), HostView::of(host))).collect();
+    let expected = |name: &str| HostView {
+        namespace: cluster.namespace().into(),
+        name: name.into(),
+        ..HostView::default()
+    };
     if let Some(name) = &cluster.settings.initial_host {
         hosts.entry(name.clone()).or_insert_with(|| expected(name));
     }
@@ -105,7 +108,7 @@ pub async fn gather(
     Detail { summary, initial_host, version, hosts: hosts.into_values().collect(), notes }
 }
 
-fn note_request(host: &mut Shown, join: &Join) {
+fn note_request(host: &mut HostView, join: &Join) {
     let time = join.csr.creation_timestamp().map_or(Timestamp::UNIX_EPOCH, |time| time.0);
     match Stage::of(&join.csr) {
         Stage::Refused { reason, message }
@@ -167,8 +170,8 @@ fn has_not_started(bound: &[Arc<Host>]) -> bool {
         && !bound.iter().any(|host| host.is_initial() || host.has_applied_its_plan())
 }
 
-fn remarks(host: &Shown) -> impl Iterator<Item = String> {
-    let Shown { namespace, name, .. } = host;
+fn remarks(host: &HostView) -> impl Iterator<Item = String> {
+    let HostView { namespace, name, .. } = host;
     let pending = host.pending_requests.iter().take(3).map(move |request| {
         format!("{name}: {request} is pending approval; run: hostgate host approve -n {namespace} {name}")
     });
@@ -194,7 +197,7 @@ pub fn as_text(Detail { summary, hosts, notes, .. }: &Detail) -> Result<String> 
     let mut sections = vec![lines(head)];
 
     // Those in trouble first.
-    let mut shown: Vec<&Shown> = hosts.iter().collect();
+    let mut shown: Vec<&HostView> = hosts.iter().collect();
     shown.sort_by_key(|host| host.state == State::Ready && remarks(host).next().is_none());
     shown.truncate(MAX_ROWS);
     if !shown.is_empty() {

@@ -22,7 +22,7 @@ use crate::{
     BoxError, BoxFuture,
     api::{Cluster, host::Host, names::HOSTGATE, settings::Source, subject::ObjectKey},
     claims::allocate,
-    hosts::presence::Clock,
+    hosts::presence::ReadyRule,
     k8s::{clusters, error::Outdated, hosts, queue::Queue, watch::Watch, written_by},
 };
 
@@ -65,8 +65,8 @@ impl Pool {
         self.synced.wait().await;
     }
 
-    fn clock(&self) -> Clock {
-        Clock {
+    fn rule(&self) -> ReadyRule {
+        ReadyRule {
             now: Timestamp::now(),
             timeout: self.host_timeout,
             listening_since: *self.listening_since.lock(),
@@ -77,17 +77,17 @@ impl Pool {
     async fn plan(
         &self,
         cluster: &Cluster,
-        next: fn(&Cluster, &[Arc<Host>], Clock) -> Step,
+        next: fn(&Cluster, &[Arc<Host>], ReadyRule) -> Step,
     ) -> Result<Readiness> {
         let mut confirmed: Option<Arc<Cluster>> = None;
         loop {
             let hosts = self.index.lock().bound_to(&ObjectKey::of(cluster));
             let latest = confirmed.as_deref().unwrap_or(cluster);
-            if let Some(host) = allocate::surplus(latest, &hosts, self.clock()) {
+            if let Some(host) = allocate::surplus(latest, &hosts, self.rule()) {
                 self.save(host, &host.unbound()).await?;
                 continue;
             }
-            match next(latest, &hosts, self.clock()) {
+            match next(latest, &hosts, self.rule()) {
                 Step::Rest(readiness) => return Ok(readiness),
                 Step::Record(annotations) => confirmed = Some(self.record(latest, &annotations).await?),
                 Step::Write(writes) => {

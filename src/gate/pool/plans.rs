@@ -12,7 +12,7 @@ use crate::{
         settings::Settings,
     },
     gate::Readiness,
-    hosts::presence::Clock,
+    hosts::presence::ReadyRule,
     plans::roll,
 };
 
@@ -36,8 +36,8 @@ pub fn planned(host: &Host, plan: Option<Plan>) -> Host {
     host
 }
 
-pub fn while_waiting(cluster: &Cluster, hosts: &[Arc<Host>], clock: Clock) -> Step {
-    let readiness = readiness(cluster, hosts, clock);
+pub fn while_waiting(cluster: &Cluster, hosts: &[Arc<Host>], rule: ReadyRule) -> Step {
+    let readiness = readiness(cluster, hosts, rule);
     if readiness.ready < cluster.min_hosts() || readiness.is_blocked {
         return Step::Rest(readiness);
     }
@@ -48,8 +48,8 @@ pub fn while_waiting(cluster: &Cluster, hosts: &[Arc<Host>], clock: Clock) -> St
     let (Some(initial), Some(_)) = (initial_host, plan_uid) else {
         // `kubectl replace` can drop the record. A Host that already has the role then keeps it.
         let holder =
-            hosts.iter().find(|host| host.is_initial() && (current(host).is_some() || clock.counts(host)));
-        let chosen = holder.or_else(|| hosts.iter().find(|host| clock.counts(host)));
+            hosts.iter().find(|host| host.is_initial() && (current(host).is_some() || rule.counts(host)));
+        let chosen = holder.or_else(|| hosts.iter().find(|host| rule.counts(host)));
         let choice = chosen.filter(|_| initial_host.is_none()).map(|host| (INITIAL_HOST, host.name().into()));
         return Step::Record(choice.into_iter().chain([(PLAN_UID, uid.into())]).collect());
     };
@@ -58,7 +58,7 @@ pub fn while_waiting(cluster: &Cluster, hosts: &[Arc<Host>], clock: Clock) -> St
         let role = if host.name() == initial { Role::Initial } else { Role::Member };
         let wanted = match current(host) {
             Some(plan) if plan.role == role && cluster.wants_version(plan.version.as_deref()) => Some(plan),
-            None if !clock.counts(host) => None,
+            None if !rule.counts(host) => None,
             _ => Some(Plan::new(cluster.name(), uid, role, cluster.kubernetes_version())),
         };
         if host.spec.plan != wanted {
@@ -74,7 +74,7 @@ pub fn while_waiting(cluster: &Cluster, hosts: &[Arc<Host>], clock: Clock) -> St
     if writes.is_empty() { Step::Rest(readiness) } else { Step::Write(writes) }
 }
 
-pub fn once_released(cluster: &Cluster, hosts: &[Arc<Host>], clock: Clock) -> Step {
+pub fn once_released(cluster: &Cluster, hosts: &[Arc<Host>], rule: ReadyRule) -> Step {
     let rest = Step::Rest(Readiness::of(0));
     if roll::is_paused(cluster) {
         return rest;
@@ -84,7 +84,7 @@ pub fn once_released(cluster: &Cluster, hosts: &[Arc<Host>], clock: Clock) -> St
     let uid = plan_uid.as_deref().or(any_plan.map(|plan| plan.cluster_uid.as_str())).unwrap_or(cluster.uid());
     let holder = hosts.iter().find(|host| host.is_initial());
     let mut newcomers: Vec<&Arc<Host>> =
-        hosts.iter().filter(|host| host.plan().is_none() && clock.counts(host)).collect();
+        hosts.iter().filter(|host| host.plan().is_none() && rule.counts(host)).collect();
 
     // A Cluster that was released by hand has no record yet, and `kubectl replace` drops it.
     let chosen = holder.or(newcomers.first().copied().filter(|_| any_plan.is_none() && plan_uid.is_none()));
@@ -133,19 +133,18 @@ fn plan_in_use(cluster: &Cluster, uid: &str, siblings: &[Arc<Host>], host: &Host
     plans.find(|plan| host.has_applied(plan))
 }
 
-fn readiness(cluster: &Cluster, hosts: &[Arc<Host>], clock: Clock) -> Readiness {
-    let mut readiness = Readiness::of(hosts.iter().filter(|host| clock.counts(host)).count());
+fn readiness(cluster: &Cluster, hosts: &[Arc<Host>], rule: ReadyRule) -> Readiness {
+    let mut readiness = Readiness::of(hosts.iter().filter(|host| rule.counts(host)).count());
     let initial = cluster.settings.initial_host.as_deref();
     if let Some(name) = initial {
         let host = hosts.iter().find(|host| host.name() == name);
-        if let Some(objection) =
-            host.map_or(Some("has not joined this Cluster"), |host| clock.objection(host))
+        if let Some(objection) = host.map_or(Some("has not joined this Cluster"), |host| rule.objection(host))
         {
             readiness = readiness.blocked_by(format!("the initial Host {name} {objection}"));
         }
     }
     let others = hosts.iter().filter(|host| !cluster.names_as_initial(host.name()));
-    let absent = others.filter_map(|host| Some(format!("{} {}", host.name(), clock.objection(host)?)));
+    let absent = others.filter_map(|host| Some(format!("{} {}", host.name(), rule.objection(host)?)));
     readiness = absent.take(NAMED_IN_MESSAGE).fold(readiness, Readiness::missing);
     match cluster.min_hosts().saturating_sub(hosts.len()) {
         0 => readiness,
@@ -172,7 +171,7 @@ mod tests {
 
     /// `record` is the Cluster's initial Host, and after a space the UID in its plans.
     fn step(
-        next: fn(&Cluster, &[Arc<Host>], Clock) -> Step,
+        next: fn(&Cluster, &[Arc<Host>], ReadyRule) -> Step,
         paused: bool,
         record: &str,
         hosts: &[Value],
@@ -183,7 +182,7 @@ mod tests {
         let cluster = cluster(json!({"metadata": {"annotations": annotations}, "spec": {"paused": paused}}));
         let hosts: Vec<_> =
             ["a", "b", "c"].iter().zip(hosts).map(|(name, change)| host(name, change.clone())).collect();
-        match next(&cluster, &hosts, Clock::for_tests()) {
+        match next(&cluster, &hosts, ReadyRule::for_tests()) {
             Step::Record(record) => {
                 record.iter().fold("record".into(), |shown, (_, value)| format!("{shown} {value}"))
             }

@@ -60,7 +60,7 @@ impl Pool {
         }
         let old = index.insert(host.clone());
         drop(index);
-        if old.as_ref().is_none_or(|old| self.clock().is_news(old, &host)) {
+        if old.as_ref().is_none_or(|old| self.rule().is_news(old, &host)) {
             old.iter().chain([&host]).for_each(|host| self.wake_users_of(host));
             self.tasks.add(Task::Host(key));
         }
@@ -95,8 +95,8 @@ impl Pool {
 
     async fn look_after(&self, key: &ObjectKey) -> Result<Option<Duration>> {
         let Some(host) = self.index.lock().get(key) else { return Ok(None) };
-        let clock = self.clock();
-        if !clock.counts(&host) {
+        let rule = self.rule();
+        if !rule.counts(&host) {
             // Silence is no watch event, so its timer stands in for one.
             self.wake_users_of(&host);
         }
@@ -109,7 +109,7 @@ impl Pool {
         if wanted != *host {
             self.save(&host, &wanted).await?;
         }
-        if let Some(condition) = clock.new_ready_condition(&host) {
+        if let Some(condition) = rule.new_ready_condition(&host) {
             let mut patch = hosts::type_meta();
             json_patch::merge(&mut patch, &json!({ "status": { "conditions": [condition] } }));
             let api = hosts::api(&self.client, &key.namespace);
@@ -117,7 +117,7 @@ impl Pool {
                 api.patch_status(&key.name, &written_by(HOSTGATE).force(), &Patch::Apply(patch)).await;
             self.wrote(written.context("cannot write the Ready condition")?);
         }
-        Ok(clock.changes_in(&host))
+        Ok(rule.changes_in(&host))
     }
 
     fn is_claimed_by_nobody(&self, host: &Host) -> bool {
@@ -150,7 +150,7 @@ impl Pool {
             if claimants.is_empty() {
                 return Ok(None);
             }
-            allocate(claimants, index.unbound_in(namespace), self.clock())
+            allocate(claimants, index.unbound_in(namespace), self.rule())
         };
         for (old, new) in moves {
             self.save(&old, &new).await?;
