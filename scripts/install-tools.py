@@ -77,7 +77,7 @@ def main() -> None:
     parser.add_argument("pins", nargs="+", metavar="PACKAGE=VERSION")
     parser.add_argument("--in-venv", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
-    tools = Path(__file__).resolve().parent.parent / ".tools"
+    tools = (Path(__file__).resolve().parent.parent / ".tools").resolve()
     prefix = tools / args.name
 
     if args.in_venv:
