@@ -2,24 +2,18 @@
 //!
 //! Whatever it must remember is on disk before it acts on it, so it may be killed at any point.
 
-mod bootstrap;
-mod enrolled;
-mod executable;
+mod credential;
 mod facts;
 mod plain;
-mod provision;
-mod renewal;
-mod request;
+mod plan;
 mod run;
-mod send;
 mod state;
 mod trouble;
 
 use std::{path::PathBuf, time::Duration};
 
-pub use executable::Executable;
 use kube::Client;
-pub use provision::Provisioner;
+pub use plan::{Executable, Provisioner};
 
 /// Why the agent gave up, in plain words.
 #[derive(Debug, thiserror::Error)]

@@ -3,7 +3,7 @@
 use kube::Client;
 
 use super::{
-    send,
+    credential::send,
     trouble::{Kind, Trouble, call},
 };
 use crate::{

@@ -6,10 +6,10 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     Access, Agent,
-    enrolled::Enrolled,
+    credential::enrolled::Enrolled,
     facts::host_name,
     plain::Plain,
-    provision::Provisioning,
+    plan::Provisioning,
     state::Folder,
     trouble::{Kind, Trouble, fatal},
 };

@@ -8,15 +8,17 @@ use std::{path::Path, time::Duration};
 use tokio::time::Instant;
 
 use super::{
-    Agent,
     bootstrap::Bootstrap,
-    facts::host_name,
     request::{Answer, Requester, new_key, pause_between_polls},
     send::{Reply, Sender, validity},
-    state::{Credential, Folder, State},
-    trouble::{Kind, Trouble, fatal},
 };
 use crate::{
+    agent::{
+        Agent,
+        facts::host_name,
+        state::{Credential, Folder, State},
+        trouble::{Kind, Trouble, fatal},
+    },
     api::{
         csr::MIN_LIFETIME_SECONDS,
         denial::Reason,

@@ -8,12 +8,12 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{
-    Agent, facts,
-    state::{Folder, State},
-};
 use crate::{
     BoxError, BoxFuture,
+    agent::{
+        Agent, facts,
+        state::{Folder, State},
+    },
     api::{Plan, host::Report, text::printable},
     backoff::Backoff,
     k8s::error::explain,

@@ -6,12 +6,12 @@ use jiff::Timestamp;
 use kube::{Client, client::Body, core::Status};
 use serde_json::json;
 
-use super::{
-    renewal::Validity,
-    state::Credential,
-    trouble::{Trouble, call},
-};
+use super::renewal::Validity;
 use crate::{
+    agent::{
+        state::Credential,
+        trouble::{Trouble, call},
+    },
     api::{
         host::{Host, Report},
         refusal::HostRefusal,

@@ -7,12 +7,12 @@ use kube::{Api, Client, api::PostParams};
 use rcgen::{KeyPair, PublicKeyData};
 use tokio::time::{Instant, sleep};
 
-use super::{
-    renewal::Validity,
-    state::{Asked, Credential, Folder},
-    trouble::{Kind, Trouble, call},
-};
+use super::renewal::Validity;
 use crate::{
+    agent::{
+        state::{Asked, Credential, Folder},
+        trouble::{Kind, Trouble, call},
+    },
     api::{
         csr::{
             Csr, MIN_LIFETIME_SECONDS, Stage, {self},
