@@ -87,6 +87,8 @@ pub struct Report {
     /// The hash of the last plan that the host applied.
     #[schemars(length(max = 128))]
     pub applied_plan: Option<String>,
+    /// That plan, whole. Older agents send only its hash.
+    pub plan: Option<Plan>,
     /// Why the provisioner failed on the present plan.
     #[schemars(length(max = 1024))]
     pub plan_error: Option<String>,

@@ -24,16 +24,20 @@ pub enum Role {
 pub struct Plan {
     /// The name of the Cluster that the plan was made for.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253))]
     pub cluster_name: Option<String>,
     /// The UID that the Cluster had then. A restore does not change it.
     #[serde(rename = "clusterUID")]
+    #[schemars(length(max = 253))]
     pub cluster_uid: String,
     /// The Host's part in the Cluster.
     pub role: Role,
     /// The Kubernetes version, if the Cluster names one.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 256))]
     pub version: Option<String>,
     /// A digest of the UID, the role and the version.
+    #[schemars(length(max = 128))]
     pub hash: String,
 }
 
