@@ -40,6 +40,22 @@ spec:
           spec:
             description: A machine in its namespace's capacity pool.
             properties:
+              cleanup:
+                description: The order to clean the machine. Nothing else makes an agent do so.
+                nullable: true
+                properties:
+                  id:
+                    description: The id of the Machine to undo, or with `plan` a random one. The agent obeys each id once.
+                    maxLength: 64
+                    type: string
+                  plan:
+                    description: The hash of the plan to undo.
+                    maxLength: 128
+                    nullable: true
+                    type: string
+                required:
+                - id
+                type: object
               clusterName:
                 description: The Cluster in this namespace that the Host belongs to. Without it, the Host can be claimed.
                 maxLength: 253
@@ -114,19 +130,46 @@ spec:
                     description: The public part of the token that admitted the host.
                     type: string
                 type: object
+              machine:
+                description: The Machine that has claimed this Host. Written by hostgate.
+                nullable: true
+                properties:
+                  disk:
+                    description: The disk that the bootstrap data may go to. Once it is set, the Host needs cleaning.
+                    maxLength: 64
+                    nullable: true
+                    type: string
+                  fromPool:
+                    description: The Host was unbound when it was claimed, and will be again once it is clean.
+                    type: boolean
+                  id:
+                    description: A random id, which the HostgateMachine holds too. Unlike a UID, it survives a restore.
+                    maxLength: 64
+                    type: string
+                  name:
+                    description: The name of the HostgateMachine.
+                    maxLength: 253
+                    type: string
+                required:
+                - id
+                - name
+                type: object
               plan:
                 description: What a Host is to become. The agent hands it to its provisioner once for each `hash`.
                 nullable: true
                 properties:
                   clusterName:
                     description: The name of the Cluster that the plan was made for.
+                    maxLength: 253
                     nullable: true
                     type: string
                   clusterUID:
                     description: The UID that the Cluster had then. A restore does not change it.
+                    maxLength: 253
                     type: string
                   hash:
                     description: A digest of the UID, the role and the version.
+                    maxLength: 128
                     type: string
                   role:
                     description: The Host's part in the Cluster.
@@ -136,6 +179,7 @@ spec:
                     type: string
                   version:
                     description: The Kubernetes version, if the Cluster names one.
+                    maxLength: 256
                     nullable: true
                     type: string
                 required:
@@ -156,6 +200,24 @@ spec:
             description: What the host and hostgate last observed.
             nullable: true
             properties:
+              bootstrap:
+                description: Bootstrap data that only the running agent can open. Written by hostgate.
+                nullable: true
+                properties:
+                  ciphertext:
+                    description: In base64.
+                    type: string
+                  id:
+                    description: The id of the Machine that it is for.
+                    type: string
+                  recipient:
+                    description: The sealing key that it was sealed to.
+                    type: string
+                required:
+                - ciphertext
+                - id
+                - recipient
+                type: object
               conditions:
                 items:
                   description: One aspect of an object's state.
@@ -202,6 +264,11 @@ spec:
                 - request
                 - time
                 type: object
+              machineExpectedUntil:
+                description: A Machine may soon claim this Host, so until then its agent reports more often.
+                format: date-time
+                nullable: true
+                type: string
               report:
                 description: The host's last word. Only `receivedAt` and `credentialID`, which hostgate stamps, are trusted.
                 nullable: true
@@ -213,6 +280,76 @@ spec:
                     maxItems: 32
                     nullable: true
                     type: array
+                  agent:
+                    description: The part of a report that counts only as the host itself last sent it. Admission undoes anyone else's edit.
+                    nullable: true
+                    properties:
+                      cleaned:
+                        description: The id of the Host's cleanup order, once nothing of what it names is left or will ever run.
+                        maxLength: 64
+                        nullable: true
+                        type: string
+                      cleans:
+                        default: false
+                        description: The agent has a command to clean with.
+                        type: boolean
+                      cleanupError:
+                        description: Why the last try to clean failed.
+                        maxLength: 1024
+                        nullable: true
+                        type: string
+                      disk:
+                        description: A random id of the state folder.
+                        maxLength: 64
+                        nullable: true
+                        type: string
+                      lastRunFailed:
+                        default: false
+                        description: The last bootstrap failed, even if the machine has been cleaned since.
+                        type: boolean
+                      mainAddress:
+                        description: The source address of the default route.
+                        maxLength: 64
+                        nullable: true
+                        type: string
+                      run:
+                        description: The bootstrap that the machine has begun, until it is cleaned.
+                        nullable: true
+                        properties:
+                          id:
+                            description: The id of its Machine.
+                            maxLength: 64
+                            type: string
+                          message:
+                            description: Why it failed.
+                            maxLength: 1024
+                            nullable: true
+                            type: string
+                          phase:
+                            enum:
+                            - Running
+                            - Succeeded
+                            - Failed
+                            type: string
+                        required:
+                        - id
+                        - phase
+                        type: object
+                      runsBootstrap:
+                        default: false
+                        description: The agent was started with `--run-bootstrap`.
+                        type: boolean
+                      sealingKey:
+                        description: The public half of the key that this agent process opens sealed data with, in base64.
+                        maxLength: 256
+                        nullable: true
+                        type: string
+                      time:
+                        description: The same as the report's `time`. An older agent changes only that one, which voids this part.
+                        maxLength: 64
+                        nullable: true
+                        type: string
+                    type: object
                   agentVersion:
                     maxLength: 64
                     nullable: true
@@ -242,6 +379,39 @@ spec:
                     maxLength: 256
                     nullable: true
                     type: string
+                  plan:
+                    description: That plan, whole. Older agents send only its hash.
+                    nullable: true
+                    properties:
+                      clusterName:
+                        description: The name of the Cluster that the plan was made for.
+                        maxLength: 253
+                        nullable: true
+                        type: string
+                      clusterUID:
+                        description: The UID that the Cluster had then. A restore does not change it.
+                        maxLength: 253
+                        type: string
+                      hash:
+                        description: A digest of the UID, the role and the version.
+                        maxLength: 128
+                        type: string
+                      role:
+                        description: The Host's part in the Cluster.
+                        enum:
+                        - initial
+                        - member
+                        type: string
+                      version:
+                        description: The Kubernetes version, if the Cluster names one.
+                        maxLength: 256
+                        nullable: true
+                        type: string
+                    required:
+                    - clusterUID
+                    - hash
+                    - role
+                    type: object
                   planError:
                     description: Why the provisioner failed on the present plan.
                     maxLength: 1024

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     condition::Condition,
     identity::Identity,
+    machine::{AgentReport, CleanupOrder, MachineClaim, SealedBootstrap},
     names::annotation,
     plan::{Plan, Role},
 };
@@ -51,6 +52,10 @@ pub struct HostSpec {
     pub identity: Option<Identity>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plan: Option<Plan>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub machine: Option<MachineClaim>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cleanup: Option<CleanupOrder>,
 }
 
 /// What the host and hostgate last observed.
@@ -64,6 +69,11 @@ pub struct HostStatus {
     pub conditions: Vec<Condition>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_denial: Option<LastDenial>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bootstrap: Option<SealedBootstrap>,
+    /// A Machine may soon claim this Host, so until then its agent reports more often.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub machine_expected_until: Option<Timestamp>,
 }
 
 /// The host's last word. Only `receivedAt` and `credentialID`, which hostgate stamps, are trusted.
@@ -92,6 +102,7 @@ pub struct Report {
     /// Why the provisioner failed on the present plan.
     #[schemars(length(max = 1024))]
     pub plan_error: Option<String>,
+    pub agent: Option<AgentReport>,
     /// When hostgate admitted the report.
     pub received_at: Option<Timestamp>,
     /// The credential that sent the report.

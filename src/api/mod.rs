@@ -6,6 +6,8 @@ pub(crate) mod csr;
 pub(crate) mod denial;
 pub(crate) mod host;
 pub(crate) mod identity;
+#[allow(dead_code)]
+pub(crate) mod machine;
 pub(crate) mod names;
 pub(crate) mod plan;
 pub(crate) mod refusal;

@@ -1,0 +1,105 @@
+//! What a Host records of its Machine, and what hostgate and the agent tell each other about it.
+//!
+//! The doc comments are the CRD's descriptions.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The Machine that has claimed this Host. Written by hostgate.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct MachineClaim {
+    /// The name of the HostgateMachine.
+    #[schemars(length(max = 253))]
+    pub name: String,
+    /// A random id, which the HostgateMachine holds too. Unlike a UID, it survives a restore.
+    #[schemars(length(max = 64))]
+    pub id: String,
+    /// The disk that the bootstrap data may go to. Once it is set, the Host needs cleaning.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64))]
+    pub disk: Option<String>,
+    /// The Host was unbound when it was claimed, and will be again once it is clean.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub from_pool: bool,
+}
+
+/// The order to clean the machine. Nothing else makes an agent do so.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct CleanupOrder {
+    /// The id of the Machine to undo, or with `plan` a random one. The agent obeys each id once.
+    #[schemars(length(max = 64))]
+    pub id: String,
+    /// The hash of the plan to undo.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 128))]
+    pub plan: Option<String>,
+}
+
+/// Bootstrap data that only the running agent can open. Written by hostgate.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SealedBootstrap {
+    /// The id of the Machine that it is for.
+    pub id: String,
+    /// The sealing key that it was sealed to.
+    pub recipient: String,
+    /// In base64.
+    pub ciphertext: String,
+}
+
+/// The part of a report that counts only as the host itself last sent it. Admission undoes anyone else's edit.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct AgentReport {
+    // Absent fields are sent as null, so that a merge patch clears them.
+    /// The same as the report's `time`. An older agent changes only that one, which voids this part.
+    #[schemars(length(max = 64))]
+    pub time: Option<String>,
+    /// The agent was started with `--run-bootstrap`.
+    pub runs_bootstrap: bool,
+    /// The agent has a command to clean with.
+    pub cleans: bool,
+    /// The public half of the key that this agent process opens sealed data with, in base64.
+    #[schemars(length(max = 256))]
+    pub sealing_key: Option<String>,
+    /// A random id of the state folder.
+    #[schemars(length(max = 64))]
+    pub disk: Option<String>,
+    /// The source address of the default route.
+    #[schemars(length(max = 64))]
+    pub main_address: Option<String>,
+    /// The bootstrap that the machine has begun, until it is cleaned.
+    pub run: Option<Run>,
+    /// The last bootstrap failed, even if the machine has been cleaned since.
+    pub last_run_failed: bool,
+    /// The id of the Host's cleanup order, once nothing of what it names is left or will ever run.
+    #[schemars(length(max = 64))]
+    pub cleaned: Option<String>,
+    /// Why the last try to clean failed.
+    #[schemars(length(max = 1024))]
+    pub cleanup_error: Option<String>,
+}
+
+/// One run of bootstrap data.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Run {
+    /// The id of its Machine.
+    #[schemars(length(max = 64))]
+    pub id: String,
+    pub phase: RunPhase,
+    /// Why it failed.
+    #[schemars(length(max = 1024))]
+    pub message: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum RunPhase {
+    Running,
+    Succeeded,
+    Failed,
+}
+
+/// The `providerID` of the Machine and Node on this Host.
+pub fn provider_id(host: &super::subject::ObjectKey) -> String {
+    format!("hostgate://{host}")
+}
