@@ -30,6 +30,8 @@ mod metrics;
 mod plans;
 mod private_file;
 mod random;
+#[allow(dead_code)]
+mod seal;
 mod server;
 mod yaml;
 
