@@ -18,8 +18,10 @@ write_files:
       After=network-online.target
       StartLimitIntervalSec=0
 
+      # When this unit stops or restarts, systemd ends all that a provisioner started without `systemctl`.
       [Service]
       Type=exec
+      User=root
       EnvironmentFile=-/etc/hostgate/agent.env
       ExecStart=/usr/local/bin/hostgate agent --bootstrap-kubeconfig /etc/hostgate/bootstrap.kubeconfig --state-dir /var/lib/hostgate $HOSTGATE_FLAGS
       StateDirectory=hostgate
