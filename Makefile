@@ -1,6 +1,8 @@
 KUBE_PINS := kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16
 TEST_PINS := kubernetes-helm=4.2.0 kustomize=5.8.1 libfaketime=0.9.8
 LINT_PINS := shellcheck=0.11.0 ruff=0.16.9 cargo-deny=0.19.0
+# Only where there is no `go` on PATH.
+GO_PINS := go-nocgo=1.26.3
 
 PYTHON ?= python3
 IMAGE ?= hostgate:0.1.0
@@ -9,7 +11,14 @@ IMAGE_BUILDER ?= $(firstword $(foreach tool,docker podman buildah,$(if $(shell c
 INSTALL_TOOLS := $(PYTHON) scripts/install-tools.py
 LINT_BIN := .tools/lint/bin
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
-HOST_TRIPLE = $(shell rustc -vV | sed -n 's/^host: //p')
+MUSL_TRIPLE = $(shell uname -m)-unknown-linux-musl
+WITH_GO := PATH="$$PATH:$(CURDIR)/.tools/golang/bin"
+
+# The node tests run dist/hostgate, unless HOSTGATE_BINARY is the absolute path of another static build.
+ifeq ($(HOSTGATE_BINARY),)
+STATIC_BINARY := dist
+endif
+WITH_STATIC_BINARY := HOSTGATE_BINARY="$(or $(HOSTGATE_BINARY),$(CURDIR)/dist/hostgate)"
 
 # Absolute, because cargo runs each crate's tests in its own folder. $(abspath) would split at spaces.
 ifeq ($(KUBE_BIN_DIR),)
@@ -25,10 +34,10 @@ export TEST_TOOLS_DIR := $(CURDIR)/.tools/test
 
 .DEFAULT_GOAL := help
 .PHONY: help build demo dev test lint bench certs crd commands dist image clean
-.PHONY: demo-build kube-tools test-tools lint-tools
+.PHONY: demo-nodes test-nodes demo-build kube-tools test-tools lint-tools go-toolchain node-machine node-tools
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-8s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' Makefile
 	@echo 'Tools are installed into .tools/. Set KUBE_BIN_DIR to use your own Kubernetes and etcd binaries.'
 
 build: ## Build the debug binary
@@ -43,11 +52,16 @@ dev: $(CONTROL_PLANE) demo-build ## Run the demo and leave it running, for kubec
 test: $(CONTROL_PLANE) test-tools ## Run the unit and end-to-end tests
 	cargo test --locked --workspace
 
-lint: test-tools lint-tools ## Check code, chart, alert rules and dependencies (needs promtool on PATH)
+test-nodes: node-tools $(STATIC_BINARY) ## Run the tests with Cluster API, kubeadm and boxes, or only TESTS (needs root)
+	$(WITH_STATIC_BINARY) cargo test --locked --test nodes -- --test-threads=1 $(TESTS)
+
+lint: test-tools lint-tools go-toolchain ## Check code, chart, alert rules and dependencies (needs promtool on PATH)
 	cargo fmt --all --check
 	cargo fmt --manifest-path fuzz/Cargo.toml --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-	$(LINT_BIN)/shellcheck .ci/run $(wildcard scripts/*.sh examples/*.sh)
+	cargo clippy --locked --test nodes -- -D warnings
+	$(LINT_BIN)/shellcheck .ci/run $(wildcard scripts/*.sh examples/*.sh tests/lab/*.sh)
+	cd tests/tools && $(WITH_GO) go mod tidy -diff
 	$(LINT_BIN)/ruff check scripts
 	$(LINT_BIN)/ruff format --check scripts
 	.tools/test/bin/helm lint --strict manifests/chart
@@ -67,12 +81,13 @@ crd: ## Generate the Host CRD from the Rust types
 commands: ## Generate docs/commands.md from the command line
 	UPDATE_COMMANDS=1 cargo test --locked --lib reference
 
-# With --target the flag spares build scripts and proc macros, which cannot be static.
-dist: ## Build the static release binary dist/hostgate, with its checksum
-	RUSTFLAGS="$$RUSTFLAGS -C target-feature=+crt-static" \
-		cargo build --locked --release --bin hostgate --target $(HOST_TRIPLE)
+# For musl, because a static glibc loads the machine's NSS modules to resolve a name, and can crash in them.
+dist: ## Build the static release binary dist/hostgate, with its checksum (needs musl-gcc on PATH)
+	@command -v musl-gcc >/dev/null || { echo 'make dist needs musl-gcc, which Debian has in musl-tools' >&2; exit 1; }
+	@test -d "$$(rustc --print target-libdir --target $(MUSL_TRIPLE))" || rustup target add $(MUSL_TRIPLE)
+	cargo build --locked --release --bin hostgate --target $(MUSL_TRIPLE)
 	mkdir -p dist
-	install -m 0755 "$(TARGET_DIR)/$(HOST_TRIPLE)/release/hostgate" dist/hostgate
+	install -m 0755 "$(TARGET_DIR)/$(MUSL_TRIPLE)/release/hostgate" dist/hostgate
 	cd dist && sha256sum hostgate > hostgate.sha256
 
 image: dist ## Build the image IMAGE with docker, podman or buildah (or IMAGE_BUILDER)
@@ -93,3 +108,13 @@ test-tools:
 
 lint-tools:
 	@$(INSTALL_TOOLS) lint $(LINT_PINS)
+
+go-toolchain:
+	@command -v go >/dev/null || $(INSTALL_TOOLS) golang $(GO_PINS)
+
+node-machine:
+	@scripts/prepare-machine.sh
+
+node-tools: node-machine $(CONTROL_PLANE) test-tools go-toolchain
+	@$(WITH_GO) scripts/build-go-tools.sh .tools/go .tools/test/bin/kustomize
+	@scripts/build-box-root.sh .tools/box

@@ -73,7 +73,9 @@ def install_packages(prefix: Path, pins: list[str]) -> None:
 def main() -> None:
     """Install what the command line names."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("name", choices=["kube", "test", "lint"], help="the prefix, under .tools/")
+    parser.add_argument(
+        "name", choices=["kube", "test", "lint", "golang"], help="the prefix, under .tools/"
+    )
     parser.add_argument("pins", nargs="+", metavar="PACKAGE=VERSION")
     parser.add_argument("--in-venv", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()

@@ -13,7 +13,9 @@ pub fn write(sandbox: &Sandbox) {
     sandbox.write("ca.key", ca.key().serialize_pem());
 
     let key = KeyPair::generate().unwrap();
-    let params = CertificateParams::new(["127.0.0.1".into(), "localhost".into()]).unwrap();
+    // The lab's boxes know it by the last name.
+    let params =
+        CertificateParams::new(["127.0.0.1", "localhost", "gateway.test"].map(String::from)).unwrap();
     sandbox.write("apiserver.crt", params.signed_by(&key, &ca).unwrap().pem());
     sandbox.write("apiserver.key", key.serialize_pem());
 

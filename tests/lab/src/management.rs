@@ -1,0 +1,121 @@
+//! The management cluster: a control plane with Cluster API's managers and hostgate, each under its shipped RBAC.
+
+use std::{fs, net::Ipv4Addr, sync::Mutex};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::{Value, json};
+use testbed::{Api, Crd, Installation, Part, Plane, Process, Task, Token, documents, free_port, text, until};
+
+use crate::{Balancer, Lab, tool};
+
+#[derive(Clone, Copy)]
+pub enum Manager {
+    /// Enough for Clusters, and for Machines that name their own bootstrap Secret.
+    Core,
+    KubeadmBootstrap,
+    KubeadmControlPlane,
+}
+
+impl Manager {
+    pub const ALL: &[Self] = &[Self::Core, Self::KubeadmBootstrap, Self::KubeadmControlPlane];
+
+    fn program(self) -> &'static str {
+        match self {
+            Self::Core => "capi-core",
+            Self::KubeadmBootstrap => "capi-bootstrap",
+            Self::KubeadmControlPlane => "capi-control-plane",
+        }
+    }
+
+    /// Applies all of its manifests but the Deployment, and runs it as a process instead.
+    fn start(self, plane: &Plane) -> Process {
+        let (name, port, health_port) = (self.program(), free_port(), free_port());
+        let mut objects = documents(&fs::read_to_string(tool(&format!("go/{name}.yaml"))).unwrap());
+        objects.retain(|object| {
+            !["Deployment", "Service", "Certificate", "Issuer"].iter().any(|kind| object["kind"] == *kind)
+        });
+        objects.iter_mut().for_each(|object| call_loopback(object, port, &plane.sandbox.read("ca.crt")));
+        let list = json!({ "apiVersion": "v1", "kind": "List", "items": objects });
+        plane.kubectl("create --validate=false -f -").stdin(list).run().ok();
+        plane.kubectl("wait --for=condition=Established --timeout=80s crd --all").run().ok();
+
+        let account = &objects.iter().find(|object| object["kind"] == "ServiceAccount").unwrap()["metadata"];
+        let [namespace, account] = [&account["namespace"], &account["name"]].map(text);
+        let token =
+            plane.kubectl(&format!("create token {account} -n {namespace} --duration=24h")).run().ok();
+        let config = plane.kubeconfig(&json!({ "token": token.trim() }));
+        let file = plane.sandbox.write(&format!("{name}.kubeconfig"), config.to_string());
+        let rights = Api::new(&config);
+        until("its role is aggregated", || {
+            rights.read("/apis/cluster.x-k8s.io/v1beta2/clusters").code == 200
+        });
+
+        // The API server's own certificate is for 127.0.0.1 too.
+        let flags = format!(
+            "--kubeconfig={file} --diagnostics-address=0 --health-addr=127.0.0.1:{health_port} --webhook-port={port}
+             --webhook-cert-dir=. --webhook-cert-name=apiserver.crt --webhook-key-name=apiserver.key"
+        );
+        let mut process = plane.sandbox.task(tool(&format!("go/{name}")), &flags).spawn();
+        until(&format!("{name} serves its webhooks"), || {
+            assert!(process.is_running(), "{name} has exited");
+            std::net::TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_ok()
+        });
+        process
+    }
+}
+
+/// Points every `clientConfig` in an object at a port on loopback.
+fn call_loopback(object: &mut Value, port: u16, authority: &str) {
+    let redirect = |client: &mut Value| {
+        let url = format!("https://127.0.0.1:{port}{}", text(&client["service"]["path"]));
+        *client = json!({ "url": url, "caBundle": BASE64_STANDARD.encode(authority) });
+    };
+    object.pointer_mut("/spec/conversion/webhook/clientConfig").map(redirect);
+    for webhook in object.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten() {
+        redirect(&mut webhook["clientConfig"]);
+    }
+}
+
+pub struct Management<'a> {
+    /// In the order in which they were asked for.
+    pub managers: Vec<Process>,
+    /// Installed, and not yet running: the test starts replicas with `serve`, `doomed_replica` and the like.
+    pub hostgate: Installation,
+    lab: &'a Lab,
+    doors: Mutex<Vec<Balancer>>,
+}
+
+impl<'a> Management<'a> {
+    /// `managers` start with [`Manager::Core`]. With none, there is only a CRD for Clusters.
+    pub fn start(lab: &'a Lab, gates: &str, managers: &[Manager]) -> Self {
+        let plane = Plane::start();
+        plane.restart(Part::Controllers, "--controllers=clusterrole-aggregation --kube-api-qps=500");
+        if managers.is_empty() {
+            plane.install(Crd::Clusters);
+        }
+        let managers = managers.iter().map(|manager| manager.start(&plane)).collect();
+        let hostgate = Installation::by_url(plane, &lab.binary, gates, "");
+        Self { managers, hostgate, lab, doors: Mutex::default() }
+    }
+
+    /// A token's bootstrap kubeconfig, with the address at which boxes reach the API server.
+    pub fn bootstrap_kubeconfig(&self, token: &Token) -> String {
+        self.bootstrap_kubeconfig_via(token, self.hostgate.plane.port)
+    }
+
+    /// The same, through this port on loopback, such as a [`testbed::Relay`]'s.
+    pub fn bootstrap_kubeconfig_via(&self, token: &Token, port: u16) -> String {
+        let door = self.lab.balancer();
+        door.add((Ipv4Addr::LOCALHOST, port));
+        let (plane, outside) =
+            (&self.hostgate.plane, format!("{}:{}", Lab::GATEWAY_NAME, door.address.port()));
+        self.doors.lock().unwrap().push(door);
+        plane.sandbox.read(&token.file).replace(&format!("127.0.0.1:{}", plane.port), &outside)
+    }
+
+    /// clusterctl, as the administrator.
+    pub fn clusterctl(&self, arguments: &str) -> Task<'_> {
+        let clusterctl = self.hostgate.plane.as_admin(tool("go/clusterctl"), arguments);
+        clusterctl.env("CLUSTERCTL_DISABLE_VERSIONCHECK", "true")
+    }
+}

@@ -1,0 +1,204 @@
+//! A box: Debian under runc, with its own disk, processes, name and address.
+
+use std::{fs, net::Ipv4Addr, os::unix::fs::symlink, path::PathBuf};
+
+use testbed::{Ran, Task, within};
+
+use crate::{Image, Lab, PATIENCE, root, tool};
+
+const UNIT: &str = include_str!("../../../examples/hostgate-agent.service");
+const BOOTSTRAP_KUBECONFIG: &str = "/etc/hostgate/bootstrap.kubeconfig";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Boot<'a> {
+    /// Nothing runs but what the test starts. It costs next to nothing.
+    Light,
+    /// systemd and containerd run. Kubernetes is not installed.
+    Systemd,
+    /// As `Systemd`, and cloud-init has carried out this user data, from a NoCloud seed on the disk.
+    /// The box's name is its `instance-id` and `local-hostname`.
+    CloudInit(&'a str),
+}
+
+/// Dropping it pulls the plug.
+pub struct TestBox<'a> {
+    pub name: String,
+    pub address: Ipv4Addr,
+    lab: &'a Lab,
+    folder: PathBuf,
+    is_light: bool,
+    /// Of its first process.
+    pid: u64,
+}
+
+impl Lab {
+    /// Returns once the boot is over.
+    pub fn boot(&self, name: &str, boot: Boot<'_>) -> TestBox<'_> {
+        let folder = self.sandbox.path(&self.sandbox.fresh("box"));
+        for part in ["disk", "work", "root", "containerd", "../images"] {
+            fs::create_dir_all(folder.join(part)).unwrap();
+        }
+        symlink(tool("box"), folder.join("debian")).unwrap();
+        let (address, is_light) = (self.new_address(), boot == Boot::Light);
+        let mut new = TestBox { name: name.into(), address, lab: self, folder, is_light, pid: 0 };
+        new.prepare_disk(boot);
+        new.power_on();
+        new
+    }
+}
+
+impl<'a> TestBox<'a> {
+    /// A program in the box, as root. `arguments` are split at spaces. Dropping its process is `kill -9` of it alone.
+    pub fn task(&self, program: &str, arguments: &str) -> Task<'a> {
+        let environment = "HOME=/root PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+        // Unlike nsenter, runc also applies the box's cgroups and capabilities. It cannot pass on a SIGKILL.
+        let enter = format!("exec box env {environment} setpriv --pdeathsig KILL {program} {arguments}");
+        self.runc(&enter)
+    }
+
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> Ran {
+        let mut process = self.task("sh", "-ec").arg(script).spawn();
+        within(PATIENCE, &format!("{script:?} ends on {}", self.name), || {
+            (!process.is_running()).then_some(())
+        });
+        process.finish()
+    }
+
+    /// Where the test finds a path of the running box. Links with absolute targets lead out of the box.
+    pub fn path(&self, path: &str) -> PathBuf {
+        format!("/proc/{}/root{path}", self.pid).into()
+    }
+
+    /// Empty if there is no such file.
+    pub fn read(&self, path: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.path(path)).unwrap_or_default()).into()
+    }
+
+    /// Makes the folders too.
+    #[track_caller]
+    pub fn write(&self, path: &str, contents: &str) {
+        let script = r#"mkdir -p "$(dirname "$0")" && cat >"$0""#;
+        self.task("sh", "-c").arg(script).arg(path).stdin(contents).run().ok();
+    }
+
+    /// The agent, with its state in `/var/lib/hostgate`, for the test to start and to kill.
+    pub fn agent(&self, bootstrap_kubeconfig: &str, flags: &str) -> Task<'a> {
+        self.write(BOOTSTRAP_KUBECONFIG, bootstrap_kubeconfig);
+        let command =
+            format!("agent --bootstrap-kubeconfig={BOOTSTRAP_KUBECONFIG} --state-dir=/var/lib/hostgate");
+        self.task("/opt/hostgate", &format!("{command} {flags}"))
+    }
+
+    /// Has systemd run the agent, from the shipped unit.
+    pub fn enable_agent(&self, bootstrap_kubeconfig: &str, flags: &str) {
+        self.write(BOOTSTRAP_KUBECONFIG, bootstrap_kubeconfig);
+        self.write("/etc/hostgate/agent.env", &format!("HOSTGATE_FLAGS=\"{flags}\"\n"));
+        self.write("/etc/systemd/system/hostgate-agent.service", UNIT);
+        self.sh("ln -sf /opt/hostgate /usr/local/bin/; systemctl enable --now hostgate-agent").ok();
+    }
+
+    /// All that a unit has logged.
+    pub fn journal(&self, unit: &str) -> String {
+        self.sh(&format!("journalctl --sync; journalctl --all --output=cat --unit={unit}")).ok()
+    }
+
+    pub fn load_image(&self, image: &Image) {
+        self.sh(&format!("ctr --namespace k8s.io images import {}", image.path_in_box)).ok();
+    }
+
+    /// Gives containerd the images that kubeadm would pull. There are none of CoreDNS and kube-proxy.
+    pub fn load_kubeadm_images(&self) {
+        self.lab.kubeadm_images().iter().for_each(|image| self.load_image(image));
+    }
+
+    /// A power cut: every process dies, `/run` is lost, and the disk stays.
+    pub fn power_cycle(&mut self) {
+        self.runc("delete --force box").run().ok();
+        self.power_on();
+    }
+
+    fn runc(&self, arguments: &str) -> Task<'a> {
+        let runc = self.lab.sandbox.task("runc", "--root").arg(self.folder.join("runc"));
+        arguments.split_whitespace().fold(runc, Task::arg)
+    }
+
+    fn prepare_disk(&self, boot: Boot<'_>) {
+        let on_disk = |path: &str| {
+            let path = self.folder.join("disk").join(path.trim_start_matches('/'));
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            path
+        };
+        let write = |path: &str, contents: &str| fs::write(on_disk(path), contents).unwrap();
+        for (path, contents) in root::files(self.lab, &self.name, self.address) {
+            write(path, &contents);
+        }
+        for (setting, value) in root::FAKE_SYSCTLS {
+            write(&format!("/opt/sysctl/{setting}"), value);
+        }
+        for unit in root::MASKED_UNITS.split(' ') {
+            symlink("/dev/null", on_disk(&format!("/etc/systemd/system/{unit}"))).unwrap();
+        }
+        if !self.is_light {
+            write("/etc/containerd/config.toml", &root::containerd_config(&self.lab.image_name("pause")));
+        }
+        if let Boot::CloudInit(user_data) = boot {
+            let meta_data = format!("instance-id: {0}\nlocal-hostname: {0}\n", self.name);
+            write("/var/lib/cloud/seed/nocloud/meta-data", &meta_data);
+            write("/var/lib/cloud/seed/nocloud/user-data", user_data);
+        } else {
+            write("/etc/cloud/cloud-init.disabled", "");
+        }
+    }
+
+    fn power_on(&mut self) {
+        let init: &[&str] = if self.is_light { &["catatonit", "-P"] } else { &["/sbin/init"] };
+        let config = root::runc_config(self.lab, &self.name, &self.folder, init);
+        fs::write(self.folder.join("config.json"), config.to_string()).unwrap();
+        // The overlay is mounted where only the box sees it, and so ends with it.
+        let create = r#"cd "$0"
+            mount -t overlay -o lowerdir=debian,upperdir=disk,workdir=work box root
+            exec runc --root runc create box"#;
+        self.lab.sandbox.task("unshare", "--mount sh -ec").arg(create).arg(&self.folder).run().ok();
+        self.pid = self.runc("state box").run().json()["pid"].as_u64().unwrap();
+        self.plug_in();
+        self.runc("start box").run().ok();
+        let first = if self.is_light { "catatonit\n" } else { "systemd\n" };
+        within(PATIENCE, &format!("{} has started", self.name), || {
+            let running = fs::read_to_string(format!("/proc/{}/comm", self.pid));
+            (running.expect("the box has stopped") == first).then_some(())
+        });
+        if !self.is_light {
+            within(PATIENCE, &format!("{} has booted", self.name), || {
+                let state = self.sh("systemctl is-system-running --wait").stdout;
+                ["running", "degraded"].contains(&state.trim()).then_some(())
+            });
+        }
+    }
+
+    fn plug_in(&self) {
+        let (Lab { bridge, gateway, sandbox, .. }, Self { address, pid, .. }) = (self.lab, self);
+        // The MAC address follows the IP address, so that neighbours' caches hold through a power cycle.
+        let mac = address.octets().iter().fold("02:00".to_owned(), |mac, octet| format!("{mac}:{octet:02x}"));
+        let link =
+            format!("link add box{pid} up master {bridge} type veth peer eth0 address {mac} netns {pid}");
+        sandbox.task("ip", &link).run().ok();
+        let inside =
+            format!("address add {address}/24 dev eth0\nlink set eth0 up\nroute add default via {gateway}");
+        sandbox.task("nsenter", &format!("--target {pid} --net ip -batch -")).stdin(inside).run().ok();
+    }
+
+    fn show_last_words(&self) {
+        let script = "journalctl --no-pager -n 25 -u hostgate-agent; journalctl --no-pager -n 15 -u kubelet";
+        eprintln!("--- {} said last:\n{}", self.name, self.task("sh", "-c").arg(script).run().stdout);
+    }
+}
+
+impl Drop for TestBox<'_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() && !self.is_light && self.path("/run/systemd").exists() {
+            self.show_last_words();
+        }
+        let _ = self.runc("delete --force box").run();
+    }
+}
