@@ -50,15 +50,13 @@ struct Manifests {
 impl Manifests {
     fn read(&mut self, path: &Path) -> Result<()> {
         let file = path.display().to_string();
-        let mut input: Box<dyn Read> = match file.as_str() {
+        let input: Box<dyn Read> = match file.as_str() {
             "-" => Box::new(io::stdin()),
             _ => Box::new(File::open(path).with_context(|| format!("cannot read {file}"))?),
         };
-        for (document, object) in (1..).zip(yaml::read(&mut input)) {
-            let added = object.and_then(|object| self.add(&file, document, object));
-            added.with_context(|| format!("{file}, document {document}"))?;
-        }
-        Ok(())
+        let mut document = 1;
+        let added = yaml::read(input, |object| self.add(&file, document, object).map(|()| document += 1));
+        added.with_context(|| format!("{file}, document {document}"))
     }
 
     fn add(&mut self, file: &str, document: usize, mut object: Value) -> Result<()> {

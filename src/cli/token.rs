@@ -104,10 +104,7 @@ impl Handout {
         let text = match self.output {
             Form::Token => token.reveal() + "\n",
             Form::Kubeconfig => {
-                let mut endpoint = Endpoint::of(&config)?;
-                if let Some(server) = &self.server {
-                    (endpoint.server, endpoint.tls_server_name) = (server.clone(), None);
-                }
+                let endpoint = Endpoint::for_hosts(&config, self.server.as_deref())?;
                 endpoint.kubeconfig(&namespace, &Login::Token(&token.reveal()))?
             }
         };

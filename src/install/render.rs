@@ -51,8 +51,8 @@ impl Installation {
             BASE.into_iter().chain(components.into_iter().filter_map(|(is_on, file)| is_on.then_some(file)));
         let mut documents = Vec::new();
         for file in files {
-            for object in yaml::read(&mut file.as_bytes()) {
-                documents.extend(self.adapted(object?).as_ref().map(yaml::write).transpose()?);
+            for object in yaml::read_all(file.as_bytes())? {
+                documents.extend(self.adapted(object).as_ref().map(yaml::write).transpose()?);
             }
         }
         Ok(documents.join("---\n"))

@@ -1,17 +1,21 @@
 //! Where an API server is and how to recognise it, in a form that can be handed to another machine.
 
-use anyhow::{Result, ensure};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use kube::{
-    Client, Config,
-    config::{KubeConfigOptions, Kubeconfig},
-};
+use kube::{Client, Config};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::client;
+use super::client::{
+    self,
+    kubeconfig::{self, Document},
+};
 
 /// The `cluster` stanza of a kubeconfig, with nothing that points at a local file.
+///
+/// It has no `Debug`, since the proxy's URL may hold a password.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Endpoint {
@@ -20,6 +24,8 @@ pub struct Endpoint {
     certificate_authority_data: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tls_server_name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    proxy_url: Option<String>,
 }
 
 pub enum Login<'a> {
@@ -28,6 +34,7 @@ pub enum Login<'a> {
 }
 
 impl Endpoint {
+    /// The server as this machine reaches it, through the kubeconfig's `proxy-url` if it has one.
     pub fn of(config: &Config) -> Result<Self> {
         ensure!(
             !config.accept_invalid_certs && config.cluster_url.scheme_str() == Some("https"),
@@ -44,7 +51,19 @@ impl Endpoint {
             server: config.cluster_url.to_string().trim_end_matches('/').into(),
             certificate_authority_data: authorities,
             tls_server_name: config.tls_server_name.clone(),
+            proxy_url: config.proxy_url.as_ref().map(|url| url.to_string().trim_end_matches('/').into()),
         })
+    }
+
+    /// The server as hosts reach it: at `server` if that is given, and never through the operator's own proxy.
+    pub fn for_hosts(config: &Config, server: Option<&str>) -> Result<Self> {
+        let mut config = config.clone();
+        config.proxy_url = None;
+        if let Some(server) = server {
+            config.cluster_url = client::url::server(server).context("cannot use --server")?;
+            config.tls_server_name = None;
+        }
+        Self::of(&config)
     }
 
     fn document(&self, namespace: &str, login: &Login<'_>) -> Value {
@@ -73,7 +92,7 @@ impl Endpoint {
     }
 
     pub async fn connect(&self, namespace: &str, login: &Login<'_>) -> Result<Client> {
-        let kubeconfig: Kubeconfig = serde_json::from_value(self.document(namespace, login))?;
-        client::connect(Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?)
+        let document = Document { content: self.document(namespace, login), folder: PathBuf::new() };
+        client::connect(kubeconfig::resolve(&[document], None)?)
     }
 }

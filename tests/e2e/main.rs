@@ -9,6 +9,7 @@ mod doctor;
 mod gate;
 mod identity;
 mod install;
+mod kubeconfigs;
 mod library;
 mod limits;
 mod offline;

@@ -21,6 +21,14 @@ fn check_reads_files_as_they_are_really_saved() {
     let object = documents(GOOD).remove(0);
     for input in [
         GOOD.to_owned(),
+        format!(
+            "kind: Pod\n{GOOD}  labels:\n    hostgate.dev/ignore: 'true'\n    hostgate.dev/ignore: 'false'\n"
+        ),
+        format!(
+            "{object}\n{}{}",
+            json!({"apiVersion": "v1", "kind": "Pod"}),
+            json!({"apiVersion": "v1", "kind": "Secret"})
+        ),
         format!("{GOOD}  annotations:\n    hostgate.dev/host-selector:\n"),
         format!("\u{feff}# a comment\n---\n---\n{GOOD}---\n# nothing more\n").replace('\n', "\r\n"),
         serde_json::to_string_pretty(&object).unwrap().replace("  ", "\t"),
@@ -58,7 +66,6 @@ fn check_names_the_file_and_the_document_of_each_fault() {
     let unquoted =
         check(&format!("{GOOD}  annotations:\n    hostgate.dev/min-hosts: 2\n")).ends(1, "refused");
     assert!(unquoted.contains("hostgate.dev/min-hosts: invalid type: integer"), "{unquoted}");
-    check(&format!("{GOOD}kind: Cluster\n")).ends(1, "duplicate mapping key `kind` is not allowed");
     check(&"[".repeat(100_000)).ends(1, "document 1");
 }
 
