@@ -5,7 +5,24 @@ use jiff::Timestamp;
 use strum::IntoEnumIterator;
 use x509_parser::{certification_request::X509CertificationRequest, prelude::FromDer};
 
-use crate::{admission::Webhook, api::selector::Selector, approver::csr::pkcs10};
+use crate::{
+    admission::Webhook,
+    agent::machine::cloud_config::{Variables, parse},
+    api::{selector::Selector, subject::ObjectKey},
+    approver::csr::pkcs10,
+};
+
+/// Files stay below the root folder, and a refusal is safe to print and fits a report.
+pub fn cloud_config(bytes: &[u8]) {
+    match parse(bytes, &Variables { host: ObjectKey::new("default", "box"), local_ipv4: None }) {
+        Ok(config) => {
+            assert!(config.files.iter().flat_map(|file| &file.path).all(|name| name != ".." && name != "/"))
+        }
+        Err(refusal) => {
+            assert!(refusal.to_string().len() < 900 && !refusal.to_string().contains(char::is_control))
+        }
+    }
+}
 
 /// As PEM, and as DER. A request that passes reads the same to another parser.
 pub fn csr(bytes: &[u8]) {
@@ -15,7 +32,7 @@ pub fn csr(bytes: &[u8]) {
     if let Ok(request) = pkcs10::parse(pem.as_bytes())
         && let Some((_, name)) = request.subject
         && let Ok((rest, other)) = X509CertificationRequest::from_der(bytes)
-        && crate::api::subject::ObjectKey::from_common_name(&name).is_some()
+        && ObjectKey::from_common_name(&name).is_some()
     {
         let names = other.certification_request_info.subject.iter_common_name();
         assert!(rest.is_empty() && names.map(|name| name.as_slice()).eq([name.as_bytes()]));

@@ -4,6 +4,8 @@
 
 mod credential;
 mod facts;
+#[allow(dead_code, unused_imports)]
+pub(crate) mod machine;
 mod plain;
 mod plan;
 mod run;

@@ -1,0 +1,224 @@
+//! What to do next, from what this machine has stored and what its Host says.
+
+use super::record::Record;
+use crate::api::{host::Host, machine::CleanupOrder};
+
+pub struct Facts<'a> {
+    pub host: &'a Host,
+    pub record: &'a Record,
+    pub applied_plan: Option<&'a str>,
+    pub sealing_key: &'a str,
+    /// `--run-bootstrap`.
+    pub consents: bool,
+    /// `--cleanup`.
+    pub has_own_cleanup: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    Rest,
+    /// A Machine has claimed the Host, and its data is not yet sealed to this process.
+    Await(String),
+    Run(String),
+    CannotRun(&'static str),
+    /// Clean up after the run with this id.
+    UndoRun(String),
+    /// Clean up after the plan, for the order with this id.
+    UndoPlan(String),
+    /// The order names nothing that was done here. Its id must now never run.
+    Dismiss(String),
+    CannotClean(&'static str),
+    Cleaned(String),
+}
+
+pub fn decide(facts: &Facts) -> Step {
+    match &facts.host.spec.cleanup {
+        Some(CleanupOrder { id, plan: None }) => clean_run(facts, id),
+        Some(CleanupOrder { id, plan: Some(hash) }) => clean_plan(facts, id, hash),
+        None => run(facts),
+    }
+}
+
+fn run(&Facts { host, record, applied_plan, sealing_key, consents, .. }: &Facts) -> Step {
+    let Some(claim) = &host.spec.machine else { return Step::Rest };
+    if record.finished.contains(&claim.id) || record.run.as_ref().is_some_and(|run| run.id == claim.id) {
+        return Step::Rest;
+    }
+    if !consents {
+        return Step::CannotRun("the agent was started without --run-bootstrap");
+    }
+    if record.run.is_some() {
+        return Step::CannotRun("the machine has not been cleaned since its last Machine");
+    }
+    if applied_plan.is_some() {
+        return Step::CannotRun("the machine has applied a plan, and has not been cleaned since");
+    }
+    let sealed = host.status.bootstrap.as_ref();
+    match (&claim.disk, sealed.filter(|sealed| sealed.id == claim.id && sealed.recipient == sealing_key)) {
+        (Some(disk), _) if *disk != record.disk => Step::CannotRun("its data is for another disk"),
+        (Some(_), Some(_)) => Step::Run(claim.id.clone()),
+        _ => Step::Await(claim.id.clone()),
+    }
+}
+
+fn clean_run(&Facts { record, consents, has_own_cleanup, .. }: &Facts, id: &String) -> Step {
+    match record.run.as_ref().filter(|run| run.id == *id) {
+        Some(run) if run.has_changed && !consents && !has_own_cleanup => Step::CannotClean(
+            "the agent has no command to clean with; start it with --run-bootstrap or --cleanup",
+        ),
+        Some(_) => Step::UndoRun(id.clone()),
+        None if record.finished.contains(id) => Step::Cleaned(id.clone()),
+        None => Step::Dismiss(id.clone()),
+    }
+}
+
+fn clean_plan(&Facts { record, applied_plan, has_own_cleanup, .. }: &Facts, id: &String, hash: &str) -> Step {
+    let known = [applied_plan, record.attempted_plan.as_deref()];
+    if record.finished.contains(id) {
+        Step::Cleaned(id.clone())
+    } else if known == [None, None] {
+        Step::Dismiss(id.clone())
+    } else if !known.contains(&Some(hash)) {
+        Step::CannotClean(
+            "the order names another plan than the one that this machine applied or last attempted",
+        )
+    } else if !has_own_cleanup {
+        Step::CannotClean("the agent has no command to undo a plan with; start it with --cleanup")
+    } else {
+        Step::UndoPlan(id.clone())
+    }
+}
+
+/// A machine is built by a plan or by a Machine, and by neither while it is being cleaned.
+pub fn admits_plans(facts: &Facts) -> bool {
+    !facts.consents && facts.record.run.is_none() && facts.host.spec.cleanup.is_none()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::{Step::*, *};
+    use crate::api::fixtures::{self, merged};
+
+    /// A consenting, clean machine whose data has arrived, with a change.
+    fn with<T>(change: &Value, ask: fn(&Facts) -> T) -> T {
+        let base = json!({
+            "host": {
+                "spec": {"machine": {"name": "a", "id": "m1", "disk": "d1"}},
+                "status": {"bootstrap": {"id": "m1", "recipient": "k1", "ciphertext": ""}},
+            },
+            "record": {"format": 1, "disk": "d1", "lastRunFailed": false, "finished": [], "isAdoptionSpent": false},
+            "consents": true,
+        });
+        let case = merged(base, change.clone());
+        ask(&Facts {
+            host: &fixtures::host("box", case["host"].clone()),
+            record: &serde_json::from_value(case["record"].clone()).unwrap(),
+            applied_plan: case["applied"].as_str(),
+            sealing_key: "k1",
+            consents: case["consents"] == true,
+            has_own_cleanup: case["cleanup"] == true,
+        })
+    }
+
+    fn spec(spec: Value) -> Value {
+        json!({"host": {"spec": spec}})
+    }
+
+    fn sealed(bootstrap: Value) -> Value {
+        json!({"host": {"status": {"bootstrap": bootstrap}}})
+    }
+
+    fn ran(id: &str, phase: &str, has_changed: bool) -> Value {
+        json!({"record": {"run": {"id": id, "phase": phase, "hasChanged": has_changed, "created": []}}})
+    }
+
+    #[track_caller]
+    fn check(base: Value, table: Vec<(Value, Step)>) {
+        for (change, wanted) in table {
+            let case = if base.is_null() { change } else { merged(base.clone(), change) };
+            match (with(&case, decide), wanted) {
+                (CannotRun(why), CannotRun(words)) | (CannotClean(why), CannotClean(words)) => {
+                    assert!(why.contains(words), "{case}: {why}")
+                }
+                (step, wanted) => assert_eq!(step, wanted, "{case}"),
+            }
+        }
+    }
+
+    #[test]
+    fn data_runs_once_and_only_where_it_was_meant_to() {
+        let table = vec![
+            (json!({}), Run("m1".into())),
+            (json!({"record": {"finished": ["m0"]}}), Run("m1".into())),
+            (spec(json!({"machine": null})), Rest),
+            (spec(json!({"machine": {"disk": null}})), Await("m1".into())),
+            (sealed(Value::Null), Await("m1".into())),
+            (sealed(json!({"id": "m0"})), Await("m1".into())),
+            (sealed(json!({"recipient": "k0"})), Await("m1".into())),
+            (spec(json!({"machine": {"disk": "d0"}})), CannotRun("another disk")),
+            (json!({"consents": false}), CannotRun("--run-bootstrap")),
+            (json!({"applied": "h1"}), CannotRun("applied a plan")),
+            (ran("m0", "Succeeded", true), CannotRun("last Machine")),
+            (ran("m0", "Failed", false), CannotRun("last Machine")),
+            (ran("m1", "Running", true), Rest),
+            (ran("m1", "Failed", false), Rest),
+            (json!({"record": {"finished": ["m0", "m1", "m2"]}}), Rest),
+            (
+                merged(ran("m1", "Succeeded", true), spec(json!({"machine": {"id": "m2"}}))),
+                CannotRun("last Machine"),
+            ),
+        ];
+        check(Value::Null, table);
+    }
+
+    #[test]
+    fn a_run_is_undone_only_by_an_order_with_its_id() {
+        let failed = |more| merged(ran("m1", "Failed", true), more);
+        let table = vec![
+            (ran("m1", "Succeeded", true), UndoRun("m1".into())),
+            (ran("m1", "Running", true), UndoRun("m1".into())),
+            (failed(json!({"consents": false, "cleanup": true})), UndoRun("m1".into())),
+            (failed(json!({"consents": false})), CannotClean("--run-bootstrap or --cleanup")),
+            (merged(ran("m1", "Failed", false), json!({"consents": false})), UndoRun("m1".into())),
+            (json!({}), Dismiss("m1".into())),
+            (json!({"applied": "h1", "cleanup": true}), Dismiss("m1".into())),
+            (ran("m0", "Succeeded", true), Dismiss("m1".into())),
+            (json!({"record": {"finished": ["m1"]}}), Cleaned("m1".into())),
+        ];
+        check(spec(json!({"cleanup": {"id": "m1"}})), table);
+        check(
+            Value::Null,
+            vec![(merged(spec(json!({"machine": null})), ran("m1", "Succeeded", true)), Rest)],
+        );
+    }
+
+    #[test]
+    fn a_plan_is_undone_only_by_an_order_with_its_hash() {
+        let attempted = |hash: &str| json!({"record": {"attemptedPlan": hash}});
+        let table = vec![
+            (json!({"applied": "h1"}), UndoPlan("o1".into())),
+            (attempted("h1"), UndoPlan("o1".into())),
+            (merged(attempted("h1"), json!({"applied": "h0"})), UndoPlan("o1".into())),
+            (json!({"applied": "h0"}), CannotClean("another plan")),
+            (attempted("h0"), CannotClean("another plan")),
+            (json!({"applied": "h1", "cleanup": false}), CannotClean("with --cleanup")),
+            (json!({"cleanup": false}), Dismiss("o1".into())),
+            (ran("m1", "Succeeded", true), Dismiss("o1".into())),
+            (json!({"applied": "h1", "record": {"finished": ["o1"]}}), Cleaned("o1".into())),
+        ];
+        check(merged(spec(json!({"cleanup": {"id": "o1", "plan": "h1"}})), json!({"cleanup": true})), table);
+    }
+
+    #[test]
+    fn consent_a_run_and_an_order_each_keep_plans_away() {
+        let plain = json!({"consents": false});
+        assert!(with(&plain, admits_plans));
+        for change in
+            [json!({"consents": true}), ran("m0", "Failed", false), spec(json!({"cleanup": {"id": "o"}}))]
+        {
+            assert!(!with(&merged(plain.clone(), change.clone()), admits_plans), "{change}");
+        }
+    }
+}

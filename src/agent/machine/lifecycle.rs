@@ -1,0 +1,335 @@
+//! Takes the steps that `decide` chooses, and tells the reports how they went.
+
+use std::{
+    net::IpAddr,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow};
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, watch},
+    time::{Instant, sleep, timeout},
+};
+
+use super::{
+    cloud_config::{self, Variables},
+    decide::{Facts, Step, admits_plans, decide},
+    pace::{self, Outlook},
+    record::{Begun, Record, Store},
+    route::main_address,
+    work::{System, Worker},
+};
+use crate::{
+    agent::state::Folder,
+    api::{
+        host::Host,
+        machine::{AgentReport, Run},
+        subject::ObjectKey,
+        text::printable,
+    },
+    backoff::Backoff,
+    k8s::error::explain,
+    seal::{Key, Purpose},
+};
+
+#[derive(Clone)]
+pub struct Settings {
+    pub run_bootstrap: bool,
+    pub cleanup: Option<PathBuf>,
+    pub time_limit: Duration,
+}
+
+pub struct Machine<'a> {
+    settings: Settings,
+    folder: &'a Folder,
+    store: Store,
+    worker: Worker,
+    key: Key,
+    /// As the last report returned it.
+    host: watch::Sender<Option<Host>>,
+    memory: Mutex<Memory>,
+    /// Held while the provisioner or a cleaning runs.
+    turn: tokio::sync::Mutex<()>,
+    /// There is something to report at once.
+    pub news: Notify,
+}
+
+/// What a restart may forget.
+struct Memory {
+    free_since: Instant,
+    /// The last claim whose data was awaited, and since when.
+    claim: Option<(String, Instant)>,
+    /// The id of the order that last failed, and why.
+    failure: Option<(String, String)>,
+}
+
+impl<'a> Machine<'a> {
+    pub fn open(settings: Settings, system: System, state_dir: &Path, folder: &'a Folder) -> Result<Self> {
+        let state_dir = state_dir.canonicalize().context("cannot find the state folder")?;
+        let store = Store::open(&state_dir)?;
+        if let Err(error) = store.update(|_| {}) {
+            tracing::warn!("this host cannot get a Machine yet: {}", explain(&error));
+        }
+        let cleanup = settings.cleanup.as_ref().map(std::path::absolute).transpose()?;
+        Ok(Self {
+            worker: Worker::new(system, state_dir, cleanup, settings.time_limit),
+            settings,
+            folder,
+            store,
+            key: Key::generate()?,
+            host: watch::Sender::default(),
+            memory: Mutex::new(Memory { free_since: Instant::now(), claim: None, failure: None }),
+            turn: tokio::sync::Mutex::default(),
+            news: Notify::new(),
+        })
+    }
+
+    /// `None` before the first report.
+    fn ask<T>(&self, question: impl FnOnce(&Facts) -> T) -> Option<T> {
+        let (host, mut record) = (self.host.borrow(), self.store.get());
+        let host = host.as_ref()?;
+        if host.spec.cleanup.is_some() && record.attempted_plan.is_none() {
+            record.attempted_plan = self.worker.last_plan_input();
+        }
+        Some(question(&Facts {
+            host,
+            record: &record,
+            applied_plan: self.folder.state().applied_plan.as_deref(),
+            sealing_key: self.key.public(),
+            consents: self.settings.run_bootstrap,
+            has_own_cleanup: self.settings.cleanup.is_some(),
+        }))
+    }
+
+    fn step(&self) -> Step {
+        self.ask(decide).unwrap_or(Step::Rest)
+    }
+
+    /// `time` is that of the report around it.
+    pub fn report(&self, time: Option<String>) -> AgentReport {
+        let (record, failure) = (self.store.get(), self.memory.lock().failure.clone());
+        let (cleaned, cleanup_error) = match self.step() {
+            Step::Cleaned(id) => (Some(id), None),
+            Step::CannotClean(why) => (None, Some(why.into())),
+            Step::UndoRun(id) | Step::UndoPlan(id) | Step::Dismiss(id) => {
+                (None, failure.filter(|(failed, _)| *failed == id).map(|(_, why)| why))
+            }
+            _ => (None, None),
+        };
+        AgentReport {
+            time,
+            runs_bootstrap: self.settings.run_bootstrap,
+            cleans: self.settings.run_bootstrap || self.settings.cleanup.is_some(),
+            sealing_key: Some(self.key.public().into()),
+            // Data must not be promised to an id that a restart would lose.
+            disk: self.store.update(|_| {}).is_ok().then_some(record.disk),
+            main_address: main_address().map(|address| address.to_string()),
+            run: record.run.map(|Begun { id, phase, message, .. }| Run { id, phase, message }),
+            last_run_failed: record.last_run_failed,
+            cleaned,
+            cleanup_error,
+        }
+    }
+
+    /// Takes the Host that a report returned.
+    pub fn offer(&self, host: &Host) {
+        let before = self.step();
+        self.host.send_replace(Some(host.clone()));
+        match self.step() {
+            // This cannot wait for a run under way.
+            Step::Dismiss(id) => drop(self.dismiss(&id)),
+            step if step == before => {}
+            Step::Await(id) => {
+                let claim = &mut self.memory.lock().claim;
+                *claim = claim.take().filter(|(known, _)| *known == id).or(Some((id, Instant::now())));
+            }
+            Step::CannotRun(why) => tracing::warn!("not running the Machine's bootstrap data: {why}"),
+            Step::CannotClean(why) => {
+                tracing::warn!("not cleaning: {why}");
+                self.news.notify_one();
+            }
+            Step::Cleaned(_) => self.news.notify_one(),
+            Step::Rest | Step::Run(_) | Step::UndoRun(_) | Step::UndoPlan(_) => {}
+        }
+    }
+
+    /// The longest that the next report may wait.
+    pub fn pace(&self) -> Duration {
+        let (step, memory) = (self.step(), self.memory.lock());
+        let claim = memory.claim.as_ref().filter(|_| matches!(step, Step::Await(_)));
+        let outlook = self.ask(|facts| Outlook {
+            is_free: facts.consents && facts.record.run.is_none(),
+            free_for: memory.free_since.elapsed(),
+            claimed_for: claim.map(|(_, since)| since.elapsed()),
+            expected_until: facts.host.status.machine_expected_until,
+            received_at: facts.host.received_at(),
+        });
+        if outlook.is_some_and(pace::is_eager) { pace::QUICK_INTERVAL } else { Duration::MAX }
+    }
+
+    #[cfg(test)]
+    pub fn let_time_pass(&self, time: Duration) {
+        let mut memory = self.memory.lock();
+        memory.free_since -= time;
+        memory.claim.iter_mut().for_each(|(_, since)| *since -= time);
+    }
+
+    pub fn admits_plans(&self) -> bool {
+        self.ask(admits_plans) == Some(true)
+    }
+
+    /// Whether `--adopt` counts. After a cleaning it does not, until the agent has once run without it.
+    pub fn admits_adoption(&self, is_asked: bool) -> bool {
+        // If this cannot be stored, the next report tries again.
+        let _ = self.store.update(|record| record.is_adoption_spent &= is_asked);
+        is_asked && !self.store.get().is_adoption_spent
+    }
+
+    /// While this is held, no cleaning starts.
+    pub async fn turn(&self) -> impl Sized {
+        self.turn.lock().await
+    }
+
+    /// Call this before the provisioner: a plan that fails halfway needs cleaning too.
+    pub fn note_attempt(&self, plan_hash: &str) -> Result<()> {
+        self.store.update(|record| record.attempted_plan = Some(plan_hash.into()))
+    }
+
+    /// Takes each step as it comes due, for ever.
+    pub async fn run(&self) {
+        let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_mins(5));
+        loop {
+            let step = self.step();
+            let retry_in = match self.take(&step).await {
+                Some(Err(_)) => backoff.next(),
+                _ => Duration::MAX,
+            };
+            if timeout(retry_in, self.until(|now| *now != step)).await.is_ok() {
+                backoff.reset();
+            }
+        }
+    }
+
+    /// Takes the step that is due, if any. Data is sealed to a new process only after its first report, so this
+    /// waits for that, and reports must go on meanwhile.
+    pub async fn run_once(&self) -> Option<Result<(), String>> {
+        if timeout(pace::EAGER_FOR, self.until(|now| !matches!(now, Step::Await(_)))).await.is_err() {
+            return Some(Err(
+                "a Machine has claimed this Host, and its data has not come; is hostgate up?".into()
+            ));
+        }
+        self.take(&self.step()).await
+    }
+
+    pub fn has_work(&self) -> bool {
+        !matches!(self.step(), Step::Rest | Step::CannotRun(_))
+    }
+
+    async fn until(&self, is_reached: impl Fn(&Step) -> bool) {
+        let mut hosts = self.host.subscribe();
+        while !is_reached(&self.step()) && hosts.changed().await.is_ok() {}
+    }
+
+    /// `None` if there is nothing to do or to tell.
+    async fn take(&self, step: &Step) -> Option<Result<(), String>> {
+        Some(match step {
+            Step::Rest | Step::Await(_) | Step::CannotRun(_) => return None,
+            Step::Run(id) => self.bootstrap(id).await,
+            Step::UndoRun(id) => self.conclude(id, self.undo_run(id).await),
+            Step::UndoPlan(id) => {
+                let _turn = self.turn().await;
+                // The order may have been withdrawn while the provisioner ran.
+                (self.step() == *step).then_some(())?;
+                self.conclude(id, self.undo_plan(id).await)
+            }
+            Step::Dismiss(id) => self.dismiss(id),
+            Step::CannotClean(why) => Err((*why).into()),
+            Step::Cleaned(_) => Ok(()),
+        })
+    }
+
+    async fn bootstrap(&self, id: &str) -> Result<(), String> {
+        let host = self.host.borrow().clone().ok_or("no report has been answered")?;
+        if let Err(error) = self.store.update(|record| record.run = Some(Begun::new(id))) {
+            tracing::warn!("cannot begin the bootstrap: {}", explain(&error));
+            return Err(shown(&error));
+        }
+        tracing::info!(id, "running the bootstrap data");
+        self.news.notify_one();
+        let outcome = tokio::select! {
+            outcome = self.carry_out(id, &host) => outcome.map_err(|error| shown(&error)),
+            () = self.until(|now| matches!(now, Step::UndoRun(_))) => Err("it was ended by the order to clean".into()),
+        };
+        while let Err(error) = self.store.update(|record| record.end_run(outcome.clone())) {
+            tracing::warn!("cannot record how the bootstrap ended: {}", explain(&error));
+            sleep(Duration::from_secs(5)).await;
+        }
+        match &outcome {
+            Ok(()) => tracing::info!(id, "the bootstrap succeeded"),
+            Err(why) => tracing::warn!(id, "the bootstrap failed, and will not be repeated: {why}"),
+        }
+        self.news.notify_one();
+        outcome
+    }
+
+    async fn carry_out(&self, id: &str, host: &Host) -> Result<()> {
+        const REFUSED: &str = "the bootstrap data is refused, and nothing was changed";
+        let (sealed, host) = (host.status.bootstrap.as_ref().context(REFUSED)?, ObjectKey::of(host));
+        let data = self.key.open(&host, Purpose::Bootstrap { id }, &sealed.ciphertext).context(REFUSED)?;
+        let local_ipv4 =
+            main_address().and_then(|main| if let IpAddr::V4(v4) = main { Some(v4) } else { None });
+        let variables = Variables { host: host.clone(), local_ipv4 };
+        let config = tokio::task::spawn_blocking(move || cloud_config::parse(&data, &variables)).await;
+        let config = config.map_err(|_| anyhow!(REFUSED))?.context(REFUSED)?;
+        self.worker.bootstrap(&config, &host.name, &self.store).await
+    }
+
+    async fn undo_run(&self, id: &str) -> Result<()> {
+        tracing::info!(id, "cleaning up after the Machine");
+        self.worker.undo_run(&self.store.get().run.context("no run has begun")?).await?;
+        self.finish(id, |record| record.run = None)
+    }
+
+    async fn undo_plan(&self, id: &str) -> Result<()> {
+        tracing::info!(id, "cleaning up after the plan");
+        self.worker.undo_plan().await?;
+        // In this order, a crash at any point ends in another cleaning or in a machine that is known to be clean.
+        self.store.update(|record| record.is_adoption_spent = true)?;
+        self.folder.update(|state| (state.applied_plan, state.adopts) = (None, false))?;
+        self.finish(id, |record| record.attempted_plan = None)
+    }
+
+    fn dismiss(&self, id: &str) -> Result<(), String> {
+        self.conclude(id, self.finish(id, |_| {}))
+    }
+
+    fn finish(&self, id: &str, forget: impl FnOnce(&mut Record)) -> Result<()> {
+        self.store.update(|record| {
+            forget(record);
+            record.finished.push(id.into());
+        })
+    }
+
+    /// Makes known how a try to obey an order ended.
+    fn conclude(&self, id: &str, outcome: Result<()>) -> Result<(), String> {
+        let (outcome, mut memory) = (outcome.map_err(|error| shown(&error)), self.memory.lock());
+        let failure = outcome.clone().err().map(|why| (id.into(), why));
+        match &outcome {
+            Ok(()) => {
+                tracing::info!(id, "nothing that the cleanup order names is left");
+                memory.free_since = Instant::now();
+            }
+            Err(_) if failure == memory.failure => return outcome,
+            Err(why) => tracing::warn!(id, "the cleaning failed, and will be tried again: {why}"),
+        }
+        memory.failure = failure;
+        self.news.notify_one();
+        outcome
+    }
+}
+
+fn shown(error: &anyhow::Error) -> String {
+    printable(&format!("{error:#}"), 1000)
+}

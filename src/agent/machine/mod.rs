@@ -1,0 +1,17 @@
+//! Makes the host a Cluster API Machine: runs its bootstrap data once, and cleans up on an order.
+
+pub(crate) mod cloud_config;
+mod decide;
+mod files;
+mod lifecycle;
+mod output;
+mod pace;
+mod record;
+mod route;
+mod runner;
+#[cfg(test)]
+mod tests;
+mod work;
+
+pub use lifecycle::{Machine, Settings};
+pub use work::System;

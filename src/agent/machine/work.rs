@@ -1,0 +1,157 @@
+//! Changes the machine: carries out a cloud-config, and cleans up.
+
+use std::{
+    io::ErrorKind,
+    path::{Path, PathBuf},
+    process::ExitStatus,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use tokio::{process::Command, time::timeout};
+
+use super::{
+    cloud_config::CloudConfig,
+    files::{self, remove_file},
+    output::summary,
+    record::{Begun, Store},
+    runner::{Runner, is_locked},
+};
+use crate::private_file::write_private;
+
+const SUCCESS_FILE: &str = "run/cluster-api/bootstrap-success.complete";
+/// kubeadm writes one of these first, at `init` and at `join`.
+const KUBEADM_TRACES: [&str; 2] = ["etc/kubernetes/kubelet.conf", "etc/kubernetes/bootstrap-kubelet.conf"];
+
+// In the state folder.
+const SCRIPT: &str = "bootstrap.sh";
+const BOOTSTRAP_OUTPUT: &str = "bootstrap.log";
+const CLEANUP_OUTPUT: &str = "cleanup.log";
+const PLAN_INPUT: &str = "plan.json";
+
+/// The machine to change. A test gives a folder as its root.
+pub struct System {
+    pub root: PathBuf,
+    pub kubeadm: PathBuf,
+}
+
+impl Default for System {
+    fn default() -> Self {
+        Self { root: "/".into(), kubeadm: "kubeadm".into() }
+    }
+}
+
+pub struct Worker {
+    system: System,
+    state_dir: PathBuf,
+    cleanup: Option<PathBuf>,
+    time_limit: Duration,
+    runner: Runner,
+}
+
+impl Worker {
+    pub fn new(system: System, state_dir: PathBuf, cleanup: Option<PathBuf>, time_limit: Duration) -> Self {
+        let runner = Runner::new(&state_dir, &system.root);
+        Self { system, state_dir, cleanup, time_limit, runner }
+    }
+
+    /// As under cloud-init, a failed command stops nothing. Only the success file tells how it went.
+    pub async fn bootstrap(&self, config: &CloudConfig, instance_id: &str, store: &Store) -> Result<()> {
+        let (root, output) = (&self.system.root, self.state_dir.join(BOOTSTRAP_OUTPUT));
+        let success_file = root.join(SUCCESS_FILE);
+        write_private(&output, b"")?;
+        store.update_run(|run| run.has_changed = true)?;
+        remove_file(&success_file)?;
+        let steps = async {
+            self.script(config.bootcmd.as_deref(), &[("INSTANCE_ID", instance_id)], &output).await?;
+            store.update_run(|run| run.created.extend(files::to_create(root, &config.files)))?;
+            config.files.iter().try_for_each(|file| files::write(root, file))?;
+            self.script(config.runcmd.as_deref(), &[], &output).await
+        };
+        let ending = self.within_limit("it", steps, &output).await?;
+        let ending =
+            ending.map_or("there is no runcmd".into(), |status| format!("runcmd ended with {status}"));
+        ensure!(success_file.is_file(), "{ending}, and /{SUCCESS_FILE} was not made; {}", summary(&output));
+        Ok(())
+    }
+
+    async fn script(
+        &self,
+        text: Option<&str>,
+        env: &[(&str, &str)],
+        output: &Path,
+    ) -> Result<Option<ExitStatus>> {
+        let Some(text) = text else { return Ok(None) };
+        let path = self.state_dir.join(SCRIPT);
+        write_private(&path, text.as_bytes())?;
+        let mut shell = Command::new("/bin/sh");
+        shell.arg(&path).envs(env.iter().copied());
+        let status = self.runner.run(shell, output).await?.context("cannot run /bin/sh")?;
+        remove_file(&path)?;
+        Ok(Some(status))
+    }
+
+    pub async fn undo_run(&self, run: &Begun) -> Result<()> {
+        if run.has_changed {
+            self.clean().await?;
+            remove_file(&self.system.root.join(SUCCESS_FILE))?;
+            files::remove_created(&run.created)?;
+        }
+        self.remove_own(&[SCRIPT, BOOTSTRAP_OUTPUT, CLEANUP_OUTPUT])
+    }
+
+    pub async fn undo_plan(&self) -> Result<()> {
+        let input = self.state_dir.join(PLAN_INPUT);
+        ensure!(
+            !is_locked(&input),
+            "an earlier provisioner still holds {}; let it end, or stop it",
+            input.display()
+        );
+        self.clean().await?;
+        self.remove_own(&[PLAN_INPUT, CLEANUP_OUTPUT])
+    }
+
+    /// The hash of the plan that the provisioner last got, which is the only trace that an older agent leaves.
+    pub fn last_plan_input(&self) -> Option<String> {
+        let input = std::fs::read(self.state_dir.join(PLAN_INPUT)).ok()?;
+        Some(serde_json::from_slice::<serde_json::Value>(&input).ok()?["hash"].as_str()?.into())
+    }
+
+    async fn clean(&self) -> Result<()> {
+        let output = self.state_dir.join(CLEANUP_OUTPUT);
+        let (program, args) = match &self.cleanup {
+            Some(program) => (program, &[][..]),
+            None => (&self.system.kubeadm, &["reset", "--force"][..]),
+        };
+        let name = [&[&*program.to_string_lossy()], args].concat().join(" ");
+        let mut command = Command::new(program);
+        command.args(args);
+        self.runner.end_survivors().await?;
+        remove_file(&output)?;
+        match self.within_limit(&name, self.runner.run(command, &output), &output).await? {
+            Ok(status) => ensure!(status.success(), "{name} ended with {status}; {}", summary(&output)),
+            Err(error) if error.kind() == ErrorKind::NotFound && self.cleanup.is_none() => ensure!(
+                !KUBEADM_TRACES.iter().any(|trace| self.system.root.join(trace).exists()),
+                "kubeadm has run here, and is not on the agent's PATH; add it, or start the agent with --cleanup"
+            ),
+            Err(error) => bail!("cannot run {name}: {error}"),
+        }
+        Ok(())
+    }
+
+    async fn within_limit<T>(
+        &self,
+        name: &str,
+        work: impl Future<Output = Result<T>>,
+        output: &Path,
+    ) -> Result<T> {
+        let limit = humantime::format_duration(self.time_limit);
+        timeout(self.time_limit, work).await.map_err(|_| {
+            anyhow!("{name} was killed after {limit}, the --provisioner-timeout; {}", summary(output))
+        })?
+    }
+
+    fn remove_own(&self, names: &[&str]) -> Result<()> {
+        names.iter().try_for_each(|name| remove_file(&self.state_dir.join(name)))
+    }
+}
