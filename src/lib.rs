@@ -21,7 +21,9 @@ pub mod cli;
 pub mod gate;
 
 mod backoff;
+mod check;
 mod claims;
+mod doctor;
 mod hosts;
 mod install;
 mod k8s;

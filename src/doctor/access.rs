@@ -34,7 +34,7 @@ const PROBE_USER: &str = "hostgate:doctor";
 pub const BYOH_FIX: &str =
     "set MANUAL_CSR_APPROVAL=enable on BYOH's controller, and turn on hostgate's feature gate BYOH";
 
-pub async fn check(client: &Client, config: &Config, findings: &mut Findings) -> Result<()> {
+pub async fn check(client: &Client, config: &Config, findings: &mut Findings<'_>) -> Result<()> {
     let token = NewToken::generate(Timestamp::now().checked_add(Duration::from_mins(5))?)?;
     let suffix = random_text(8)?;
     let names = [format!("hostgate-doctor-{suffix}"), format!("byoh-csr-hostgate-doctor-{suffix}")];
@@ -90,7 +90,7 @@ impl Probes<'_> {
         api.create(&PostParams::default(), &csr).await.map(drop).context("cannot create a CSR")
     }
 
-    async fn with_a_token(&self, token: &NewToken, name: &str, findings: &mut Findings) -> Result<()> {
+    async fn with_a_token(&self, token: &NewToken, name: &str, findings: &mut Findings<'_>) -> Result<()> {
         let client = self.client(AuthInfo { token: Some(token.reveal().into()), ..AuthInfo::default() })?;
         let user = eventually(PATIENCE / 3, async || who_am_i(&client).await).await;
         let authenticates =
@@ -114,7 +114,7 @@ impl Probes<'_> {
     }
 
     /// BYOH's approver goes by the name alone, so this request is named to draw it out.
-    async fn with_a_certificate(&self, name: &str, findings: &mut Findings) -> Result<()> {
+    async fn with_a_certificate(&self, name: &str, findings: &mut Findings<'_>) -> Result<()> {
         self.send(&self.csrs, name).await?;
         sleep(Duration::from_secs(1)).await;
         let csr = self.csrs.get(name).await?;

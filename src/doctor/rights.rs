@@ -37,7 +37,7 @@ const TOO_WIDE: [Right; 12] = [
     ("patch", "hostgate.dev", "hosts", "change Hosts"),
 ];
 
-pub async fn check(client: &Client, findings: &mut Findings) -> Result<()> {
+pub async fn check(client: &Client, findings: &mut Findings<'_>) -> Result<()> {
     for (who, groups) in [("token", &[TOKEN_GROUP, "system:bootstrappers"][..]), ("host", &[HOST_GROUP])] {
         let fix = format!(
             "bind that role to a narrower group than {} or system:authenticated; see `kubectl get \

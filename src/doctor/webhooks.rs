@@ -22,7 +22,7 @@ use crate::{
 const REINSTALL: &str =
     "run `hostgate manifests | kubectl apply -f -`, with the flags that it was installed with";
 
-pub async fn check(client: &Client, findings: &mut Findings) -> Result<()> {
+pub async fn check(client: &Client, findings: &mut Findings<'_>) -> Result<()> {
     let has_hosts = clusters::is_served(client, &ApiResource::erase::<Host>(&())).await?;
     findings.check(
         has_hosts.then_some("the Host CRD is installed").context("the Host CRD is not installed"),

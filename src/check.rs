@@ -1,0 +1,85 @@
+//! Finds the Clusters in manifests, and says what the webhooks would do with each.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::Path,
+};
+
+use anyhow::{Context, Result, bail};
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::{
+    admission::cluster::offline::{Outcome, Preview, preview},
+    api::{cluster, names::label},
+    yaml,
+};
+
+#[derive(Serialize)]
+pub struct Checked {
+    pub file: String,
+    /// Counted from 1, without the empty ones.
+    pub document: usize,
+    namespace: Option<String>,
+    pub name: Option<String>,
+    #[serde(flatten)]
+    pub preview: Preview,
+}
+
+#[derive(Default)]
+pub struct Manifests {
+    clusters: Vec<(String, usize, Value)>,
+    ignored_namespaces: Vec<Value>,
+}
+
+impl Manifests {
+    /// `-` is standard input. The Clusters before an error are kept.
+    pub fn read(&mut self, path: &Path) -> Result<()> {
+        let file = path.display().to_string();
+        let input: Box<dyn Read> = match file.as_str() {
+            "-" => Box::new(io::stdin()),
+            _ => Box::new(File::open(path).with_context(|| format!("cannot read {file}"))?),
+        };
+        let mut document = 1;
+        let added = yaml::read(input, |object| self.add(&file, document, object).map(|()| document += 1));
+        added.with_context(|| format!("{file}, document {document}"))
+    }
+
+    fn add(&mut self, file: &str, document: usize, mut object: Value) -> Result<()> {
+        let (Some(api_version), Some(kind)) = (object["apiVersion"].as_str(), object["kind"].as_str()) else {
+            // It could be a Cluster whose kind was lost, so it cannot pass as another kind.
+            bail!("this is not a Kubernetes object: it needs an apiVersion and a kind");
+        };
+        let (api_version, kind) = (api_version.to_owned(), kind.to_owned());
+        if let Some(item_kind) = kind.strip_suffix("List")
+            && let Value::Array(items) = object["items"].take()
+        {
+            for mut item in items {
+                // The items of a typed list may leave their type to it.
+                if item.is_object() && item["kind"].is_null() && !item_kind.is_empty() {
+                    (item["apiVersion"], item["kind"]) = (api_version.as_str().into(), item_kind.into());
+                }
+                self.add(file, document, item)?;
+            }
+        } else if kind == "Cluster" && api_version.split('/').next() == Some(cluster::GROUP) {
+            self.clusters.push((file.into(), document, object));
+        } else if kind == "Namespace" && object["metadata"]["labels"][label::IGNORE] == "true" {
+            self.ignored_namespaces.extend(object["metadata"].get("name").cloned());
+        }
+        Ok(())
+    }
+
+    pub fn check(self) -> Result<Vec<Checked>> {
+        let check = |(file, document, cluster): (String, usize, Value)| {
+            let [namespace, name] =
+                ["namespace", "name"].map(|field| cluster["metadata"][field].as_str().map(Into::into));
+            let preview = match self.ignored_namespaces.contains(&cluster["metadata"]["namespace"]) {
+                true => Preview { outcome: Outcome::Untouched, errors: Vec::new(), warnings: Vec::new() },
+                false => preview(cluster)?,
+            };
+            Ok(Checked { file, document, namespace, name, preview })
+        };
+        self.clusters.into_iter().map(check).collect()
+    }
+}
