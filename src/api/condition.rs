@@ -15,7 +15,7 @@ pub struct Condition {
     pub reason: String,
     #[serde(default)]
     pub message: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "super::time::optional", skip_serializing_if = "Option::is_none")]
     pub last_transition_time: Option<Timestamp>,
 }
 

@@ -72,7 +72,7 @@ pub struct HostStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bootstrap: Option<SealedBootstrap>,
     /// A Machine may soon claim this Host, so until then its agent reports more often.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "super::time::optional", skip_serializing_if = "Option::is_none")]
     pub machine_expected_until: Option<Timestamp>,
 }
 
@@ -113,6 +113,7 @@ pub struct Report {
 /// The last certificate request for this name that hostgate denied.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LastDenial {
+    #[serde(deserialize_with = "super::time::required")]
     pub time: Timestamp,
     pub reason: String,
     pub message: String,

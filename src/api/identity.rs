@@ -55,7 +55,7 @@ pub struct Certificate {
     pub request_uid: String,
     #[serde(rename = "credentialID", skip_serializing_if = "Option::is_none")]
     pub credential_id: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "super::time::optional", skip_serializing_if = "Option::is_none")]
     pub not_after: Option<Timestamp>,
 }
 

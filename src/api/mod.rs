@@ -16,6 +16,7 @@ pub(crate) mod settings;
 pub(crate) mod subject;
 pub(crate) mod syntax;
 pub(crate) mod text;
+pub(crate) mod time;
 
 #[cfg(test)]
 pub(crate) mod fixtures;

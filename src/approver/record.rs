@@ -1,13 +1,13 @@
 //! Writes a signed certificate onto the Host that expects it. Until then, the certificate cannot report.
 
 use anyhow::Result;
-use jiff::Timestamp;
 use kube::Client;
 
 use crate::{
     api::{
         identity::{Certificate, credential_id, sha256_hex},
         subject::ObjectKey,
+        time,
     },
     k8s::hosts,
 };
@@ -27,7 +27,7 @@ impl Signed {
         let certificate = Certificate {
             request_uid: request_uid.into(),
             credential_id: Some(credential_id(block.contents())),
-            not_after: Timestamp::from_second(parsed.validity().not_after.timestamp()).ok(),
+            not_after: Some(time::from_second(parsed.validity().not_after.timestamp())),
         };
         Some(Self { host, key: sha256_hex(parsed.public_key().raw), certificate })
     }

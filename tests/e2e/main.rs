@@ -18,5 +18,6 @@ mod pool;
 mod serving;
 mod status;
 mod support;
+mod times;
 mod tokens;
 mod verdicts;

@@ -5,7 +5,10 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::{ResourceExt, api::ObjectMeta};
 
 use super::{Ledger, Scope, ledger};
-use crate::{api::names::TOKEN_GROUP, random::random_text};
+use crate::{
+    api::{names::TOKEN_GROUP, time},
+    random::random_text,
+};
 
 pub const TYPE: &str = "bootstrap.kubernetes.io/token";
 
@@ -13,7 +16,7 @@ pub fn name(id: &str) -> String {
     format!("bootstrap-token-{id}")
 }
 
-/// All that is known of a token but its secret, which is never read.
+/// A stored token, without its secret part: hostgate never reads that.
 #[derive(Clone, Debug)]
 pub struct Token {
     pub id: String,
@@ -24,7 +27,7 @@ pub struct Token {
 }
 
 fn field<'a>(secret: &'a Secret, key: &str) -> Option<&'a str> {
-    // Bytes that are not text must not read as an absent, and so endless, expiration.
+    // Bytes that are not text read as "?", not as absent: a token without an expiration never expires.
     Some(str::from_utf8(&secret.data.as_ref()?.get(key)?.0).unwrap_or("?"))
 }
 
@@ -49,12 +52,13 @@ impl Token {
         if !is_in_group(secret, group) {
             return Err(format!("is not in the group {group}"));
         }
-        let expires = field(secret, "expiration").filter(|time| !time.is_empty()).map(str::parse).transpose();
+        let expiration = field(secret, "expiration").filter(|text| !text.is_empty());
+        let expires = expiration.map(|text| time::parse(text).ok_or("has an expiration that cannot be read"));
         let ledger =
             secret.annotations().get(ledger::ANNOTATION).map(|json| serde_json::from_str(json)).transpose();
         Ok(Self {
             id: id.into(),
-            expires: expires.map_err(|_| "has an expiration that cannot be read")?,
+            expires: expires.transpose()?,
             scope: Scope::read(secret.annotations())
                 .map_err(|fault| format!("has a scope that cannot be read ({fault})"))?,
             ledger: ledger.map_err(|_| "has a count of uses that cannot be read")?.unwrap_or_default(),

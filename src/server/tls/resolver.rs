@@ -13,7 +13,7 @@ use rustls::{
     sign::CertifiedKey,
 };
 
-use crate::metrics::METRICS;
+use crate::{api::time, metrics::METRICS};
 
 /// A certificate and its key, known to belong together.
 #[derive(Clone, Debug)]
@@ -33,7 +33,7 @@ impl Pair {
         let leaf = chain.first().context("there is no certificate in PEM")?;
         let (_, leaf) =
             x509_parser::parse_x509_certificate(leaf).context("the certificate cannot be read")?;
-        let not_after = Timestamp::from_second(leaf.validity().not_after.timestamp())?;
+        let not_after = time::from_second(leaf.validity().not_after.timestamp());
         let certified = CertifiedKey::from_der(chain, key, &default_provider());
         Ok(Self { certified: certified.context("the key is not the certificate's")?.into(), not_after })
     }
