@@ -16,6 +16,9 @@ use crate::{
     yaml,
 };
 
+/// Cluster API's own webhook wants one of these in a Cluster's spec.
+const REFERENCES: [&str; 3] = ["infrastructureRef", "controlPlaneRef", "topology"];
+
 #[derive(Serialize)]
 pub struct Checked {
     pub file: String,
@@ -74,10 +77,16 @@ impl Manifests {
         let check = |(file, document, cluster): (String, usize, Value)| {
             let [namespace, name] =
                 ["namespace", "name"].map(|field| cluster["metadata"][field].as_str().map(Into::into));
-            let preview = match self.ignored_namespaces.contains(&cluster["metadata"]["namespace"]) {
+            let refers_to_nothing = REFERENCES.iter().all(|field| cluster["spec"][field].is_null());
+            let mut preview = match self.ignored_namespaces.contains(&cluster["metadata"]["namespace"]) {
                 true => Preview { outcome: Outcome::Untouched, errors: Vec::new(), warnings: Vec::new() },
                 false => preview(cluster)?,
             };
+            if refers_to_nothing {
+                let warning = "Cluster API refuses a Cluster without spec.infrastructureRef, spec.controlPlaneRef \
+                               or spec.topology; set one";
+                preview.warnings.push(warning.into());
+            }
             Ok(Checked { file, document, namespace, name, preview })
         };
         self.clusters.into_iter().map(check).collect()

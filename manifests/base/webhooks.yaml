@@ -1,4 +1,4 @@
-# Whatever matches here is blocked while hostgate is down, so each webhook matches as little as it can.
+# A request that matches here fails or waits while hostgate is down, so each webhook matches as little as it can.
 # `caBundle` is left out: hostgate sets it, and applying this file again then leaves it alone.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
@@ -121,3 +121,43 @@ webhooks:
     matchConditions:
       - name: by-a-host
         expression: "'hostgate:hosts' in request.userInfo.?groups.orValue([])"
+  # Catches a typo in a released Cluster's settings. It blocks nothing while hostgate is down.
+  - name: released.clusters.hostgate.dev
+    admissionReviewVersions: [v1]
+    failurePolicy: Ignore
+    sideEffects: None
+    timeoutSeconds: 5
+    clientConfig:
+      service:
+        name: hostgate
+        namespace: hostgate-system
+        path: /validate-cluster
+    rules:
+      - apiGroups: [cluster.x-k8s.io]
+        apiVersions: [v1beta2, v1beta1]
+        resources: [clusters]
+        operations: [UPDATE]
+        scope: Namespaced
+    namespaceSelector:
+      matchExpressions:
+        - {key: hostgate.dev/ignore, operator: NotIn, values: ["true"]}
+    objectSelector:
+      matchExpressions:
+        - {key: hostgate.dev/ignore, operator: NotIn, values: ["true"]}
+    matchConditions:
+      - name: released
+        expression: >-
+          !has(oldObject.metadata.deletionTimestamp) &&
+          object.metadata.?labels[?'hostgate.dev/gate'].orValue('') != 'waiting' &&
+          (object.metadata.?labels[?'hostgate.dev/gate'].orValue('') == 'released' ||
+          oldObject.metadata.?labels[?'hostgate.dev/gate'].orValue('') == 'released')
+      - name: not-written-by-hostgate
+        expression: "request.?options.?fieldManager.orValue('') != 'hostgate'"
+      - name: sets-a-setting-or-the-version
+        expression: >-
+          object.?spec.?topology.?version != oldObject.?spec.?topology.?version ||
+          object.metadata.?annotations.orValue({}).exists(key, key.startsWith('hostgate.dev/') &&
+          object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]) ||
+          object.metadata.?labels.orValue({}).exists(key, key.startsWith('hostgate.dev/') &&
+          object.metadata.?labels[?key] != oldObject.metadata.?labels[?key] &&
+          !(key == 'hostgate.dev/gate' && object.metadata.labels[key] == 'released'))

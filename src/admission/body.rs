@@ -17,7 +17,7 @@ const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
 /// For all reviews that are being read.
 const MEMORY_BUDGET: usize = 32 * MIB;
-/// Ordinary reviews all weigh this much, so among them the oldest is evicted first.
+/// A smaller review counts as this much. So ordinary reviews weigh the same, and the oldest is evicted first.
 const LIGHTEST: usize = 64 * KIB;
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_DEPTH: usize = 1000;
@@ -48,7 +48,7 @@ pub type Rejection = (StatusCode, String);
 /// The memory for reviews that are being read.
 pub struct Budget {
     limiter: Limiter,
-    /// A reader that has lost its permit keeps its buffer until it next runs, so its successor waits for this.
+    /// An evicted reader frees its buffer only when it next runs. The reader that evicted it waits here until then.
     bytes: Semaphore,
 }
 
@@ -82,7 +82,7 @@ pub async fn read(
             bytes = reading => return bytes,
             _ = eviction => {}
         }
-        // An HTTP/1.1 client that is cut off while it sends never reads that it should try again.
+        // Discard the rest: an HTTP/1.1 client that is cut off in mid-send would never read the 429.
         while is_http1 && body.frame().await.is_some_and(|frame| frame.is_ok()) {}
         Err((StatusCode::TOO_MANY_REQUESTS, "too many large or slow reviews at once".into()))
     };
@@ -93,7 +93,7 @@ pub async fn read(
     Ok(bytes)
 }
 
-/// Copies frames out as they come: a tiny frame that is kept would pin the whole buffer that it was read into.
+/// Copies each frame, since keeping a small one would keep its whole read buffer alive.
 async fn collect(body: &mut Body, announced: Option<usize>, limits: Limits) -> Result<Bytes, Rejection> {
     let mut bytes = Vec::new();
     while let Some(frame) = body.frame().await {
@@ -115,7 +115,7 @@ async fn collect(body: &mut Body, announced: Option<usize>, limits: Limits) -> R
 }
 
 fn check_shape(json: &[u8], limits: Limits) -> Result<(), String> {
-    // Counting is several times faster than the walk below, and clears every ordinary review.
+    // A short review with few brackets cannot pass either limit, and counting them is faster than the walk below.
     let openers = |chunk: &[u8]| chunk.iter().map(|byte| u8::from(matches!(byte, b'{' | b'['))).sum::<u8>();
     if json.len() <= limits.values
         && json.chunks(128).map(openers).map(usize::from).sum::<usize>() <= MAX_DEPTH

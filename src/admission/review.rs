@@ -1,4 +1,7 @@
 //! The `AdmissionReview` wire format: bytes in, a decision, bytes out.
+//!
+//! kube's review types are not used: they parse every field, drop the uid when an object is invalid, and write a
+//! patch as an array of numbers.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
@@ -24,6 +27,8 @@ use crate::api::cluster;
 
 const API_VERSION: &str = "admission.k8s.io/v1";
 const KIND: &str = "AdmissionReview";
+/// An answer stays in memory until its client reads it, so it must be small.
+const MAX_MESSAGE_BYTES: usize = 2500;
 
 #[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::EnumIter)]
 #[strum(serialize_all = "kebab-case")]
@@ -81,7 +86,7 @@ enum Operation {
 }
 
 impl Webhook {
-    /// The error says why `body` is no review at all, so that there is no request to refuse.
+    /// An error means that `body` is not a review, so there is no request to answer.
     pub fn answer(self, body: &[u8], now: Timestamp) -> Result<Answer, String> {
         let body = str::from_utf8(body).map_err(|error| format!("the review is not UTF-8: {error}"))?;
         match self {
@@ -198,12 +203,31 @@ impl Answer {
 
 fn status(refusal: &Refusal) -> Value {
     match refusal {
-        Refusal::Malformed(fault) => json!({ "code": 400, "reason": "BadRequest", "message": fault }),
-        Refusal::Invalid(faults) => json!({ "code": 422, "reason": "Invalid", "message": faults.join("; ") }),
+        Refusal::Malformed(fault) => json!({ "code": 400, "reason": "BadRequest", "message": cut(fault) }),
+        Refusal::Invalid(faults) => json!({ "code": 422, "reason": "Invalid", "message": listed(faults) }),
         Refusal::Forbidden(why, message) => {
             let why: &str = why.into();
             let details = json!({ "causes": [{ "reason": why }] });
-            json!({ "code": 403, "reason": "Forbidden", "message": format!("{why}: {message}"), "details": details })
+            json!({ "code": 403, "reason": "Forbidden", "message": format!("{why}: {}", cut(message)), "details": details })
         }
     }
+}
+
+fn cut(message: &str) -> &str {
+    &message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)]
+}
+
+/// As many faults as fit, and the number of the others.
+fn listed(faults: &[String]) -> String {
+    let mut message = String::new();
+    for (index, fault) in faults.iter().enumerate() {
+        if index > 0 {
+            if message.len() + fault.len() > MAX_MESSAGE_BYTES {
+                return format!("{message}; and {} more, which `hostgate check` lists", faults.len() - index);
+            }
+            message += "; ";
+        }
+        message += cut(fault);
+    }
+    message
 }

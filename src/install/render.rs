@@ -86,7 +86,7 @@ impl Installation {
             webhook["clientConfig"] = json!({ "url": format!("{url}{path}") });
         }
         // Hosts are guarded in every namespace.
-        if self.opt_in && webhook["name"] == super::webhooks::FOR_CLUSTERS {
+        if self.opt_in && webhook["name"] != super::webhooks::FOR_HOSTS {
             let enabled = json!({ "key": label::ENABLED, "operator": "In", "values": ["true"] });
             append(&mut webhook["namespaceSelector"]["matchExpressions"], enabled);
         }

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use crate::{api::names::HOSTGATE, k8s::written_by};
 
 pub const FOR_CLUSTERS: &str = "clusters.hostgate.dev";
+pub const FOR_RELEASED_CLUSTERS: &str = "released.clusters.hostgate.dev";
 pub const FOR_HOSTS: &str = "hosts.hostgate.dev";
 
 pub struct Configuration {

@@ -1,10 +1,10 @@
 //! The two Cluster webhooks.
 
 use serde_json::{Value, json};
-use testbed::{Ran, Site, merged};
+use testbed::{Ran, Site, merged, text};
 
 use crate::support::{
-    RELEASED, WAITING, gate, settle, shared, site,
+    RELEASED, WAITING, gate, own, shared, site,
     wire::{Dialer, review},
 };
 
@@ -161,14 +161,16 @@ fn an_update_is_refused_only_for_a_new_fault() {
 fn the_writes_of_clusterctl_move_go_through_untouched() {
     let site = site();
     site.add_ready_host("box", json!({"spec": {"clusterName": "old"}}));
-    for (name, label) in [("old", None), ("gated-once", Some("released"))] {
-        let created = site.try_cluster(name, state(Some(true), label)).ok();
-        settle(&site);
+    let clusters = [("old", None), ("gated-once", Some("released"))];
+    let created = clusters.map(|(name, label)| site.try_cluster(name, state(Some(true), label)).ok());
+    site.await_cluster("gated-once", "ReleasedManually", "");
+    for ((name, label), created) in clusters.into_iter().zip(created) {
         assert_eq!(gate(&site.cluster(name)), (true, label.unwrap_or("none")));
         let moved = site.admin.patch(&site.cluster_path(name), json!({"spec": {"paused": false}}));
         assert_eq!(moved.warnings, [""; 0]);
         let moved = moved.ok();
         assert_eq!(moved["spec"], merged(created["spec"].clone(), json!({"paused": false})));
+        assert_eq!(moved["metadata"]["generation"], 2, "another has written its spec");
         assert_eq!(gate(&moved), (false, label.unwrap_or("none")));
     }
 }
@@ -178,33 +180,131 @@ fn a_malformed_review_admits_nothing_and_says_why() {
     let dialer = Dialer::new(shared());
     let good = review(json!({"metadata": {"name": "edge"}}));
     let changed = |change: Value| merged(good.clone(), change).to_string().into_bytes();
+    let not_a_review = [
+        (Vec::new(), "EOF while parsing"),
+        (b"{".to_vec(), "EOF while parsing"),
+        (b"[]".to_vec(), "expected an AdmissionReview"),
+        (b"\xff\xfe{}".to_vec(), "not UTF-8"),
+        (changed(json!({"request": null})), "missing field `request`"),
+        (changed(json!({"apiVersion": "admission.k8s.io/v1beta1"})), "of admission.k8s.io/v1"),
+        (changed(json!({"request": {"uid": ""}})), "request.uid"),
+    ];
     for path in ["/mutate-cluster", "/validate-cluster", "/mutate-host", "/validate-host"] {
-        for body in [
-            Vec::new(),
-            b"{".to_vec(),
-            b"[]".to_vec(),
-            b"\xff\xfe{}".to_vec(),
-            changed(json!({"request": null})),
-            changed(json!({"apiVersion": "admission.k8s.io/v1beta1"})),
-            changed(json!({"request": {"uid": ""}})),
-            changed(json!({"request": {"object": null}})),
-            changed(json!({"request": {"operation": "UPDATE"}})),
-            changed(json!({"request": {"operation": "CONNECT"}})),
-            changed(json!({"request": {"kind": {"kind": "Pod"}}})),
-            changed(json!({"request": {"object": "edge"}})),
-            changed(json!({"request": {"object": {"spec": 7}}})),
-            changed(json!({"request": {"object": {"metadata": {"labels": []}}}})),
-        ] {
-            let (code, answer) = dialer.dial().post(path, &body).unwrap();
-            let response = serde_json::from_str::<Value>(&answer).unwrap_or_default()["response"].take();
-            let is_refusal = response["allowed"] == false
-                && response["uid"] == "1"
-                && response["status"]["message"].is_string();
-            assert!(
-                (code == 400 && !answer.is_empty()) || (code == 200 && is_refusal),
-                "{path} {code} {answer}"
-            );
+        for (body, words) in &not_a_review {
+            let (code, answer) = dialer.dial().post(path, body).unwrap();
+            assert!(code == 400 && answer.contains(words), "{path} {code} {answer}");
+        }
+        let mut unreadable = vec![
+            (json!({"object": null}), "lacks the object"),
+            (json!({"operation": "UPDATE"}), "lacks the object"),
+            (json!({"operation": "CONNECT"}), "unknown variant `CONNECT`"),
+            (json!({"kind": {"kind": "Pod"}}), "reviews only"),
+        ];
+        let mut kind = json!({});
+        if path.ends_with("host") {
+            kind = json!({"kind": {"group": "hostgate.dev", "kind": "Host"}});
+            unreadable.extend([
+                (json!({"object": "box"}), "lacks the object"),
+                (json!({"userInfo": null}), "lacks userInfo"),
+            ]);
+        } else {
+            unreadable.extend([
+                (json!({"object": "edge"}), "expected a Cluster"),
+                (json!({"object": {"spec": 7}}), "spec: invalid type"),
+                (json!({"object": {"metadata": {"labels": []}}}), "a map of strings"),
+            ]);
+        }
+        for (change, words) in unreadable {
+            let request = merged(merged(good["request"].clone(), kind.clone()), change);
+            let mut body = good.clone();
+            body["request"] = request;
+            let (code, answer) = dialer.dial().post(path, body.to_string().as_bytes()).unwrap();
+            let response = serde_json::from_str::<Value>(&answer).unwrap()["response"].take();
+            assert_eq!((code, &response["allowed"], &response["uid"]), (200, &json!(false), &json!("1")));
+            assert!(text(&response["status"]["message"]).contains(words), "{path} {answer}");
         }
     }
     dialer.dial().check().unwrap();
+}
+
+#[test]
+fn a_restore_by_velero_leaves_a_never_gated_cluster_running_and_a_waiting_one_waiting() {
+    let site = site();
+    let restored =
+        |change: Value| merged(json!({"metadata": {"labels": {"velero.io/restore-name": "r"}}}), change);
+    // A new Cluster would be refused for this.
+    let reply = site.try_cluster("running", restored(Site::annotated(&[("min-host", "2")])));
+    assert!(reply.warnings.concat().contains("restored by Velero"), "{reply:?}");
+    assert_eq!(gate(&reply.ok()), (false, "none"));
+    let reply = site.try_cluster("waiting", restored(state(None, Some("waiting"))));
+    assert_eq!(reply.warnings, [""; 0]);
+    assert_eq!(gate(&reply.ok()), WAITING);
+}
+
+#[test]
+fn a_bad_setting_on_a_released_cluster_is_refused_only_while_hostgate_is_up() {
+    let hostgate = own();
+    let (server, site) = (hostgate.serve(""), hostgate.site());
+    let path = site.cluster_path("edge");
+    let edit = |change: Value| site.admin.patch(&path, change);
+    let labelled =
+        |key: &str, value: &str| json!({"metadata": {"labels": {format!("hostgate.dev/{key}"): value}}});
+    let topology =
+        |version: &str| json!({"spec": {"topology": {"classRef": {"name": "small"}, "version": version}}});
+    site.add_cluster("edge", &[("version", "v1.33.0")]);
+    edit(merged(state(Some(false), Some("released")), Site::annotated(&[("version", "latest")])))
+        .refused(422, "latest");
+    assert_eq!(gate(&edit(state(Some(false), Some("released"))).ok()), RELEASED);
+    for (change, words) in [
+        (Site::annotated(&[("version", "latest")]), "must be a semantic version"),
+        (Site::annotated(&[("verison", "v1.34.0")]), "unknown annotation"),
+        (labelled("gate", "Released"), r#"[hostgate.dev/gate]: "Released""#),
+        (labelled("ignored", "true"), "unknown label"),
+        (topology("v1.34"), "spec.topology.version"),
+    ] {
+        edit(change).refused(422, words);
+    }
+    for (change, warning) in [
+        (Site::annotated(&[("version", "v1.34.0")]), None),
+        (Site::annotated(&[("version", "v1.33.9")]), Some("goes down, from v1.34.0 to v1.33.9")),
+        (topology("v1.35.0"), Some("skips a minor release")),
+    ] {
+        let reply = edit(change);
+        assert!(
+            warning.map_or(reply.warnings.is_empty(), |words| reply.warnings.concat().contains(words)),
+            "{reply:?}"
+        );
+        reply.ok();
+    }
+
+    // The API server counts its calls of each webhook.
+    let calls = || {
+        let metrics = text(&site.admin.get("/metrics"));
+        let is_ours = |line: &&str| {
+            line.starts_with("apiserver_admission_webhook_request_total")
+                && line.contains(r#""released.clusters"#)
+        };
+        metrics
+            .lines()
+            .filter(is_ours)
+            .map(|line| line.rsplit(' ').next().unwrap().parse::<u32>().unwrap())
+            .sum::<u32>()
+    };
+    let before = calls();
+    assert!(before >= 9, "{before}");
+    edit(json!({"metadata": {"labels": {"rack": "7"}, "annotations": {"note": "x"}}, "spec": {"paused": true}})).ok();
+    for name in ["by-hand", "by-hosts"] {
+        site.add_cluster(name, &[]);
+    }
+    site.cli("release by-hand").ok();
+    for name in ["by-hand", "by-hosts"] {
+        site.add_ready_host(name, json!({"spec": {"clusterName": name}}));
+        site.admin.await_object(&site.host_path(name), "has a plan", |host| host["spec"]["plan"].is_object());
+    }
+    site.await_cluster("by-hosts", "HostsReported", "");
+    assert_eq!(calls(), before);
+
+    drop(server);
+    let stored = edit(Site::annotated(&[("version", "latest")])).ok();
+    assert_eq!(stored["metadata"]["annotations"]["hostgate.dev/version"], "latest");
 }

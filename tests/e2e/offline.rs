@@ -70,6 +70,17 @@ fn check_names_the_file_and_the_document_of_each_fault() {
 }
 
 #[test]
+fn check_warns_of_a_cluster_that_refers_to_nothing() {
+    let warnings = |spec: &str| check(&format!("{GOOD}spec: {spec}\n")).json()[0]["warnings"].to_string();
+    for spec in ["", "{paused: false}", "{topology: null}"] {
+        assert!(warnings(spec).contains("Cluster API refuses a Cluster without"), "{spec}");
+    }
+    for field in ["infrastructureRef", "controlPlaneRef", "topology"] {
+        assert_eq!(warnings(&format!("{{{field}: {{name: edge}}}}")), "[]");
+    }
+}
+
+#[test]
 fn check_agrees_with_the_webhooks() {
     let site = site();
     for change in [
@@ -78,6 +89,7 @@ fn check_agrees_with_the_webhooks() {
         json!({"metadata": {"labels": {"hostgate.dev/gate": "released"}}}),
         json!({"metadata": {"labels": {"hostgate.dev/ignore": "true", "hostgate.dev/typo": "x"}}}),
         json!({"spec": {"clusterNetwork": {"pods": {"cidrBlocks": ["10.0.0.0"]}}}}),
+        json!({"metadata": {"labels": {"velero.io/restore-name": "nightly"}}}),
         Site::annotated(&[("min-hosts", "0")]),
     ] {
         let name = site.sandbox.fresh("edge");
@@ -85,7 +97,8 @@ fn check_agrees_with_the_webhooks() {
         let expected = match (reply.code, gate(&reply.body)) {
             (201, (true, "waiting")) => "Gated",
             (201, _) => "Untouched",
-            _ => "Refused",
+            (422, _) => "Refused",
+            _ => panic!("{reply:?}"),
         };
         assert_eq!(
             outcomes(&check(&site.manifest(&name, change).to_string()).stdout),

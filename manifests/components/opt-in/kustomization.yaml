@@ -14,3 +14,14 @@ patches:
       - op: add
         path: /webhooks/0/namespaceSelector/matchExpressions/-
         value: {key: hostgate.dev/enabled, operator: In, values: ["true"]}
+  - target:
+      group: admissionregistration.k8s.io
+      kind: ValidatingWebhookConfiguration
+      name: hostgate
+    patch: |-
+      - op: test
+        path: /webhooks/2/name
+        value: released.clusters.hostgate.dev
+      - op: add
+        path: /webhooks/2/namespaceSelector/matchExpressions/-
+        value: {key: hostgate.dev/enabled, operator: In, values: ["true"]}

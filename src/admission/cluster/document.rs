@@ -9,11 +9,13 @@ use serde::{
 
 use crate::api::{
     cluster::{Phase, Topology},
-    names::{PREFIX, label},
+    names::{PREFIX, annotation, label},
 };
 
-/// Each unknown one becomes a fault, which is far larger than its key.
+/// Bounds memory: each unknown key becomes a fault, which is far larger than the key.
 const MAX_OWN_KEYS: usize = 1000;
+/// Velero puts this label on everything that it restores.
+const VELERO_RESTORE: &str = "velero.io/restore-name";
 
 #[derive(Deserialize)]
 #[serde(expecting = "a Cluster")]
@@ -62,7 +64,7 @@ pub struct Endpoint {
 
 impl Document {
     pub fn label(&self, key: &str) -> Option<&str> {
-        self.metadata.labels.as_ref()?.0.get(key).map(String::as_str)
+        self.metadata.labels.as_ref()?.entries.get(key).map(String::as_str)
     }
 
     pub fn phase(&self) -> Phase {
@@ -77,13 +79,29 @@ impl Document {
         self.label(label::IGNORE) == Some("true")
     }
 
+    /// Restored by Velero without a gate label, so it ran before and hostgate never held it.
+    pub fn is_restored_ungated(&self) -> bool {
+        self.metadata.labels.as_ref().is_some_and(|labels| labels.has_restore_name)
+            && self.label(label::GATE).is_none()
+    }
+
+    /// The version that its plans get.
+    pub fn version(&self) -> Option<&str> {
+        let of_topology = self.spec.as_ref().and_then(|spec| spec.topology.as_ref()?.version.as_deref());
+        of_topology.or_else(|| Some(self.metadata.annotations.as_ref()?.entries.get(annotation::VERSION)?))
+    }
+
     pub fn is_deleting(&self) -> bool {
         self.metadata.deletion_timestamp.is_some()
     }
 }
 
 /// The `hostgate.dev/` entries of a map. The others, which can be large, are skipped without a copy.
-pub struct OwnKeys(pub BTreeMap<String, String>);
+#[derive(Default)]
+pub struct OwnKeys {
+    pub entries: BTreeMap<String, String>,
+    has_restore_name: bool,
+}
 
 #[derive(Deserialize)]
 #[serde(transparent)]
@@ -91,7 +109,7 @@ struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 impl<'de> Deserialize<'de> for OwnKeys {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(OwnKeys(BTreeMap::new()))
+        deserializer.deserialize_map(OwnKeys::default())
     }
 }
 
@@ -106,11 +124,13 @@ impl<'de> Visitor<'de> for OwnKeys {
         while let Some(Text(key)) = entries.next_key()? {
             if key.starts_with(PREFIX) {
                 // The API server stores null as the empty string.
-                self.0.insert(key.into_owned(), entries.next_value::<Option<String>>()?.unwrap_or_default());
-                if self.0.len() > MAX_OWN_KEYS {
+                self.entries
+                    .insert(key.into_owned(), entries.next_value::<Option<String>>()?.unwrap_or_default());
+                if self.entries.len() > MAX_OWN_KEYS {
                     return Err(A::Error::custom(format!("more than {MAX_OWN_KEYS} keys under {PREFIX}")));
                 }
             } else {
+                self.has_restore_name |= key == VELERO_RESTORE;
                 entries.next_value::<IgnoredAny>()?;
             }
         }

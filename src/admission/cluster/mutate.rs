@@ -1,14 +1,14 @@
 //! `/mutate-cluster`: a new Cluster waits, and a waiting one goes on waiting until it is released.
 //!
-//! The webhook configuration already filters out most requests that need nothing. The rules are all here
-//! regardless, so that a wider configuration changes no outcome.
+//! The webhook configuration filters out most requests that need nothing. This code does not rely on that, so
+//! a wider configuration gives the same results.
 
 use serde_json::json;
 
 use super::document::Document;
 use crate::{
     admission::verdict::{Edit, Verdict},
-    api::{cluster::Phase, names::label},
+    api::{cluster::Phase, names::label, syntax},
 };
 
 pub fn decide(cluster: &Document, old: Option<&Document>) -> Verdict {
@@ -26,6 +26,10 @@ fn on_create(cluster: &Document) -> (Vec<Edit>, Option<String>) {
         let warning = "created with hostgate.dev/gate=released, so hostgate takes it for a running cluster \
                        and does not wait for hosts";
         (Vec::new(), Some(warning.into()))
+    } else if cluster.is_restored_ungated() {
+        let warning = "restored by Velero without hostgate.dev/gate, so hostgate takes it for a running cluster \
+                       and does not wait for hosts";
+        (Vec::new(), Some(warning.into()))
     } else if cluster.is_paused() {
         // The pause is someone else's, unless the Cluster already says that it is waiting.
         (Vec::new(), None)
@@ -39,7 +43,7 @@ fn on_update(cluster: &Document, old: &Document) -> (Vec<Edit>, Option<String>) 
         return (Vec::new(), None);
     }
     let patch = hold(cluster);
-    let name = old.metadata.name.as_deref().unwrap_or("NAME");
+    let name = old.metadata.name.as_deref().filter(|name| syntax::is_subdomain(name)).unwrap_or("NAME");
     let warning = (!patch.is_empty()).then(|| {
         format!("this Cluster waits for hosts and stays paused; to go on now: hostgate release {name}")
     });
@@ -53,7 +57,7 @@ fn hold(cluster: &Document) -> Vec<Edit> {
         None => Some(Edit::Add { path: "/spec", value: json!({ "paused": true }) }),
     };
     let mark = match cluster.metadata.labels {
-        // A misspelt `released` is left for validation to refuse, not silently turned into its opposite.
+        // A misspelt `released` stays, so that validation refuses it. Overwriting it would hide the typo.
         _ if cluster.label(label::GATE).is_some() => None,
         Some(_) => {
             Some(Edit::Add { path: "/metadata/labels/hostgate.dev~1gate", value: json!(label::WAITING) })

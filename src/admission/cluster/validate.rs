@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use ipnet::IpNet;
+use semver::Version;
 
 use super::document::{Document, Ranges, Spec};
 use crate::{
@@ -12,16 +13,15 @@ use crate::{
         names::label,
         settings::{Fault, Settings},
         syntax,
+        text::printable,
     },
 };
 
-/// Twice what Cluster API's schema allows in each list of CIDRs, and more, so that a real Cluster sees all.
-const MAX_FAULTS_SHOWN: usize = 250;
-/// A fault is far larger than the text that causes it.
+/// Bounds memory: a fault is far larger than the text that causes it.
 const MAX_BAD_BLOCKS: usize = 1000;
 
 pub fn decide(cluster: &Document, old: Option<&Document>) -> Verdict {
-    if old.map_or(cluster.is_ignored(), Document::is_deleting) {
+    if old.map_or(cluster.is_ignored() || cluster.is_restored_ungated(), Document::is_deleting) {
         return Verdict::UNTOUCHED;
     }
     let mut found = faults(cluster);
@@ -31,11 +31,28 @@ pub fn decide(cluster: &Document, old: Option<&Document>) -> Verdict {
         found.retain(|fault| !tolerated.contains(fault));
     }
     if found.is_empty() {
-        return Verdict::Admit { patch: Vec::new(), warnings: overlap(cluster).into_iter().collect() };
+        let warnings = overlap(cluster).into_iter().chain(old.and_then(|old| risky_version(old, cluster)));
+        return Verdict::Admit { patch: Vec::new(), warnings: warnings.collect() };
     }
-    let more =
-        (found.len() > MAX_FAULTS_SHOWN).then(|| format!("and {} more", found.len() - MAX_FAULTS_SHOWN));
-    Refusal::Invalid(found.iter().take(MAX_FAULTS_SHOWN).map(Fault::to_string).chain(more).collect()).into()
+    Refusal::Invalid(found.iter().map(Fault::to_string).collect()).into()
+}
+
+/// Only a warning: going back after a failed upgrade is legitimate, and not every distribution has kubeadm's rules.
+fn risky_version(old: &Document, new: &Document) -> Option<String> {
+    let parse = |text: &str| Version::parse(text.strip_prefix('v').unwrap_or(text)).ok();
+    let (from, to) = (old.version().filter(|_| old.phase() == Phase::Released)?, new.version()?);
+    let (before, after) = (parse(from)?, parse(to)?);
+    let risk = if after.cmp_precedence(&before).is_lt() {
+        "goes down"
+    } else if (after.major, after.minor) > (before.major, before.minor.saturating_add(1)) {
+        "skips a minor release"
+    } else {
+        return None;
+    };
+    let [from, to] = [from, to].map(|version| printable(version, 64));
+    Some(format!(
+        "the version {risk}, from {from} to {to}; Kubernetes does not support that, but hosts will be told to do it"
+    ))
 }
 
 fn faults(cluster: &Document) -> Vec<Fault> {
@@ -46,13 +63,13 @@ fn faults(cluster: &Document) -> Vec<Fault> {
             format!("must be a label value, as Cluster API uses it as one: {}", syntax::LABEL_VALUE_RULE);
         faults.push(Fault::new("metadata.name", name, rule));
     }
-    for (key, value) in meta.labels.iter().flat_map(|labels| &labels.0) {
+    for (key, value) in meta.labels.iter().flat_map(|labels| &labels.entries) {
         faults.extend(
             label_rule(key, value).map(|rule| Fault::new(format!("metadata.labels[{key}]"), value, rule)),
         );
     }
     if let Some(annotations) = &meta.annotations {
-        faults.extend(Settings::read(&annotations.0).faults);
+        faults.extend(Settings::read(&annotations.entries).faults);
     }
     if cluster.phase() == Phase::Waiting && !cluster.is_paused() {
         let rule = "must be true while hostgate.dev/gate is waiting; to unpause, run `hostgate release`";
@@ -177,6 +194,32 @@ mod tests {
             let verdict = decide(&document(bad), None);
             let Verdict::Refuse(Refusal::Invalid(faults)) = &verdict else { panic!("{named}: {verdict:?}") };
             assert!(faults.len() == 1 && faults[0].contains(named), "{named}: {faults:?}");
+        }
+    }
+
+    #[test]
+    fn a_released_cluster_is_warned_of_a_version_that_goes_down_or_skips() {
+        let at = |gate: &str, version: &str| {
+            let state =
+                json!({"metadata": {"labels": {"hostgate.dev/gate": gate}}, "spec": {"paused": true}});
+            document(crate::api::fixtures::merged(state, annotated("version", version)))
+        };
+        for (gate, from, to, risk) in [
+            ("released", "v1.33.4", "v1.34.0", None),
+            ("released", "v1.34.1+k3s2", "1.34.1+k3s1", None),
+            ("released", "latest", "v1.30.0", None),
+            ("released", "v1.34.1", "v1.34.0", Some("goes down")),
+            ("released", "v1.34.0", "v1.34.0-rc.1", Some("goes down")),
+            ("released", "v1.32.9", "v1.34.0", Some("skips a minor")),
+            ("released", "v1.34.0", "v2.0.0", Some("skips a minor")),
+            ("waiting", "v1.32.9", "v1.34.0", None),
+        ] {
+            let verdict = decide(&at(gate, to), Some(&at(gate, from)));
+            let Verdict::Admit { warnings, .. } = &verdict else { panic!("{verdict:?}") };
+            assert!(
+                risk.map_or(warnings.is_empty(), |risk| warnings.concat().contains(risk)),
+                "{to}: {warnings:?}"
+            );
         }
     }
 
