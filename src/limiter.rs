@@ -30,7 +30,7 @@ pub struct Permit {
     ticket: u64,
 }
 
-/// Resolves when the permit has been given to another.
+/// Resolves when the holder has been evicted.
 pub type Eviction = oneshot::Receiver<()>;
 
 impl State {
@@ -66,7 +66,7 @@ impl Limiter {
 }
 
 impl Permit {
-    /// Counts the holder as new until `since`, because it has done something useful.
+    /// Restarts the holder's age from `since`, which may be in the future.
     pub fn refresh(&self, since: Instant) {
         if let Some(holder) = self.limiter.0.lock().holders.get_mut(&self.ticket) {
             holder.since = since;

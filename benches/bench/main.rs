@@ -10,6 +10,9 @@ mod measure;
 mod reviews;
 
 // The empty webhook runs on hostgate's own HTTP server, which is not part of its public interface.
+#[allow(unused_imports)]
+#[path = "../../src/server/answers.rs"]
+mod answers;
 #[path = "../../src/server/http.rs"]
 mod http;
 #[allow(unused_imports)]

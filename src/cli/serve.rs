@@ -61,14 +61,14 @@ pub fn at_least<const SECONDS: u64>(text: &str) -> Result<Duration, String> {
 pub async fn run(args: Args, target: &Target) -> Result<()> {
     let stop = stop_signal()?;
     let (client, features) = (target.client().await?, args.gates.features());
-    // A person's current namespace is no place for hostgate's Secret.
-    let is_meant = target.namespace.is_some() || target.is_in_cluster();
+    // Outside a Pod, ignore the context's namespace: the TLS Secret must not land wherever a person last worked.
+    let has_own_namespace = target.namespace.is_some() || target.is_in_cluster();
     let approver = Approver::new(client.clone())
         .default_namespace(args.default_namespace)
         .max_cert_lifetime(args.max_cert_lifetime)
         .byoh(features.byoh());
     let server = Server {
-        namespace: if is_meant { client.default_namespace() } else { SYSTEM_NAMESPACE }.into(),
+        namespace: if has_own_namespace { client.default_namespace() } else { SYSTEM_NAMESPACE }.into(),
         listen: args.listen,
         metrics_listen: args.metrics_listen,
         certificate: match args.tls_cert.zip(args.tls_key) {

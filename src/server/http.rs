@@ -1,7 +1,6 @@
 //! An HTTP/1.1 and HTTP/2 server that stalled clients cannot fill, and that drains without failing a request.
 
 use std::{
-    convert::Infallible,
     io,
     net::SocketAddr,
     pin::pin,
@@ -12,6 +11,7 @@ use std::{
 use axum::{
     Router,
     http::{HeaderValue, Request, Version, header::CONNECTION},
+    response::Response,
 };
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
@@ -29,15 +29,16 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tower::ServiceExt;
 
+use super::answers::Answers;
 use crate::limiter::{Limiter, Permit};
 
 /// For the TLS handshake and the first request's headers together.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
-/// Above the API server's own 90 s, so that it is the one to close: a request that meets a close fails.
+/// Longer than the API server's 90 s, so that it closes first. If we did, a request already on its way would fail.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 /// For the requests that are under way at a stop. The API server waits no longer for them.
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
-/// A connection counts as idle only this long after a request, so a burst of silent ones cannot push it out.
+/// For this long after a request a connection counts as busy, so a burst of silent connections cannot evict it.
 const GRACE: Duration = Duration::from_secs(3);
 const MAX_HEADER_BYTES: u32 = 32 * 1024;
 const MAX_STREAMS: u32 = 128;
@@ -70,6 +71,7 @@ pub async fn serve(
     });
     // Builds the routes once, not for each request.
     let router = router.with_state(());
+    let answers = Answers::default();
     let (limiter, connections) = (Limiter::new(max_connections), TaskTracker::new());
     while let Some(accepted) = lifecycle.stopping.run_until_cancelled(listener.accept()).await {
         let stream = match accepted {
@@ -83,13 +85,20 @@ pub async fn serve(
         let now = Instant::now();
         let (permit, eviction) = limiter.take(1, now);
         let deadline = Mutex::new(now + GREETING_TIMEOUT);
-        let connection =
-            Arc::new(Connection { permit, deadline, router: router.clone(), lifecycle: lifecycle.clone() });
+        let connection = Arc::new(Connection {
+            permit,
+            deadline,
+            close: CancellationToken::new(),
+            answers: answers.clone(),
+            router: router.clone(),
+            lifecycle: lifecycle.clone(),
+        });
         let tls = tls.clone();
         connections.spawn(async move {
             tokio::select! {
                 () = connection.clone().open(stream, tls) => {}
                 () = connection.expired() => {}
+                () = connection.close.cancelled() => {}
                 _ = eviction => {}
             }
         });
@@ -102,6 +111,9 @@ pub async fn serve(
 struct Connection {
     permit: Permit,
     deadline: Mutex<Instant>,
+    /// Cancelled when the client does not read an answer.
+    close: CancellationToken,
+    answers: Answers,
     router: Router,
     lifecycle: Lifecycle,
 }
@@ -135,22 +147,21 @@ impl Connection {
         let stopping = self.lifecycle.stopping.clone();
         let service = service_fn(move |request| self.clone().respond(request));
         let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
-        // How a connection ends is the client's business.
+        // Errors are the client's doing, and anyone can cause them, so they are not logged.
         if stopping.run_until_cancelled(connection.as_mut()).await.is_none() {
             connection.as_mut().graceful_shutdown();
             let _ = connection.await;
         }
     }
 
-    async fn respond(
-        self: Arc<Self>,
-        request: Request<Incoming>,
-    ) -> Result<axum::response::Response, Infallible> {
+    async fn respond(self: Arc<Self>, request: Request<Incoming>) -> Result<Response, axum::Error> {
         let now = Instant::now();
         *self.deadline.lock() = now + IDLE_TIMEOUT;
         self.permit.refresh(now + GRACE);
         let is_http1 = request.version() < Version::HTTP_2;
-        let mut response = self.router.clone().oneshot(request).await?;
+        let Ok(response) = self.router.clone().oneshot(request).await;
+        let (head, body) = response.into_parts();
+        let mut response = Response::from_parts(head, self.answers.watch(body, self.close.clone()).await?);
         if is_http1 && self.lifecycle.draining.is_cancelled() {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }

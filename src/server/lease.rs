@@ -1,4 +1,6 @@
 //! Leader election by the Lease `hostgate`. It saves duplicate work; no rule depends on it.
+//!
+//! It is written here because kube has no leader election, and the crates that add it each pin their own kube.
 
 use std::time::Duration;
 
@@ -34,7 +36,9 @@ pub struct Candidate {
 /// A revision of the Lease, and when it was first seen.
 type Sighting = Option<(Option<String>, Instant)>;
 
-/// `unchanged_for` covers a holder whose clock is ahead; its own time lets a restart take over sooner.
+/// A Lease has run out if its `renewTime` is too old, or if we have seen it unchanged for too long.
+///
+/// The first lets a new replica take over at once. The second works when the holder's clock is ahead.
 fn is_vacant(lease: &LeaseSpec, unchanged_for: Duration, now: Timestamp) -> bool {
     let duration =
         Duration::from_secs(lease.lease_duration_seconds.unwrap_or(DURATION_SECONDS).unsigned_abs().into());

@@ -1,5 +1,6 @@
 //! `hostgate serve`: the webhooks on every replica, and the controllers on the one that holds the Lease.
 
+mod answers;
 mod http;
 mod lease;
 mod probes;

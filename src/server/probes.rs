@@ -15,7 +15,7 @@ use crate::metrics::METRICS;
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub fn router(resolver: Arc<Resolver>, draining: CancellationToken) -> Router {
-    // The webhooks need nothing but a certificate, and hostgate's own is loaded only once it is in the caBundle.
+    // The webhooks need only a certificate. hostgate loads its own after it has put the CA in the caBundle.
     let readyz = move || {
         std::future::ready(match (draining.is_cancelled(), resolver.has_live_certificate()) {
             (true, _) => (StatusCode::SERVICE_UNAVAILABLE, "shutting down\n"),

@@ -2,8 +2,9 @@
 
 use std::io::Read;
 
-use serde_json::json;
-use testbed::{CSRS, Site, pkcs10::Draft};
+use axum::{body::Bytes, http::Request};
+use serde_json::{Value, json};
+use testbed::{CSRS, RUNTIME, Site, pkcs10::Draft, until};
 
 use crate::support::{
     WAITING, gate, own, shared, site, together,
@@ -88,11 +89,53 @@ fn a_review_that_loses_its_room_is_told_to_try_again_and_keeps_its_connection() 
     let (_server, dialer) = (hostgate.serve(""), Dialer::new(&hostgate));
     let mut wires = [(); 5].map(|()| dialer.dial());
     for wire in &mut wires {
-        wire.announce("/mutate-cluster", 8 * MIB).and_then(|()| wire.send(&vec![b' '; 8 * MIB - 1])).unwrap();
+        // The server says `100 Continue` once it has made room for the body.
+        let head = format!(
+            "POST /mutate-cluster HTTP/1.1\r\ncontent-length: {}\r\nexpect: 100-continue\r\n\r\n",
+            8 * MIB
+        );
+        assert_eq!(wire.send(head.as_bytes()).and_then(|()| wire.response()).unwrap().0, 100);
     }
-    let codes = wires.each_mut().map(|wire| wire.send(b" ").and_then(|()| wire.response()).unwrap().0);
-    assert_eq!(codes, [429, 400, 400, 400, 400]);
+    for (index, code, words) in [(0, 429, "too many large or slow reviews"), (1, 400, "not UTF-8")] {
+        let wire = &mut wires[index];
+        let answer = wire.send(&vec![0xff; 8 * MIB]).and_then(|()| wire.response()).unwrap();
+        assert!(answer.0 == code && answer.1.contains(words), "{answer:?}");
+    }
     wires[0].check().unwrap();
+}
+
+#[test]
+fn clients_that_never_read_their_answers_hold_little_memory_and_are_cut_off() {
+    let hostgate = own();
+    let (server, dialer) = (hostgate.serve(""), Dialer::new(&hostgate));
+    let annotations: Value = (0..250).map(|n| (format!("hostgate.dev/{n}"), "x")).collect();
+    let body = Bytes::from(review(json!({"metadata": {"annotations": annotations}})).to_string());
+    let stall = async || {
+        let (mut sender, connection) = dialer.with_a_closed_window().await;
+        let mut unread = Vec::new();
+        for _ in 0..128 {
+            let request = Request::post("https://hostgate/validate-cluster").body(()).unwrap();
+            let exchange = async {
+                let (response, mut upload) = sender.send_request(request, false)?;
+                upload.send_data(body.clone(), true)?;
+                response.await
+            };
+            // On a slow machine the first answer's deadline passes before the last request.
+            let Ok(response) = exchange.await else { break };
+            let length: usize = response.headers()["content-length"].to_str().unwrap().parse().unwrap();
+            assert!(response.status() == 200 && length < 4000, "{response:?}");
+            unread.push(response);
+        }
+        assert!(!unread.is_empty());
+        (connection, sender, unread)
+    };
+    let stalled = RUNTIME.block_on(futures::future::join_all((0..9).map(|_| stall())));
+    dialer.dial().check().unwrap();
+    // This gives up before the 120 s after which an idle connection is closed anyway.
+    until("the server closes them", || stalled.iter().all(|(connection, ..)| connection.is_finished()));
+    let status = std::fs::read_to_string(format!("/proc/{}/status", server.process.id())).unwrap();
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    assert!(peak.trim_end_matches("kB").trim().parse::<usize>().unwrap() < 96 * 1024, "{peak}");
 }
 
 #[test]
@@ -114,7 +157,7 @@ fn under_a_memory_cap_oversized_and_stalled_requests_do_not_keep_a_good_client_o
     let faulty = faulty.map(|cluster| review(json!("CLUSTER")).to_string().replace(r#""CLUSTER""#, &cluster));
     together(faulty.iter().chain(&faulty), |review| {
         let (_, answer) = dialer.dial().post("/validate-cluster", review.as_bytes()).unwrap();
-        assert!(answer.contains(r#""allowed":false"#) && answer.len() < 100_000, "{answer}");
+        assert!(answer.contains(r#""allowed":false"#) && answer.len() < 4000, "{answer}");
     });
 
     let mut silent = Vec::new();

@@ -1,4 +1,4 @@
-//! Raw HTTP/1.1 over TLS to the webhook port, for what an API server would never send.
+//! Raw HTTP over TLS to the webhook port, for what an API server would never send.
 
 use std::{
     io::{self, BufRead, BufReader, Read, Write},
@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use axum::body::Bytes;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use rustls::{
     ClientConfig, ClientConnection, RootCertStore, StreamOwned,
@@ -14,6 +15,8 @@ use rustls::{
 };
 use serde_json::{Value, json};
 use testbed::{Installation, MUTATING, text};
+use tokio::task::JoinHandle;
+use tokio_rustls::TlsConnector;
 
 /// The review of a create.
 pub fn review(cluster: Value) -> Value {
@@ -53,6 +56,18 @@ impl Dialer {
         let stream = TcpStream::connect(("127.0.0.1", self.port)).unwrap();
         stream.set_nodelay(true).and(stream.set_read_timeout(Some(Duration::from_secs(60)))).unwrap();
         stream
+    }
+
+    /// An HTTP/2 client that lets the server send no body. The task ends when the connection does.
+    pub async fn with_a_closed_window(&self) -> (h2::client::SendRequest<Bytes>, JoinHandle<()>) {
+        let mut config = ClientConfig::clone(&self.config);
+        config.alpn_protocols = vec![b"h2".into()];
+        let tcp = tokio::net::TcpStream::connect(("127.0.0.1", self.port)).await.unwrap();
+        let tls =
+            TlsConnector::from(Arc::new(config)).connect(self.name.try_into().unwrap(), tcp).await.unwrap();
+        let (sender, connection) =
+            h2::client::Builder::new().initial_window_size(0).handshake(tls).await.unwrap();
+        (sender, tokio::spawn(async { drop(connection.await) }))
     }
 
     pub fn dial(&self) -> Wire {
