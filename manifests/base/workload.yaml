@@ -39,6 +39,10 @@ spec:
         app.kubernetes.io/name: hostgate
     spec:
       serviceAccountName: hostgate
+      # As Cluster API's own Pods: a management cluster may have only control-plane nodes.
+      tolerations:
+        - {key: node-role.kubernetes.io/master, effect: NoSchedule}
+        - {key: node-role.kubernetes.io/control-plane, effect: NoSchedule}
       terminationGracePeriodSeconds: 30
       securityContext:
         runAsNonRoot: true

@@ -30,5 +30,8 @@ resources:
   limits:
     memory: 256Mi
 nodeSelector: {}
-tolerations: []
+# As Cluster API's own Pods: a management cluster may have only control-plane nodes.
+tolerations:
+  - {key: node-role.kubernetes.io/master, effect: NoSchedule}
+  - {key: node-role.kubernetes.io/control-plane, effect: NoSchedule}
 priorityClassName: ""

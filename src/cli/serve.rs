@@ -15,11 +15,11 @@ use crate::{
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Args {
-    /// Where to serve the webhooks, over HTTPS
-    #[arg(long, default_value = "0.0.0.0:9443", value_name = "ADDRESS")]
+    /// Where to serve the webhooks, over HTTPS; `[::]` is IPv4 and IPv6
+    #[arg(long, default_value = "[::]:9443", value_name = "ADDRESS")]
     listen: SocketAddr,
     /// Where to serve /healthz, /readyz and /metrics, over HTTP
-    #[arg(long, default_value = "0.0.0.0:8080", value_name = "ADDRESS")]
+    #[arg(long, default_value = "[::]:8080", value_name = "ADDRESS")]
     metrics_listen: SocketAddr,
     #[command(flatten)]
     gates: FeatureGates,

@@ -12,6 +12,7 @@ mod install;
 mod kubeconfigs;
 mod library;
 mod limits;
+mod listening;
 mod offline;
 mod plans;
 mod pool;
