@@ -113,7 +113,7 @@ impl Probes<'_> {
         findings.check(denied.await, fix).map(drop)
     }
 
-    /// BYOH's approver goes by the name alone, so this request is named to draw it out.
+    /// The request is named `byoh-csr-*`, which BYOH's own approver would approve if it were on.
     async fn with_a_certificate(&self, name: &str, findings: &mut Findings<'_>) -> Result<()> {
         self.send(&self.csrs, name).await?;
         sleep(Duration::from_secs(1)).await;

@@ -1,6 +1,7 @@
 //! The checks of `hostgate doctor`. They try things for real, with a token and CSRs that are deleted afterwards.
 
 mod access;
+mod pods;
 mod rights;
 mod webhooks;
 
@@ -44,6 +45,7 @@ pub async fn examine(config: &Config, show: &mut dyn FnMut(Finding<'_>) -> Resul
     if !findings.check(version.map_err(Into::into), "check --kubeconfig, and the network")? {
         return Ok(());
     }
+    pods::check(&client, &mut findings).await?;
     webhooks::check(&client, &mut findings).await?;
     if Api::<ClusterRole>::all(client.clone()).get_opt("hostgate-approver").await?.is_none() {
         let why = "SecureAccess is not installed, so tokens and certificates are not checked";

@@ -46,6 +46,14 @@ pub async fn check(client: &Client, findings: &mut Findings<'_>) -> Result<()> {
         );
         findings.check(is_confined(client, who, groups).await, &fix)?;
     }
+    if hosts_read_each_other(client).await? {
+        findings.warn(
+            "a host can read any other Host whose name it knows: its labels, addresses and plan, but no credential",
+            "start kube-apiserver with examples/authorization.yaml as its --authorization-config; see docs/security.md",
+        )?;
+    } else {
+        findings.check(Ok("hosts cannot read each other"), "")?;
+    }
     if is_allowed(client, &[BYOH_HOST_GROUP], READ_SECRETS).await? {
         findings.warn(
             "byoh:hosts can read every Secret, hostgate's tokens and TLS key among them",
@@ -66,10 +74,24 @@ async fn is_confined(client: &Client, who: &str, groups: &[&str]) -> Result<Stri
     Ok(format!("a hostgate {who} has none of {} wider rights", TOO_WIDE.len()))
 }
 
+/// The API server quotes a Host to whoever may patch it and sends a bad patch. That is before any webhook.
+async fn hosts_read_each_other(client: &Client) -> Result<bool> {
+    let mut question = question(&[HOST_GROUP], ("patch", "hostgate.dev", "hosts/status", ""));
+    question.user = Some("hostgate:host:kube-system:hostgate-doctor".into());
+    question.resource_attributes.get_or_insert_default().name = Some("another".into());
+    ask(client, question).await
+}
+
+async fn is_allowed(client: &Client, groups: &[&str], right: Right) -> Result<bool> {
+    ask(client, question(groups, right)).await
+}
+
 /// Asks about kube-system, which finds cluster-wide grants and those on the tokens' own namespace.
-async fn is_allowed(client: &Client, groups: &[&str], (verb, group, resource, _): Right) -> Result<bool> {
+fn question(groups: &[&str], (verb, group, resource, _): Right) -> SubjectAccessReviewSpec {
     let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
-    let spec = SubjectAccessReviewSpec {
+    SubjectAccessReviewSpec {
+        // A rule of an authorizer that reads the user's name fails if there is none.
+        user: Some("hostgate:doctor".into()),
         groups: Some(groups.iter().chain(&["system:authenticated"]).map(|group| (*group).into()).collect()),
         resource_attributes: Some(ResourceAttributes {
             namespace: Some("kube-system".into()),
@@ -80,7 +102,10 @@ async fn is_allowed(client: &Client, groups: &[&str], (verb, group, resource, _)
             ..ResourceAttributes::default()
         }),
         ..SubjectAccessReviewSpec::default()
-    };
+    }
+}
+
+async fn ask(client: &Client, spec: SubjectAccessReviewSpec) -> Result<bool> {
     let review = SubjectAccessReview { spec, ..SubjectAccessReview::default() };
     let answer = Api::all(client.clone())
         .create(&PostParams::default(), &review)
@@ -89,7 +114,7 @@ async fn is_allowed(client: &Client, groups: &[&str], (verb, group, resource, _)
     Ok(answer.status.is_some_and(|status| status.allowed))
 }
 
-/// The probe of `access` misses a controller that is not running just now.
+/// The probe in `access` finds BYOH's approver only while it runs. This also finds one that is down.
 async fn byoh_approver_is_off(client: &Client) -> Result<&'static str> {
     let deployments = Api::<Deployment>::all(client.clone())
         .list(&ListParams::default())

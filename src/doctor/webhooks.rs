@@ -1,13 +1,15 @@
 //! Whether the CRDs are there, and the webhooks answer.
 
 use anyhow::{Context, Result, ensure};
-use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::{
+    api::core::v1::Namespace, apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
 use kube::{
     Api, Client, ResourceExt,
     api::{ApiResource, DynamicObject, ListParams, PostParams},
     core::Selector,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Findings;
 use crate::{
@@ -15,7 +17,7 @@ use crate::{
         host::Host,
         names::{annotation, label},
     },
-    install::webhooks::{Configuration, FOR_CLUSTERS, FOR_HOSTS},
+    install::webhooks::{Configuration, FOR_CLUSTERS, FOR_HOSTS, FOR_RELEASED_CLUSTERS},
     k8s::{clusters, error::status},
 };
 
@@ -33,10 +35,19 @@ pub async fn check(client: &Client, findings: &mut Findings<'_>) -> Result<()> {
         Err(error) => return findings.check(Err::<&str, _>(error), REINSTALL).map(drop),
     };
     findings.check(fail_closed(&configurations), REINSTALL)?;
+    if let Some(problem) = released_clusters_unchecked(&configurations[1]) {
+        findings.warn(&problem, REINSTALL)?;
+    }
     let Some(resource) = clusters::discover(client).await? else {
         return findings
             .warn("the Cluster CRD is not installed, so the webhooks were not tried", "install Cluster API");
     };
+    if resource.version == "v1beta1" && cluster_crd(client).await.is_some_and(|crd| !keeps_conditions(&crd)) {
+        findings.warn(
+            "the Cluster CRD is older than Cluster API 1.9, so it has no place for the condition HostsReady",
+            "upgrade Cluster API; until then the gate works, and `hostgate status` says why a Cluster waits",
+        )?;
+    }
     let Some(namespace) = gated_namespace(client, &configurations[0]).await? else {
         return findings.warn(
             "no namespace is gated, so the webhooks were not tried",
@@ -46,6 +57,36 @@ pub async fn check(client: &Client, findings: &mut Findings<'_>) -> Result<()> {
     let fix = "see that `hostgate serve` runs and is ready, that the API server can reach it, and \
                that the caBundle is its CA's";
     findings.check(answer(client, &namespace, &resource).await, fix).map(drop)
+}
+
+/// `None` if it cannot be read, which only costs a warning.
+async fn cluster_crd(client: &Client) -> Option<Value> {
+    let api =
+        Api::<DynamicObject>::all_with(client.clone(), &ApiResource::erase::<CustomResourceDefinition>(&()));
+    Some(api.get("clusters.cluster.x-k8s.io").await.ok()?.data)
+}
+
+/// On v1beta1 the condition goes in `status.v1beta2`.
+fn keeps_conditions(crd: &Value) -> bool {
+    crd["spec"]["versions"].as_array().into_iter().flatten().any(|version| {
+        let status = &version["schema"]["openAPIV3Schema"]["properties"]["status"];
+        version["name"] == "v1beta1" && status["properties"]["v1beta2"].is_object()
+    })
+}
+
+/// This webhook fails open, so nothing else would show that it is missing or leads nowhere.
+fn released_clusters_unchecked(validating: &Configuration) -> Option<String> {
+    let target = |name: &str| {
+        validating.webhooks.iter().find(|each| each.name == name).map(|each| &each.client_config)
+    };
+    let fault = match target(FOR_RELEASED_CLUSTERS) {
+        None => "is missing",
+        found if found != target(FOR_CLUSTERS) => "leads elsewhere",
+        Some(_) => return None,
+    };
+    Some(format!(
+        "the webhook {FOR_RELEASED_CLUSTERS} {fault}, so a typo in a released Cluster's settings is accepted"
+    ))
 }
 
 fn fail_closed(configurations: &[Configuration]) -> Result<&'static str> {
@@ -64,7 +105,7 @@ fn fail_closed(configurations: &[Configuration]) -> Result<&'static str> {
             "{name} in the {kind} has a selector, so some Hosts are not guarded"
         );
     }
-    // A host's write cannot be tried without a Host, so its webhooks are held against those that are tried.
+    // Only the Cluster webhooks can be tried with a dry run. The Host webhooks must lead to the same server.
     for Configuration { kind, webhooks, .. } in configurations {
         let [clusters, hosts] = [FOR_CLUSTERS, FOR_HOSTS].map(|name| {
             json!(webhooks.iter().find(|webhook| webhook.name == name).map(|webhook| &webhook.client_config))

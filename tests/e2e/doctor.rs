@@ -1,9 +1,9 @@
 //! `hostgate doctor`: each finding, on an installation that really has the fault.
 
 use serde_json::json;
-use testbed::{CSRS, Part, VALIDATING, until};
+use testbed::{CSRS, Crd, Installation, Part, Plane, VALIDATING, documents, free_port, merged, until};
 
-use crate::support::own;
+use crate::support::{BINARY, own};
 
 const CLUSTERS: &str = "/apis/cluster.x-k8s.io/v1beta2/namespaces/default/clusters";
 
@@ -18,18 +18,18 @@ fn it_passes_a_sound_installation_and_names_each_fault_with_its_fix() {
         "it refers to nothing",
     );
     until("the rule is in force", || {
-        plane
-            .admin
-            .create(
-                &format!("{CLUSTERS}?dryRun=All"),
-                &hostgate.site_named("default").manifest("bare", json!({})),
-            )
-            .code
-            == 422
+        let reply = plane.admin.create(
+            &format!("{CLUSTERS}?dryRun=All"),
+            &hostgate.site_named("default").manifest("bare", json!({})),
+        );
+        reply.body.to_string().contains("it refers to nothing")
     });
     let report = hostgate.cli("doctor").run().ok();
+    assert!(report.contains("carry a credential-id"), "{report}");
+    let not_ok: Vec<&str> = report.lines().filter(|line| !line.starts_with("ok ")).collect();
     assert!(
-        report.lines().all(|line| line.starts_with("ok ")) && report.contains("carry a credential-id"),
+        matches!(not_ok[..], [problem, fix] if problem.starts_with("warn  a host can read any other Host")
+            && fix.contains("examples/authorization.yaml")),
         "{report}"
     );
     for left_behind in [CSRS, "/api/v1/namespaces/kube-system/secrets", CLUSTERS] {
@@ -51,11 +51,13 @@ fn it_passes_a_sound_installation_and_names_each_fault_with_its_fix() {
     plane.kubectl("create deployment byoh-controller-manager --image=byoh").run().ok();
     let mut webhooks = plane.admin.get(VALIDATING)["webhooks"].take();
     webhooks[1]["clientConfig"]["url"] = json!(format!("https://127.0.0.1:{}/typo", hostgate.port));
+    webhooks[2]["clientConfig"] = webhooks[1]["clientConfig"].clone();
     plane.admin.patch(VALIDATING, json!({"webhooks": webhooks})).ok();
     plane.stop(Part::Controllers);
     drop(server);
     expect(&[
         "does not lead to the same server",
+        "released.clusters.hostgate.dev leads elsewhere",
         "a dry run of a Cluster failed",
         "the approver did not answer",
         "nothing signs",
@@ -80,4 +82,58 @@ fn it_passes_a_sound_installation_and_names_each_fault_with_its_fix() {
         "BYOH's own approver is on",
         "does not accept the signer's certificates",
     ]);
+}
+
+#[test]
+fn it_is_content_with_the_example_authorizer() {
+    let hostgate = own();
+    let sandbox = &hostgate.plane.sandbox;
+    let nowhere =
+        include_str!("../../examples/nowhere.kubeconfig").replace(":1\n", &format!(":{}\n", free_port()));
+    let nowhere = sandbox.path(&sandbox.write("nowhere", nowhere)).display().to_string();
+    let config = include_str!("../../examples/authorization.yaml")
+        .replace("/etc/kubernetes/nowhere.kubeconfig", &nowhere);
+    let flag = format!("--authorization-config={}", sandbox.write("authorization.yaml", config));
+    hostgate.plane.restart(Part::ApiServer, &flag);
+    // A new one needs no backoff to find the API server again.
+    hostgate.plane.restart(Part::Controllers, "");
+    let _server = hostgate.serve("");
+    let report = hostgate.cli("doctor").run().ok();
+    assert!(
+        report.lines().all(|line| line.starts_with("ok ")) && report.contains("hosts cannot read each other"),
+        "{report}"
+    );
+}
+
+#[test]
+fn it_warns_of_a_pod_that_is_not_ready_and_of_a_cluster_crd_without_conditions() {
+    let plane = Plane::start();
+    plane.install(Crd::ClustersV1beta1);
+    let hostgate = Installation::by_url(plane, BINARY, "", "");
+    let (admin, _server) = (&hostgate.plane.admin, hostgate.serve(""));
+    let report = hostgate.cli("doctor").run().ok();
+    assert!(!report.contains("warn"), "{report}");
+
+    // There is no scheduler here, so the test writes what one would.
+    let objects = documents(&hostgate.cli("manifests").run().ok());
+    let template = &objects.iter().find(|object| object["kind"] == "Deployment").unwrap()["spec"]["template"];
+    let pods = "/api/v1/namespaces/hostgate-system/pods";
+    admin.create(pods, &merged(template.clone(), json!({"metadata": {"name": "hostgate-1"}}))).ok();
+    let unscheduled = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "untolerated taint"});
+    admin.patch(&format!("{pods}/hostgate-1/status"), json!({"status": {"conditions": [unscheduled]}})).ok();
+
+    let path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/clusters.cluster.x-k8s.io";
+    let mut versions = admin.get(path)["spec"]["versions"].take();
+    for version in versions.as_array_mut().unwrap() {
+        version["schema"]["openAPIV3Schema"]["properties"]["status"] = json!({"type": "object"});
+    }
+    admin.patch(path, json!({"spec": {"versions": versions}})).ok();
+
+    let report = hostgate.cli("doctor").run().ok();
+    for warning in [
+        "warn  the Pod hostgate-system/hostgate-1 is not ready: Unschedulable: untolerated taint\n      fix: ",
+        "warn  the Cluster CRD is older than Cluster API 1.9",
+    ] {
+        assert!(report.contains(warning), "{report}");
+    }
 }
