@@ -4,6 +4,7 @@
 mod admission;
 mod agent;
 mod byoh;
+mod compatibility;
 mod crashes;
 mod doctor;
 mod gate;
