@@ -6,13 +6,13 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 use serde_json::Value;
 
 use crate::{
     admission::cluster::offline::{Outcome, Preview, preview},
-    api::{cluster, names::label},
+    api::{cluster, names::label, text::quoted},
     yaml,
 };
 
@@ -54,6 +54,12 @@ impl Manifests {
             // It could be a Cluster whose kind was lost, so it cannot pass as another kind.
             bail!("this is not a Kubernetes object: it needs an apiVersion and a kind");
         };
+        ensure!(
+            is_well_spelt(api_version, kind),
+            "apiVersion {} with kind {} is misspelt; mind capitals, spaces and punctuation",
+            quoted(api_version),
+            quoted(kind)
+        );
         let (api_version, kind) = (api_version.to_owned(), kind.to_owned());
         if let Some(item_kind) = kind.strip_suffix("List")
             && let Value::Array(items) = object["items"].take()
@@ -91,4 +97,16 @@ impl Manifests {
         };
         self.clusters.into_iter().map(check).collect()
     }
+}
+
+/// A misspelt Cluster must not be skipped as an object of another kind.
+fn is_well_spelt(api_version: &str, kind: &str) -> bool {
+    let is_name = |text: &str, others: &[char]| {
+        text.ends_with(|last: char| last.is_ascii_alphanumeric())
+            && text.chars().all(|each| each.is_ascii_alphanumeric() || others.contains(&each))
+    };
+    is_name(api_version, &['.', '-', '/'])
+        && api_version == api_version.to_ascii_lowercase()
+        && is_name(kind, &['-'])
+        && (kind == "Cluster" || !kind.eq_ignore_ascii_case("Cluster"))
 }

@@ -66,6 +66,11 @@ fn check_names_the_file_and_the_document_of_each_fault() {
     let unquoted =
         check(&format!("{GOOD}  annotations:\n    hostgate.dev/min-hosts: 2\n")).ends(1, "refused");
     assert!(unquoted.contains("hostgate.dev/min-hosts: invalid type: integer"), "{unquoted}");
+    for (right, wrong) in
+        [("Cluster", "cluster"), ("Cluster", "Cluster."), ("Cluster", "''"), ("x-k8s", "X-K8S")]
+    {
+        check(&GOOD.replace(right, wrong)).ends(1, "is misspelt");
+    }
     check(&"[".repeat(100_000)).ends(1, "document 1");
 }
 
