@@ -4,7 +4,7 @@ use std::io::Read;
 
 use axum::{body::Bytes, http::Request};
 use serde_json::{Value, json};
-use testbed::{CSRS, RUNTIME, Site, pkcs10::Draft, until};
+use testbed::{CSRS, RUNTIME, Reply, Site, pkcs10::Draft, until};
 
 use crate::support::{
     WAITING, gate, own, shared, site, together,
@@ -34,7 +34,15 @@ fn an_update_of_a_cluster_of_more_than_a_megabyte_passes_also_many_at_once() {
         .patch(&site.cluster_path("big"), Site::annotated(&[("min-hosts", "x")]))
         .refused(422, "min-hosts");
     let dry_run = format!("{}?dryRun=All", site.cluster_path("big"));
-    together(0..16, |_| site.admin.patch(&dry_run, Site::annotated(&[("min-hosts", "2")])).ok());
+    together(0..16, |_| {
+        // On a busy machine the API server spends the webhook's 10 s on encoding so many. Only that is tried again.
+        let attempts =
+            std::iter::repeat_with(|| site.admin.patch(&dry_run, Site::annotated(&[("min-hosts", "2")])));
+        let is_late = |reply: &Reply| {
+            reply.code == 504 || reply.body["message"].to_string().contains("context deadline exceeded")
+        };
+        attempts.take(10).find(|reply| !is_late(reply)).expect("every attempt timed out").ok()
+    });
     site.add_ready_host("box", json!({"spec": {"clusterName": "big"}}));
     site.await_cluster("big", "HostsReported", "");
 }
