@@ -1,5 +1,7 @@
 //! Why a request is denied.
 
+use std::fmt;
+
 use super::text::printable;
 
 /// In the order in which they are checked.
@@ -48,5 +50,40 @@ impl Reason {
     /// Passes if `holds`, else denies.
     pub fn unless(self, holds: bool, message: impl FnOnce() -> String) -> Result<(), Denial> {
         if holds { Ok(()) } else { Err(self.because(message())) }
+    }
+}
+
+/// The message of a `LifetimeTooLong` denial, from which the agent learns how much it may ask for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct LifetimeLimit {
+    pub seconds: u64,
+}
+
+impl LifetimeLimit {
+    const PREFIX: &str = "spec.expirationSeconds must be set, to at most ";
+
+    pub fn from_message(message: &str) -> Option<Self> {
+        Some(Self { seconds: message.strip_prefix(Self::PREFIX)?.parse().ok()? })
+    }
+}
+
+impl fmt::Display for LifetimeLimit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", Self::PREFIX, self.seconds)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Released servers send this text, and released agents read its last word.
+    #[test]
+    fn the_text_of_a_lifetime_limit_is_stable() {
+        let (limit, text) =
+            (LifetimeLimit { seconds: 3600 }, "spec.expirationSeconds must be set, to at most 3600");
+        assert_eq!(Reason::LifetimeTooLong.because(limit.to_string()).message, text);
+        assert_eq!(LifetimeLimit::from_message(text), Some(limit));
+        assert_eq!(LifetimeLimit::from_message("see ticket 3600"), None);
     }
 }

@@ -11,7 +11,7 @@ use super::pkcs10::{
 };
 use crate::api::{
     csr::{Csr, Requester, Stage},
-    denial::{Denial, Reason},
+    denial::{Denial, LifetimeLimit, Reason},
     names::{BYOH_HOST_GROUP, CREDENTIAL_ID, HOST_GROUP},
     subject::ObjectKey,
     syntax,
@@ -131,12 +131,10 @@ fn check(
         format!("spec.usages must have {:?}, and nothing outside {USAGES:?}", USAGES[0])
     })?;
 
-    // The agent reads the limit from this message.
-    let limit = max_lifetime.as_secs();
+    let limit = LifetimeLimit { seconds: max_lifetime.as_secs() };
     let lifetime = csr.spec.expiration_seconds.and_then(|seconds| u64::try_from(seconds).ok());
-    Reason::LifetimeTooLong.unless(lifetime.is_some_and(|seconds| seconds <= limit), || {
-        format!("spec.expirationSeconds must be set, to at most {limit}")
-    })?;
+    Reason::LifetimeTooLong
+        .unless(lifetime.is_some_and(|seconds| seconds <= limit.seconds), || limit.to_string())?;
 
     let credential_id =
         match csr.spec.extra.as_ref().and_then(|extra| extra.get(CREDENTIAL_ID)).map(Vec::as_slice) {
