@@ -1,6 +1,6 @@
 //! Files that hold secrets.
 
-use std::{io::Write, path::Path};
+use std::{fs::File, io::Write, os::unix::fs::OpenOptionsExt, path::Path};
 
 use anyhow::Context;
 
@@ -9,11 +9,13 @@ pub fn write_private(path: &Path, contents: &[u8]) -> anyhow::Result<()> {
     let write = || -> std::io::Result<()> {
         let path = std::path::absolute(path)?;
         let folder = path.parent().unwrap_or(&path);
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        file.write_all(contents)?;
+        // tempfile's own calls put the random name into their errors, so that one fault would look like many.
+        let create = |path: &Path| File::options().write(true).create_new(true).mode(0o600).open(path);
+        let mut file = tempfile::Builder::new().make_in(folder, create)?;
+        file.as_file_mut().write_all(contents)?;
         file.as_file().sync_all()?;
         file.persist(&path)?;
-        std::fs::File::open(folder)?.sync_all()
+        File::open(folder)?.sync_all()
     };
     write().with_context(|| format!("cannot write {}", path.display()))
 }
