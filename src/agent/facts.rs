@@ -12,17 +12,51 @@ use crate::api::{
     text::{printable, quoted},
 };
 
-/// `chosen`, or else the hostname, as the name of a Host.
+/// What kernels, distributions and installers call a machine that nobody has named.
+const PLACEHOLDERS: [&str; 13] = [
+    "",
+    "(none)",
+    "none",
+    "unknown",
+    "localhost",
+    "localhost4",
+    "localhost6",
+    "localhost-live",
+    "localdomain",
+    "ip6-localhost",
+    "ip6-loopback",
+    "unassigned",
+    "unassigned-hostname",
+];
+
+/// `chosen`, or else the present hostname, as the name of a Host.
 pub fn host_name(chosen: Option<&str>) -> Result<String, Trouble> {
-    let given = chosen.map_or_else(|| System::host_name().unwrap_or_default(), Into::into);
-    let name = given.strip_suffix('.').unwrap_or(&given).to_ascii_lowercase();
+    chosen.map_or_else(|| from_hostname(&System::host_name().unwrap_or_default()), normalize)
+}
+
+/// A Host keeps its name for good, so one that DHCP or cloud-init is about to replace must not be used.
+fn from_hostname(hostname: &str) -> Result<String, Trouble> {
+    let first_label = hostname.split('.').next().unwrap_or_default().to_ascii_lowercase();
+    if PLACEHOLDERS.contains(&first_label.as_str()) || hostname.chars().all(|c| matches!(c, '0' | '.' | '-'))
+    {
+        return Err(Kind::Unnamed.because(format!(
+            "the hostname {} is a placeholder, and the agent is waiting for a real name; set the hostname, or \
+             choose a name with --name",
+            quoted(hostname)
+        )));
+    }
+    normalize(hostname)
+}
+
+fn normalize(given: &str) -> Result<String, Trouble> {
+    let name = given.strip_suffix('.').unwrap_or(given).to_ascii_lowercase();
     if syntax::is_subdomain(&name) {
         return Ok(name);
     }
     let rule = syntax::SUBDOMAIN_RULE;
     Err(Kind::Fatal.because(format!(
         "{} cannot name a Host, which takes {rule}; choose a name with --name",
-        quoted(&given)
+        quoted(given)
     )))
 }
 
@@ -68,5 +102,25 @@ mod tests {
         for bad in ["box_1", "", ".", "box..", "K\u{212a}"] {
             assert!(host_name(Some(bad)).unwrap_err().message.contains("--name"), "{bad}");
         }
+    }
+
+    #[test]
+    fn a_placeholder_is_a_name_only_if_a_person_chose_it() {
+        let placeholders = [
+            "localhost",
+            "LocalHost.localdomain.",
+            "localhost6.localdomain6",
+            "localhost.lan",
+            "(none)",
+            "",
+            "0.0.0.0",
+        ];
+        for hostname in placeholders {
+            assert_eq!(from_hostname(hostname).unwrap_err().kind, Kind::Unnamed, "{hostname}");
+        }
+        for hostname in ["box.localdomain", "localhost-17", "0a"] {
+            assert_eq!(from_hostname(hostname).unwrap(), hostname);
+        }
+        assert_eq!(host_name(Some("localhost")).unwrap(), "localhost");
     }
 }

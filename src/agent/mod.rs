@@ -8,6 +8,8 @@ mod facts;
 pub(crate) mod machine;
 mod plain;
 mod plan;
+#[cfg(test)]
+mod properties;
 mod run;
 mod state;
 mod trouble;
@@ -63,7 +65,8 @@ impl Agent {
         }
     }
 
-    /// The file from `hostgate token create`. It is read whenever a token is needed, and may be absent otherwise.
+    /// The file from `hostgate token create`. It may be absent while no token is needed. A host that has joined
+    /// follows a change of its server, CAs or proxy.
     pub fn bootstrap_kubeconfig(self, path: impl Into<PathBuf>) -> Self {
         Self { access: Access::Token { bootstrap_kubeconfig: Some(path.into()) }, ..self }
     }
@@ -74,6 +77,8 @@ impl Agent {
     }
 
     /// The Host's name, instead of the hostname. It is lower-cased, and loses a trailing dot.
+    ///
+    /// Without it, the agent does not join while the hostname is a placeholder such as `localhost`.
     pub fn name(self, name: impl Into<String>) -> Self {
         Self { name: Some(name.into()), ..self }
     }

@@ -3,7 +3,9 @@
 use kube::Client;
 
 use super::{
+    Agent,
     credential::send,
+    facts::host_name,
     trouble::{Kind, Trouble, call},
 };
 use crate::{
@@ -15,34 +17,40 @@ use crate::{
 };
 
 pub struct Plain<'a> {
-    pub client: &'a Client,
-    pub host: ObjectKey,
-    pub cluster: Option<&'a str>,
-    pub is_registered: bool,
+    agent: &'a Agent,
+    client: &'a Client,
+    cluster: Option<&'a str>,
+    /// The Host, once it is registered. A later change of the hostname does not rename it.
+    host: Option<ObjectKey>,
 }
 
-impl Plain<'_> {
+impl<'a> Plain<'a> {
+    pub fn new(agent: &'a Agent, client: &'a Client, cluster: Option<&'a str>) -> Self {
+        Self { agent, client, cluster, host: None }
+    }
+
     pub async fn report(&mut self, report: &Report) -> Result<Host, Trouble> {
-        if !self.is_registered {
-            self.register().await?;
-            self.is_registered = true;
-        }
-        send::patch(self.client, &self.host, report).await.map_err(|error| {
-            // As the kubelet does with its Node. Making it again would undo a deletion, or race a restore.
-            match error::status(error.as_ref()).is_some_and(|status| send::is_deleted(status, &self.host)) {
-                true => Kind::Passing.because(format!(
-                    "the Host {} was deleted; restart the agent to register it again",
-                    self.host
-                )),
+        let host = match self.host.take() {
+            Some(host) => host,
+            None => self.register().await?,
+        };
+        let host = &*self.host.insert(host);
+        send::patch(self.client, host, report).await.map_err(|error| {
+            // Registering again would undo a deletion, or race a restore. The kubelet treats its Node likewise.
+            match error::status(error.as_ref()).is_some_and(|status| send::is_deleted(status, host)) {
+                true => Kind::Transient
+                    .because(format!("the Host {host} was deleted; restart the agent to register it again")),
                 false => error.into(),
             }
         })
     }
 
-    async fn register(&self) -> Result<(), Trouble> {
-        let old = call(hosts::get(self.client, &self.host)).await?;
+    async fn register(&self) -> Result<ObjectKey, Trouble> {
+        let namespace = self.agent.namespace.as_deref().unwrap_or(self.client.default_namespace());
+        let host = ObjectKey::new(namespace, host_name(self.agent.name.as_deref())?);
+        let old = call(hosts::get(self.client, &host)).await?;
         let mut new = old.clone().unwrap_or_default();
-        let refuse = |why: String| Err(Kind::Fatal.because(format!("the Host {} {why}", self.host)));
+        let refuse = |why: String| Err(Kind::Fatal.because(format!("the Host {host} {why}")));
         match (new.cluster_name(), self.cluster) {
             _ if new.is_revoked() => return refuse("is revoked".into()),
             _ if new.spec.identity.is_some() => {
@@ -58,11 +66,10 @@ impl Plain<'_> {
             (None, Some(wanted)) => new.spec.cluster_name = Some(wanted.into()),
             _ => {}
         }
-        (new.metadata.namespace, new.metadata.name) =
-            (Some(self.host.namespace.clone()), Some(self.host.name.clone()));
+        (new.metadata.namespace, new.metadata.name) = (Some(host.namespace.clone()), Some(host.name.clone()));
         if old.as_ref() != Some(&new) {
             call(hosts::save(self.client, old.as_ref(), &new)).await?;
         }
-        Ok(())
+        Ok(host)
     }
 }

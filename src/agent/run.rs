@@ -6,31 +6,27 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     Access, Agent,
-    credential::enrolled::Enrolled,
-    facts::host_name,
+    credential::Driver,
     plain::Plain,
     plan::Provisioning,
     state::Folder,
     trouble::{Kind, Trouble, fatal},
 };
-use crate::{api::subject::ObjectKey, backoff::Backoff};
+use crate::backoff::Backoff;
 
-enum Link<'a> {
-    Enrolled(Box<Enrolled<'a>>),
+/// How reports reach the API server: with the host's own certificate, or with a client that it was given.
+enum Reporter<'a> {
+    Certified(Box<Driver<'a>>),
     Plain(Plain<'a>),
 }
 
-impl<'a> Link<'a> {
+impl<'a> Reporter<'a> {
     fn new(agent: &'a Agent, folder: &'a Folder) -> Result<Self, Trouble> {
         Ok(match &agent.access {
             Access::Token { bootstrap_kubeconfig } => {
-                Self::Enrolled(Enrolled::new(agent, folder, bootstrap_kubeconfig.as_deref())?.into())
+                Self::Certified(Driver::new(agent, folder, bootstrap_kubeconfig.as_deref())?.into())
             }
-            Access::Client { client, cluster } => {
-                let namespace = agent.namespace.as_deref().unwrap_or(client.default_namespace());
-                let host = ObjectKey::new(namespace, host_name(agent.name.as_deref())?);
-                Self::Plain(Plain { client, host, cluster: cluster.as_deref(), is_registered: false })
-            }
+            Access::Client { client, cluster } => Self::Plain(Plain::new(agent, client, cluster.as_deref())),
         })
     }
 
@@ -48,11 +44,12 @@ impl<'a> Link<'a> {
         loop {
             let report = provisioning.report();
             let outcome = match self {
-                Self::Enrolled(link) => link.report(&report).await,
-                Self::Plain(link) => link.report(&report).await,
+                Self::Certified(reporter) => reporter.report(&report).await,
+                Self::Plain(reporter) => reporter.report(&report).await,
             };
-            let trouble = match outcome.and_then(|host| Ok(provisioning.offer(host.plan())?)) {
-                Ok(()) => {
+            let trouble = match outcome {
+                Ok(host) => {
+                    provisioning.offer(host.plan());
                     last.inspect(|_| tracing::info!("reporting again"));
                     return Ok(());
                 }
@@ -75,13 +72,13 @@ impl<'a> Link<'a> {
 
 pub async fn for_ever(agent: &Agent) -> Result<(), Trouble> {
     let folder = Folder::open(&agent.state_dir).map_err(fatal)?;
-    let (mut link, provisioning) = (Link::new(agent, &folder)?, Provisioning::new(agent, &folder));
+    let (mut reporter, provisioning) = (Reporter::new(agent, &folder)?, Provisioning::new(agent, &folder));
     let reports = async {
         // A plan usually follows the first report within moments, and only the next report fetches it.
         let mut delay = agent.interval.min(Duration::from_secs(1));
         loop {
             let patience = |kind| if kind == Kind::Fatal { Duration::ZERO } else { Duration::MAX };
-            link.report(&provisioning, agent.interval / 2, patience).await?;
+            reporter.report(&provisioning, agent.interval / 2, patience).await?;
             let _ =
                 timeout(delay.mul_f64(1.0 - fastrand::f64() / 10.0), provisioning.finished.notified()).await;
             delay = agent.interval;
@@ -95,9 +92,9 @@ pub async fn for_ever(agent: &Agent) -> Result<(), Trouble> {
 
 pub async fn once(agent: &Agent) -> Result<(), Trouble> {
     let folder = Folder::open(&agent.state_dir).map_err(fatal)?;
-    let (mut link, provisioning) = (Link::new(agent, &folder)?, Provisioning::new(agent, &folder));
-    link.report(&provisioning, Duration::from_secs(1), Kind::patience).await?;
+    let (mut reporter, provisioning) = (Reporter::new(agent, &folder)?, Provisioning::new(agent, &folder));
+    reporter.report(&provisioning, Duration::from_secs(1), Kind::patience).await?;
     let Some(outcome) = provisioning.apply().await else { return Ok(()) };
-    link.report(&provisioning, Duration::from_secs(1), Kind::patience).await?;
+    reporter.report(&provisioning, Duration::from_secs(1), Kind::patience).await?;
     outcome.map_err(|why| Kind::Refused.because(why))
 }

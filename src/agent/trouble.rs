@@ -13,8 +13,10 @@ use crate::k8s::error::{
 pub enum Kind {
     /// hostgate or a person has yet to answer.
     Waiting,
+    /// The machine has no hostname of its own yet.
+    Unnamed,
     /// A dead link or an outage.
-    Passing,
+    Transient,
     /// The API server does not know the credential. A new token takes a moment to be known.
     Unauthorized,
     /// It will not pass by itself, but a person can mend it while the agent keeps trying.
@@ -23,7 +25,7 @@ pub enum Kind {
     Fatal,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Trouble {
     pub kind: Kind,
     pub message: String,
@@ -38,7 +40,8 @@ impl Kind {
     pub fn patience(self) -> Duration {
         match self {
             Self::Waiting => Duration::MAX,
-            Self::Passing => Duration::from_secs(10),
+            Self::Transient => Duration::from_secs(10),
+            Self::Unnamed => Duration::from_secs(5),
             Self::Unauthorized => Duration::from_secs(2),
             Self::Refused | Self::Fatal => Duration::ZERO,
         }
@@ -49,7 +52,7 @@ pub fn fatal(error: anyhow::Error) -> Trouble {
     Kind::Fatal.because(explain(&error))
 }
 
-/// The client's own limit ends at the headers, and a dead link can strike after them.
+/// Limits the time of a whole call. The client's own limit ends with the response's headers.
 pub async fn call<T, E: Into<anyhow::Error>>(call: impl Future<Output = Result<T, E>>) -> anyhow::Result<T> {
     let answer = tokio::time::timeout(Duration::from_secs(20), call).await;
     answer.map_err(|_| anyhow::anyhow!("no answer from the API server: timed out"))?.map_err(Into::into)
@@ -65,10 +68,10 @@ impl From<anyhow::Error> for Trouble {
             Some(401) => {
                 Kind::Unauthorized.because("the API server does not accept this agent's credentials")
             }
-            Some(403) if detail.contains("certificatesigningrequests") => Kind::Passing.because(format!(
+            Some(403) if detail.contains("certificatesigningrequests") => Kind::Transient.because(format!(
                 "{detail}; is hostgate installed with SecureAccess=true, and the token one of its own?"
             )),
-            _ => Kind::Passing.because(detail),
+            _ => Kind::Transient.because(detail),
         }
     }
 }

@@ -6,7 +6,7 @@ use k8s_openapi::{
     api::certificates::v1::{CertificateSigningRequestCondition, CertificateSigningRequestSpec},
 };
 use kube::api::ObjectMeta;
-use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
+use rcgen::{CertificateParams, DistinguishedName, DnType, SigningKey};
 
 use super::names::{BYOH_TOKEN_GROUP, HOST_GROUP, SIGNER, TOKEN_GROUP};
 
@@ -112,7 +112,7 @@ pub fn certificate(csr: &Csr) -> Option<&[u8]> {
 
 /// A PKCS #10 request in PEM.
 pub fn signing_request(
-    key: &KeyPair,
+    key: &impl SigningKey,
     organization: Option<&str>,
     common_name: &str,
 ) -> anyhow::Result<String> {

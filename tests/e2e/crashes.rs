@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 use testbed::{Api, Installation, Relay, Site, Token, condition, free_port, text, until};
 
-use crate::support::{RELEASED, gate, own, settle};
+use crate::support::{RELEASED, disk::make_renewal_due, gate, own, settle};
 
 /// Starts one replica after another, `at_once` at a time, and kills each after its first write. Returns the writes.
 fn limp(hostgate: &Installation, at_once: usize, mut is_done: impl FnMut() -> bool) -> Vec<String> {
@@ -45,6 +45,7 @@ fn a_server_killed_after_each_write_of_a_join_and_a_renewal_loses_no_host_and_sp
     assert_eq!(steps[..5], ["secrets", "hosts", "secrets", "approval", "hosts"], "{writes:#?}");
 
     let (old_credential, old_key) = (credential(&site, "box"), key(&site, "box"));
+    make_renewal_due(&site, "box");
     let _agent = site.agent("box", &token, "--interval=200ms").spawn();
     limp(&hostgate, 1, || key(&site, "box") != old_key);
     assert_ne!(credential(&site, "box"), old_credential);
@@ -147,6 +148,7 @@ fn an_agent_killed_at_each_packet_of_a_join_and_a_renewal_loses_no_host_and_spen
         let name = format!("box-{hosts}");
         let has_joined = run_until_the_link_dies(&site, &link, &token, &name, hosts);
         let old: Api = site.enrol(&name, &token);
+        make_renewal_due(&site, &name);
         let has_renewed = run_until_the_link_dies(&site, &link, &token, &name, hosts);
         let new = site.enrol(&name, &token);
         site.report_as(&new, &name, json!({})).ok();

@@ -5,7 +5,10 @@ use std::os::unix::fs::PermissionsExt;
 use serde_json::json;
 use testbed::{Api, CSRS, Part, RUNTIME, Site, condition, free_port, text, until};
 
-use crate::support::{own, settle, site};
+use crate::support::{
+    disk::{expire_certificate, make_renewal_due},
+    own, settle, site,
+};
 
 #[track_caller]
 fn assert_dead(site: &Site<'_>, name: &str, certificate: &Api, code: u16, denial: &str) {
@@ -81,6 +84,7 @@ fn after_renewal_revoke_reset_or_deletion_the_old_certificate_is_dead_also_after
     let token = site.token("--uses=5 --cluster=edge --label=rack=7");
     let [renewed, revoked, reset, deleted] =
         ["renewed", "revoked", "reset", "deleted"].map(|name| site.enrol(name, &token));
+    make_renewal_due(&site, "renewed");
     let successor = site.enrol("renewed", &token);
     site.cli("host revoke revoked").ends(0, &format!("its token {} is still live", token.id));
     let for_the_reset = site.token_in(&site.cli("host reset reset").ok());
@@ -220,14 +224,13 @@ fn of_two_clones_only_one_lives_on_and_a_host_that_was_off_past_its_end_recovers
         let path = site.sandbox.path(&format!("{}/{file}", site.disk("box")));
         assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     }
+    make_renewal_due(&site, "box");
     site.sandbox.task("cp", &format!("-a {} {}", site.disk("box"), site.disk("clone"))).run().ok();
     site.enrol("box", &token);
     site.agent("clone", &token, "--name=box").run().ends(1, "a clone of this disk has renewed");
 
-    hostgate.plane.sign_for("4s");
-    let short_lived = site.enrol("sleeper", &token);
-    hostgate.plane.sign_for("4m");
-    until("the certificate has ended", || short_lived.read("/api").code == 401);
+    site.enrol("sleeper", &token);
+    expire_certificate(&site, "sleeper");
     site.cli(&format!("token revoke {}", token.id)).ok();
     until("the token is unknown", || token.api.read("/api").code == 401);
     site.agent("sleeper", &token, "--once").run().ends(1, "it has expired, was revoked");

@@ -2,35 +2,58 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use kube::Client;
-use secrecy::ExposeSecret;
+use secrecy::{ExposeSecret, SecretString};
 
 use crate::{
-    api::identity::sha256_hex,
-    k8s::{client, endpoint::Endpoint},
+    api::{identity::sha256_hex, syntax, text::quoted},
+    k8s::{
+        client,
+        endpoint::{Endpoint, Login},
+    },
 };
 
 pub struct Bootstrap {
-    pub client: Client,
     pub endpoint: Endpoint,
+    /// The namespace to join.
     pub namespace: String,
     /// Tells this token from another without storing it.
     pub digest: String,
+    token: SecretString,
 }
 
 impl Bootstrap {
-    pub async fn read(path: &Path) -> Result<Self> {
-        let config = client::load_kubeconfig(Some(path), None).await?;
-        let token = config.auth_info.token.as_ref();
-        let token = token.with_context(|| {
-            format!("{} holds no token; make it with `hostgate token create`", path.display())
-        })?;
-        Ok(Self {
-            digest: sha256_hex(token.expose_secret().as_bytes()),
-            endpoint: Endpoint::of(&config)?,
-            namespace: config.default_namespace.clone(),
-            client: client::connect(config)?,
-        })
+    pub fn new(endpoint: Endpoint, namespace: &str, token: &str) -> Self {
+        Self {
+            endpoint,
+            namespace: namespace.into(),
+            digest: sha256_hex(token.as_bytes()),
+            token: token.into(),
+        }
+    }
+
+    /// `namespace` overrides the file's.
+    pub async fn read(path: &Path, namespace: Option<&str>) -> Result<Self> {
+        let (config, shown) = (client::load_kubeconfig(Some(path), None).await?, path.display());
+        let token = config.auth_info.token.as_ref().map(|token| token.expose_secret().trim());
+        let token = token
+            .filter(|token| !token.is_empty())
+            .with_context(|| format!("{shown} holds no token; make it with `hostgate token create`"))?;
+        ensure!(
+            token.bytes().all(|byte| byte.is_ascii_graphic()),
+            "the token in {shown} is damaged; make another with `hostgate token create`"
+        );
+        let namespace = namespace.unwrap_or(&config.default_namespace);
+        ensure!(
+            syntax::is_namespace(namespace),
+            "{} is not the name of a namespace; correct it in {shown}, or give --namespace",
+            quoted(namespace)
+        );
+        Ok(Self::new(Endpoint::of(&config)?, namespace, token))
+    }
+
+    pub async fn connect(&self) -> Result<Client> {
+        self.endpoint.connect(&self.namespace, &Login::Token(self.token.expose_secret())).await
     }
 }

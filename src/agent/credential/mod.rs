@@ -1,7 +1,13 @@
 //! The host's own identity: joining, renewal and recovery.
+//!
+//! [`lifecycle`] decides, and does no I/O. [`Driver`] carries out its actions, with the other modules here.
 
 mod bootstrap;
-pub mod enrolled;
+mod driver;
+pub mod keys;
+mod lifecycle;
 mod renewal;
 mod request;
 pub mod send;
+
+pub use driver::Driver;

@@ -4,12 +4,16 @@ use anyhow::Context;
 use axum::http::{Request, header::DATE};
 use jiff::Timestamp;
 use kube::{Client, client::Body, core::Status};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::renewal::Validity;
+use super::{
+    keys::{KeyStore, damaged},
+    lifecycle::{Receipt, Reply},
+    renewal::Validity,
+};
 use crate::{
     agent::{
-        state::Credential,
+        state::{Credential, Credentials},
         trouble::{Trouble, call},
     },
     api::{
@@ -20,53 +24,72 @@ use crate::{
     k8s::{error, hosts},
 };
 
-pub enum Reply {
-    Accepted(Box<Host>),
-    /// The certificate is past its end, by the API server's clock.
-    Ended,
-    /// The Host refuses the certificate, for this reason. It may yet be recorded if it is new.
-    Withdrawn {
-        why: String,
-        may_be_recorded: bool,
-    },
+#[derive(Clone)]
+pub struct Connection {
+    credential: Credential,
+    validity: Validity,
+    pub client: Client,
 }
 
-/// Holds on to the last certificate's connection.
+/// The clients of the certificates in use, so that a report needs no new TLS handshake.
 #[derive(Default)]
-pub struct Sender(Option<(Credential, Client)>);
+pub struct Connections(Vec<Connection>);
 
-impl Sender {
-    pub async fn client(&mut self, credential: &Credential) -> anyhow::Result<Client> {
-        if let Some((_, client)) =
-            self.0.as_ref().filter(|(last, _)| last.certificate == credential.certificate)
-        {
-            return Ok(client.clone());
+impl Connections {
+    pub async fn get(&mut self, keys: &dyn KeyStore, credential: &Credential) -> Result<Connection, Trouble> {
+        if let Some(open) = self.0.iter().find(|open| open.is_for(credential)) {
+            return Ok(open.clone());
         }
-        let login = credential.login().context("the key has no certificate")?;
-        let client = credential.endpoint.connect(&credential.host.namespace, &login).await?;
-        self.0 = Some((credential.clone(), client.clone()));
-        Ok(client)
+        let public_key = keys.open(&credential.key)?.subject_public_key_info();
+        let validity = credential.certificate.as_deref().and_then(|pem| Validity::read(pem, &public_key));
+        let validity = validity.ok_or_else(|| damaged("certificate"))?;
+        let open =
+            Connection { credential: credential.clone(), validity, client: keys.connect(credential).await? };
+        self.0.push(open.clone());
+        Ok(open)
     }
 
-    pub async fn send(&mut self, credential: &Credential, report: &Report) -> Result<Reply, Trouble> {
-        let client = self.client(credential).await?;
-        let error = match patch(&client, &credential.host, report).await {
-            Ok(host) => return Ok(Reply::Accepted(host.into())),
+    pub fn close_unused(&mut self, held: &Credentials) {
+        self.0.retain(|open| held.current.iter().chain(&held.next).any(|held| open.is_for(held)));
+    }
+}
+
+impl Connection {
+    fn is_for(&self, other: &Credential) -> bool {
+        self.credential.certificate == other.certificate && self.credential.endpoint == other.endpoint
+    }
+
+    /// The Host comes back if the report is accepted.
+    pub async fn send(&self, report: &Report) -> (Reply, Option<Host>) {
+        let error = match patch(&self.client, &self.credential.host, report).await {
+            Ok(host) => {
+                let receipt = host.received_at().map(|at| Receipt { at, validity: self.validity });
+                return (Reply::Accepted(receipt), Some(host));
+            }
             Err(error) => error,
         };
         let reply = match error::status(error.as_ref()) {
-            Some(status) if status.code == 401 => {
-                has_ended(&client, credential).await?.then_some(Reply::Ended)
-            }
-            Some(status) => withdrawal(status, &credential.host),
+            Some(status) if status.code == 401 => Some(match server_time(&self.client).await {
+                Ok(now) if now >= self.validity.not_after => Reply::Expired,
+                Ok(_) => Reply::Untrusted,
+                Err(error) => Reply::Failed(error.into()),
+            }),
+            Some(status) => withdrawal(status, &self.credential.host),
             None => None,
         };
-        reply.ok_or_else(|| error.into())
+        (reply.unwrap_or_else(|| Reply::Failed(error.into())), None)
     }
 }
 
 pub async fn patch(client: &Client, host: &ObjectKey, report: &Report) -> anyhow::Result<Host> {
-    call(hosts::patch_status(client, host, json!({ "report": report }))).await.context("cannot report")
+    let mut status = json!({ "report": report });
+    // A merge patch would otherwise keep these from the plan before.
+    if let Some(Value::Object(plan)) = status.pointer_mut("/report/plan") {
+        for optional in ["clusterName", "version"] {
+            plan.entry(optional).or_insert(Value::Null);
+        }
+    }
+    call(hosts::patch_status(client, host, status)).await.context("cannot report")
 }
 
 /// A 404 that names no object is a missing CRD, or an API server that is starting.
@@ -85,19 +108,17 @@ fn withdrawal(status: &Status, host: &ObjectKey) -> Option<Reply> {
         _ if is_deleted(status, host) => "was deleted",
         _ => return None,
     };
-    let may_be_recorded = refusal == Some(HostRefusal::CertificateNotRecorded);
-    Some(Reply::Withdrawn { why: format!("the Host {host} {why}"), may_be_recorded })
+    let why = format!("the Host {host} {why}");
+    Some(match refusal {
+        Some(HostRefusal::CertificateNotRecorded) => Reply::NotRecorded(why),
+        _ => Reply::Withdrawn(why),
+    })
 }
 
 /// This machine's clock may be years off. Every response, a 401 too, carries the server's.
-async fn has_ended(client: &Client, credential: &Credential) -> anyhow::Result<bool> {
+async fn server_time(client: &Client) -> anyhow::Result<Timestamp> {
     let response = call(client.send(Request::get("/version").body(Body::empty())?)).await?;
     let date =
         response.headers().get(DATE).and_then(|date| jiff::fmt::rfc2822::parse(date.to_str().ok()?).ok());
-    let now = date.map_or_else(Timestamp::now, |date| date.timestamp());
-    Ok(validity(credential).is_some_and(|validity| now >= validity.not_after))
-}
-
-pub fn validity(credential: &Credential) -> Option<Validity> {
-    Validity::read(credential.certificate.as_deref()?, None)
+    Ok(date.map_or_else(Timestamp::now, |date| date.timestamp()))
 }

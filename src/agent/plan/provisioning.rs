@@ -5,7 +5,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, watch},
-    time::{sleep, timeout},
+    time::timeout,
 };
 
 use crate::{
@@ -40,6 +40,12 @@ pub trait Provisioner: Send + Sync + 'static {
     fn apply<'a>(&'a self, plan: &'a Plan) -> BoxFuture<'a, Result<(), BoxError>>;
 }
 
+enum Failure {
+    Provisioner(String),
+    /// The state folder cannot be written. It logs that itself, and every report carries it.
+    Disk(String),
+}
+
 pub struct Provisioning<'a> {
     agent: &'a Agent,
     folder: &'a Folder,
@@ -62,10 +68,12 @@ impl<'a> Provisioning<'a> {
     }
 
     /// Takes the plan that the answer to a report holds.
-    pub fn offer(&self, plan: Option<&Plan>) -> anyhow::Result<()> {
-        self.folder.update(|state| state.adopts |= self.agent.adopt)?;
+    pub fn offer(&self, plan: Option<&Plan>) {
+        self.folder.update_eventually(|state| {
+            state.adopts |= self.agent.adopt;
+            plan.inspect(|plan| state.learn_plan(plan));
+        });
         self.plan.send_if_modified(|known| std::mem::replace(known, plan.cloned()).as_ref() != plan);
-        Ok(())
     }
 
     fn unapplied(&self) -> Option<Plan> {
@@ -75,22 +83,32 @@ impl<'a> Provisioning<'a> {
             .filter(|plan| Some(&plan.hash) != self.folder.state().applied_plan.as_ref())
     }
 
+    /// A plan counts as applied only once the disk says so, since a restart would otherwise apply it again.
     pub fn report(&self) -> Report {
+        let disk_error = self.folder.catch_up().err().map(|why| printable(&why, 1000));
         let failure = self
             .failure
             .lock()
             .clone()
             .filter(|(hash, _)| self.unapplied().is_some_and(|plan| plan.hash == *hash));
+        let saved = self.folder.saved_state();
         Report {
-            applied_plan: self.folder.state().applied_plan,
-            plan_error: failure.map(|(_, why)| why),
+            plan: saved.whole_plan().cloned(),
+            applied_plan: saved.applied_plan,
+            plan_error: disk_error.or(failure.map(|(_, why)| why)),
             ..facts::report()
         }
     }
 
     /// `None` if there is nothing to apply.
     pub async fn apply(&self) -> Option<Result<(), String>> {
-        let plan = self.unapplied()?;
+        let outcome = self.apply_plan(self.unapplied()?).await;
+        Some(outcome.map_err(|(Failure::Provisioner(why) | Failure::Disk(why))| why))
+    }
+
+    async fn apply_plan(&self, plan: Plan) -> Result<(), Failure> {
+        // A run whose outcome cannot be recorded would be repeated by every restart.
+        self.folder.check_writable().map_err(Failure::Disk)?;
         let State { adopts, applied_plan, .. } = self.folder.state();
         let is_adopted = adopts && applied_plan.is_none();
         if let Some(provisioner) = self.agent.provisioner.as_ref().filter(|_| !is_adopted) {
@@ -98,32 +116,31 @@ impl<'a> Provisioning<'a> {
             if let Err(error) = provisioner.apply(&plan).await {
                 let why = printable(&explain(&anyhow::Error::from_boxed(error)), 1000);
                 *self.failure.lock() = Some((plan.hash, why.clone()));
-                return Some(Err(why));
+                return Err(Failure::Provisioner(why));
             }
-        }
-        // A full disk is no reason to provision again.
-        while let Err(error) = self.folder.update(|state| state.applied_plan = Some(plan.hash.clone())) {
-            tracing::warn!("cannot record the applied plan: {}", explain(&error));
-            sleep(Duration::from_secs(5)).await;
         }
         *self.failure.lock() = None;
         tracing::info!(hash = plan.hash, adopted = is_adopted, "the plan is applied");
-        Some(Ok(()))
+        self.folder.update_eventually(|state| state.set_applied(&plan));
+        self.folder.catch_up().map_err(Failure::Disk)
     }
 
     pub async fn run(&self) {
         let mut plans = self.plan.subscribe();
         let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_mins(5));
         loop {
-            let outcome = self.apply().await;
-            outcome.as_ref().inspect(|_| self.finished.notify_one());
-            let retry_in = match outcome {
-                Some(Err(why)) => {
-                    tracing::warn!("the provisioner failed, and will be run again: {why}");
-                    backoff.next()
+            let mut retry_in = Duration::MAX;
+            if let Some(plan) = self.unapplied() {
+                match self.apply_plan(plan).await {
+                    Ok(()) => {}
+                    Err(Failure::Disk(_)) => retry_in = self.agent.interval,
+                    Err(Failure::Provisioner(why)) => {
+                        tracing::warn!("the provisioner failed, and will be run again: {why}");
+                        retry_in = backoff.next();
+                    }
                 }
-                _ => Duration::MAX,
-            };
+                self.finished.notify_one();
+            }
             if timeout(retry_in, plans.changed()).await.is_ok() {
                 backoff.reset();
             }

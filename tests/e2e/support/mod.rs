@@ -1,5 +1,6 @@
 //! What several groups of tests share.
 
+pub mod disk;
 pub mod provisioner;
 pub mod proxy;
 pub mod traffic;

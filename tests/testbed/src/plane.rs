@@ -77,7 +77,7 @@ impl Plane {
         self.await_ready();
     }
 
-    /// Certificates start 5 minutes ago, so with less than 4 minutes each is due for renewal at once.
+    /// The longest lifetime that the signer gives. It backdates each certificate by 5 minutes more.
     pub fn sign_for(&self, duration: &str) {
         self.restart(Part::Controllers, &format!("{NO_RATE_LIMIT} --cluster-signing-duration={duration}"));
     }

@@ -1,0 +1,222 @@
+//! What the agent remembers: the contents of `state.json`, and the folder that holds it.
+//!
+//! Released agents read this file too, and drop the fields that they do not know when they write it. So a new field
+//! must be optional, and right again after such an agent has run. No type here has `Debug`, so that a key cannot be
+//! logged.
+
+mod folder;
+
+use anyhow::{Result, anyhow, ensure};
+pub use folder::Folder;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    api::{Plan, subject::ObjectKey, syntax},
+    k8s::endpoint::{Endpoint, Login},
+};
+
+const FORMAT: u32 = 1;
+pub const HOW_TO_MEND: &str = "restore it, or remove it and run `hostgate host reset`";
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct State {
+    format: u32,
+    // These four are described in `Credentials`.
+    current: Option<Credential>,
+    next: Option<Credential>,
+    ejected: Option<String>,
+    #[serde(default)]
+    seen_tokens: Vec<String>,
+    /// The hash of the last plan that was applied.
+    pub applied_plan: Option<String>,
+    /// That plan, whole.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    plan: Option<Plan>,
+    /// `--adopt` was given, perhaps to a run that ended before there was a plan.
+    #[serde(default)]
+    pub adopts: bool,
+}
+
+/// The part of the state that joining, renewal and recovery work on.
+#[derive(Clone, Default, PartialEq)]
+pub struct Credentials {
+    /// The credential that last reported.
+    pub current: Option<Credential>,
+    /// The one that is being obtained. It becomes current by reporting.
+    pub next: Option<Credential>,
+    /// Why the Host last refused this machine. While it is set, only a token not seen before may be used.
+    pub ejected: Option<String>,
+    /// Digests of the tokens that this machine has had.
+    pub seen_tokens: Vec<String>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Credential {
+    pub endpoint: Endpoint,
+    pub host: ObjectKey,
+    pub key: KeyHandle,
+    pub request: Option<PendingRequest>,
+    pub certificate: Option<String>,
+    /// When the certificate was issued, by the server's clock. Its own start is usually backdated.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub issued_at: Option<Timestamp>,
+}
+
+/// What a key store needs to find a private key again. For a key in software, that is the key itself, in PEM.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct KeyHandle(pub String);
+
+/// A CSR that may have been sent, so that a restart follows it and does not send another.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct PendingRequest {
+    pub name: String,
+    /// The digest of the token that sent it; `None` for a renewal.
+    pub token: Option<String>,
+}
+
+impl Credential {
+    pub fn new(endpoint: Endpoint, host: ObjectKey, key: KeyHandle) -> Self {
+        Self { endpoint, host, key, request: None, certificate: None, issued_at: None }
+    }
+
+    /// The user of a kubeconfig, for a key in software.
+    pub fn login(&self) -> Option<Login<'_>> {
+        Some(Login::Certificate { certificate: self.certificate.as_deref()?, key: &self.key.0 })
+    }
+
+    /// These names go into URLs and messages.
+    fn has_valid_names(&self) -> bool {
+        syntax::is_namespace(&self.host.namespace)
+            && syntax::is_subdomain(&self.host.name)
+            && self.request.as_ref().is_none_or(|request| syntax::is_subdomain(&request.name))
+    }
+}
+
+impl Credentials {
+    pub fn has_seen(&self, token_digest: &str) -> bool {
+        self.seen_tokens.iter().any(|seen| seen == token_digest)
+    }
+
+    pub fn note_token(&mut self, digest: &str) {
+        if !self.has_seen(digest) {
+            self.seen_tokens.push(digest.into());
+        }
+    }
+}
+
+impl State {
+    fn new() -> Self {
+        Self { format: FORMAT, ..Self::default() }
+    }
+
+    /// Never starts afresh on a damaged file: that would lose the identity, and provision the machine again.
+    pub fn parse(json: &[u8]) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Header {
+            format: u32,
+        }
+        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
+        // The parser's own message can quote a key.
+        let damaged =
+            |error: serde_json::Error| anyhow!("it is damaged at line {}; {HOW_TO_MEND}", error.line());
+        let Header { format } = serde_json::from_slice(json).map_err(damaged)?;
+        ensure!(
+            format == FORMAT,
+            "it has the format {format}, and this agent knows {FORMAT}; upgrade the agent"
+        );
+        let state: Self = serde_json::from_slice(json).map_err(damaged)?;
+        ensure!(
+            state.current.iter().chain(&state.next).all(Credential::has_valid_names),
+            "the name of its Host or of its request is damaged; {HOW_TO_MEND}"
+        );
+        Ok(state)
+    }
+
+    pub fn credentials(&self) -> Credentials {
+        let Self { current, next, ejected, seen_tokens, .. } = self.clone();
+        Credentials { current, next, ejected, seen_tokens }
+    }
+
+    pub fn set_credentials(&mut self, credentials: &Credentials) {
+        Credentials {
+            current: self.current,
+            next: self.next,
+            ejected: self.ejected,
+            seen_tokens: self.seen_tokens,
+        } = credentials.clone();
+    }
+
+    /// The last plan that was applied, if more than its hash is known.
+    pub fn whole_plan(&self) -> Option<&Plan> {
+        self.plan.as_ref().filter(|plan| Some(&plan.hash) == self.applied_plan.as_ref())
+    }
+
+    pub fn set_applied(&mut self, plan: &Plan) {
+        (self.applied_plan, self.plan) = (Some(plan.hash.clone()), Some(plan.clone()));
+    }
+
+    /// Completes the record of an older agent, which stored only the hash, if the Host's plan is that one.
+    pub fn learn_plan(&mut self, offered: &Plan) {
+        if self.whole_plan().is_none() && self.applied_plan.as_ref() == Some(&offered.hash) {
+            self.set_applied(offered);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::Role;
+
+    /// Every later release must open this.
+    const FORMAT_1: &str = r#"{
+        "format": 1,
+        "current": {
+            "endpoint": {"server": "https://127.0.0.1:6443", "certificate-authority-data": "Y2E="},
+            "host": {"namespace": "default", "name": "box"}, "key": "k1", "request": null, "certificate": "c1"
+        },
+        "next": {
+            "endpoint": {"server": "https://127.0.0.1:6443", "tls-server-name": "kubernetes"},
+            "host": {"namespace": "default", "name": "box"}, "key": "k2",
+            "request": {"name": "hostgate-box-1", "token": "digest"}, "certificate": null
+        },
+        "ejected": "why", "seenTokens": ["digest"], "appliedPlan": "hash", "adopts": true
+    }"#;
+
+    #[test]
+    fn format_1_opens_whole() {
+        for saved in [FORMAT_1.to_owned(), format!("\u{feff}{}", FORMAT_1.replace('\n', "\r\n"))] {
+            let reread = serde_json::to_value(State::parse(saved.as_bytes()).unwrap()).unwrap();
+            assert_eq!(reread, serde_json::from_str::<serde_json::Value>(FORMAT_1).unwrap());
+        }
+    }
+
+    #[test]
+    fn a_damaged_or_newer_file_is_an_error_that_quotes_nothing() {
+        let error = |json: &str| State::parse(json.as_bytes()).err().unwrap().to_string();
+        assert!(error(r#"{"format": 2}"#).contains("upgrade the agent"));
+        for json in [r#"{"format": 1, "current": "PRIVATE"}"#, &FORMAT_1.replace("\"box\"", "\"PRIVATE\"")] {
+            assert!(error(json).contains("damaged") && !error(json).contains("PRIVATE"));
+        }
+    }
+
+    #[test]
+    fn the_whole_plan_counts_only_while_it_has_the_applied_hash() {
+        let [first, second] =
+            ["v1.33.0", "v1.34.0"].map(|version| Plan::new("edge", "uid", Role::Member, Some(version)));
+        let mut state = State::new();
+        state.learn_plan(&first);
+        assert_eq!((state.whole_plan(), &state.applied_plan), (None, &None));
+        state.set_applied(&first);
+        assert_eq!(state.whole_plan(), Some(&first));
+
+        state.applied_plan = Some(second.hash.clone());
+        state.learn_plan(&first);
+        assert_eq!(state.whole_plan(), None);
+        state.learn_plan(&second);
+        assert_eq!(state.whole_plan(), Some(&second));
+    }
+}
