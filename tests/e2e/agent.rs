@@ -2,7 +2,7 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::json;
-use testbed::{Relay, Task, Token, documents, free_port, text, tool, until};
+use testbed::{Plane, Relay, Site, Task, Token, documents, free_port, text, tool, until};
 
 use crate::support::{BINARY, own, provisioner::await_reports, shared, site};
 
@@ -48,21 +48,42 @@ fn a_hostname_is_tidied_and_one_that_cannot_be_is_refused_before_a_use_is_spent(
     }
 }
 
+/// The agent without `--name`, in a UTS namespace of its own that has this hostname.
+fn on_a_machine_called<'a>(site: &Site<'a>, hostname: &str, flags: &str) -> Task<'a> {
+    let script =
+        format!(r#"hostname {hostname} && exec "$0" agent --state-dir={} {flags}"#, site.disk("own"));
+    site.sandbox.task("unshare", "--map-root-user --uts sh -c").arg(script).arg(BINARY)
+}
+
 #[test]
-fn without_a_name_it_takes_the_machines() {
-    let site = site();
-    let hostname = site.sandbox.task("uname", "-n").run().ok();
-    let command = format!(
-        "agent --once --bootstrap-kubeconfig={} --state-dir={}",
-        site.token("").file,
-        site.disk("own")
-    );
-    let ran = site.sandbox.task(BINARY, &command).run();
-    if hostname.contains('_') {
-        ran.ends(1, "cannot name a Host");
-    } else {
-        ran.ok();
-        site.host(&hostname.trim().trim_end_matches('.').to_lowercase());
+fn without_a_name_it_waits_for_a_real_hostname_and_then_keeps_that() {
+    for is_plain in [false, true] {
+        let site = site();
+        let token = site.token("");
+        let access = match is_plain {
+            true => format!("--kubeconfig={} -n {}", Plane::KUBECONFIG, site.name),
+            false => format!("--bootstrap-kubeconfig={}", token.file),
+        };
+        let run = |hostname, flags| on_a_machine_called(&site, hostname, &format!("{access} {flags}"));
+        run("localhost", "--once").run().ends(1, r#"the hostname "localhost" is a placeholder"#);
+
+        let agent = run("localhost.localdomain", "--interval=200ms").spawn();
+        let rename = |name| {
+            let enter =
+                format!("--target={} --user --uts --preserve-credentials hostname {name}", agent.id());
+            site.sandbox.task("nsenter", &enter).run().ok();
+        };
+        agent.says("waiting for a real name");
+        assert_eq!((site.admin.list(&site.hosts()).len(), site.used(&token)), (0, 0));
+        rename("Box-7");
+        site.await_host("box-7", "Reporting");
+        rename("localhost");
+        await_reports(&site, "box-7");
+        drop(agent);
+        if !is_plain {
+            run("localhost", "--once").run().ok();
+        }
+        assert_eq!(site.admin.list(&site.hosts()).len(), 1);
     }
 }
 

@@ -3,6 +3,8 @@
 
 mod admission;
 mod agent;
+mod agent_credentials;
+mod agent_disk;
 mod byoh;
 mod compatibility;
 mod crashes;
