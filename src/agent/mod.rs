@@ -1,10 +1,10 @@
-//! The agent: it runs on a host, joins the pool, reports, renews its certificate and applies its plan.
+//! The agent: it runs on a host, joins the pool, reports, renews its certificate, and applies its plan or
+//! runs its bootstrap data.
 //!
 //! Whatever it must remember is on disk before it acts on it, so it may be killed at any point.
 
 mod credential;
 mod facts;
-#[allow(dead_code, unused_imports)]
 pub(crate) mod machine;
 mod plain;
 mod plan;
@@ -48,6 +48,7 @@ pub struct Agent {
     cert_lifetime: Duration,
     provisioner: Option<Box<dyn Provisioner>>,
     adopt: bool,
+    machine: machine::Settings,
 }
 
 impl Agent {
@@ -62,6 +63,11 @@ impl Agent {
             cert_lifetime: Duration::from_hours(365 * 24),
             provisioner: None,
             adopt: false,
+            machine: machine::Settings {
+                run_bootstrap: false,
+                cleanup: None,
+                time_limit: Duration::from_mins(30),
+            },
         }
     }
 
@@ -108,13 +114,34 @@ impl Agent {
         Self { adopt, ..self }
     }
 
+    /// Whether this host consents to become a Cluster API Machine, whose bootstrap data it then runs with the
+    /// rights of this process. It applies no plan, so this excludes a provisioner, adoption and a given client.
+    pub fn run_bootstrap(mut self, run_bootstrap: bool) -> Self {
+        self.machine.run_bootstrap = run_bootstrap;
+        self
+    }
+
+    /// The program that undoes a bootstrap or a plan when the Host is ordered to clean up. Without one, a bootstrap
+    /// is undone by `kubeadm reset --force`, and a plan not at all.
+    pub fn cleanup(mut self, program: impl Into<PathBuf>) -> Self {
+        self.machine.cleanup = Some(program.into());
+        self
+    }
+
+    /// How long a bootstrap or a cleaning may run before it is killed, with its children.
+    pub fn time_limit(mut self, time_limit: Duration) -> Self {
+        self.machine.time_limit = time_limit;
+        self
+    }
+
     /// Runs through outages and denials. It returns only when a person is needed: its certificate was withdrawn,
     /// or its settings cannot work.
     pub async fn run(&self) -> Result<(), Error> {
         run::for_ever(self).await.map_err(|trouble| Error(trouble.message))
     }
 
-    /// Joins if need be, reports, applies a plan that is already there, and returns. A denial is an error.
+    /// Joins if need be, reports, carries out a plan, Machine or order that is already there, and returns. A denial
+    /// is an error.
     pub async fn run_once(&self) -> Result<(), Error> {
         run::once(self).await.map_err(|trouble| Error(trouble.message))
     }

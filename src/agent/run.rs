@@ -2,17 +2,18 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use super::{
     Access, Agent,
     credential::Driver,
+    machine::{Machine, System},
     plain::Plain,
     plan::Provisioning,
     state::Folder,
     trouble::{Kind, Trouble, fatal},
 };
-use crate::backoff::Backoff;
+use crate::{api::host::Report, backoff::Backoff};
 
 /// How reports reach the API server: with the host's own certificate, or with a client that it was given.
 enum Reporter<'a> {
@@ -34,6 +35,7 @@ impl<'a> Reporter<'a> {
     async fn report(
         &mut self,
         provisioning: &Provisioning<'_>,
+        machine: &Machine<'_>,
         longest_delay: Duration,
         patience: fn(Kind) -> Duration,
     ) -> Result<(), Trouble> {
@@ -43,13 +45,15 @@ impl<'a> Reporter<'a> {
         let (mut since, mut last) = (Instant::now(), None::<Trouble>);
         loop {
             let report = provisioning.report();
+            let report = Report { agent: Some(machine.report(report.time.clone())), ..report };
             let outcome = match self {
                 Self::Certified(reporter) => reporter.report(&report).await,
                 Self::Plain(reporter) => reporter.report(&report).await,
             };
             let trouble = match outcome {
                 Ok(host) => {
-                    provisioning.offer(host.plan());
+                    machine.offer(&host);
+                    provisioning.offer(host.plan().filter(|_| machine.admits_plans()));
                     last.inspect(|_| tracing::info!("reporting again"));
                     return Ok(());
                 }
@@ -68,33 +72,65 @@ impl<'a> Reporter<'a> {
             last = Some(trouble);
         }
     }
-}
 
-pub async fn for_ever(agent: &Agent) -> Result<(), Trouble> {
-    let folder = Folder::open(&agent.state_dir).map_err(fatal)?;
-    let (mut reporter, provisioning) = (Reporter::new(agent, &folder)?, Provisioning::new(agent, &folder));
-    let reports = async {
+    /// Reports after each interval, and at once when there is news. It returns what the agent cannot go on after.
+    async fn keep_reporting(
+        &mut self,
+        agent: &Agent,
+        provisioning: &Provisioning<'_>,
+        machine: &Machine<'_>,
+    ) -> Trouble {
         // A plan usually follows the first report within moments, and only the next report fetches it.
         let mut delay = agent.interval.min(Duration::from_secs(1));
         loop {
             let patience = |kind| if kind == Kind::Fatal { Duration::ZERO } else { Duration::MAX };
-            reporter.report(&provisioning, agent.interval / 2, patience).await?;
-            let _ =
-                timeout(delay.mul_f64(1.0 - fastrand::f64() / 10.0), provisioning.finished.notified()).await;
+            if let Err(trouble) = self.report(provisioning, machine, agent.interval / 2, patience).await {
+                return trouble;
+            }
+            tokio::select! {
+                () = sleep(delay.min(machine.pace()).mul_f64(1.0 - fastrand::f64() / 10.0)) => {}
+                () = provisioning.finished.notified() => {}
+                () = machine.news.notified() => {}
+            }
             delay = agent.interval;
         }
-    };
+    }
+}
+
+fn open_machine<'a>(agent: &Agent, folder: &'a Folder) -> Result<Machine<'a>, Trouble> {
+    let is_plain = matches!(agent.access, Access::Client { .. });
+    if agent.machine.run_bootstrap && (agent.provisioner.is_some() || agent.adopt || is_plain) {
+        return Err(Kind::Fatal.because("run_bootstrap does not go with a provisioner, adopt or a client"));
+    }
+    Machine::open(agent.machine.clone(), System::default(), &agent.state_dir, folder).map_err(fatal)
+}
+
+pub async fn for_ever(agent: &Agent) -> Result<(), Trouble> {
+    let folder = Folder::open(&agent.state_dir).map_err(fatal)?;
+    let (mut reporter, machine) = (Reporter::new(agent, &folder)?, open_machine(agent, &folder)?);
+    let provisioning = Provisioning::new(agent, &folder, &machine);
     tokio::select! {
-        outcome = reports => outcome,
+        trouble = reporter.keep_reporting(agent, &provisioning, &machine) => Err(trouble),
         () = provisioning.run() => Ok(()),
+        () = machine.run() => Ok(()),
     }
 }
 
 pub async fn once(agent: &Agent) -> Result<(), Trouble> {
     let folder = Folder::open(&agent.state_dir).map_err(fatal)?;
-    let (mut reporter, provisioning) = (Reporter::new(agent, &folder)?, Provisioning::new(agent, &folder));
-    reporter.report(&provisioning, Duration::from_secs(1), Kind::patience).await?;
-    let Some(outcome) = provisioning.apply().await else { return Ok(()) };
-    reporter.report(&provisioning, Duration::from_secs(1), Kind::patience).await?;
+    let (mut reporter, machine) = (Reporter::new(agent, &folder)?, open_machine(agent, &folder)?);
+    let provisioning = Provisioning::new(agent, &folder, &machine);
+    reporter.report(&provisioning, &machine, Duration::from_secs(1), Kind::patience).await?;
+    let outcome = if machine.has_work() {
+        tokio::select! {
+            biased;
+            outcome = machine.run_once() => outcome,
+            trouble = reporter.keep_reporting(agent, &provisioning, &machine) => return Err(trouble),
+        }
+    } else {
+        provisioning.apply().await
+    };
+    let Some(outcome) = outcome else { return Ok(()) };
+    reporter.report(&provisioning, &machine, Duration::from_secs(1), Kind::patience).await?;
     outcome.map_err(|why| Kind::Refused.because(why))
 }

@@ -33,7 +33,14 @@ pub struct Args {
     /// A program to run for each new plan, which it gets as JSON on stdin
     #[arg(long, value_name = "PATH")]
     provisioner: Option<PathBuf>,
-    /// How long the provisioner may run
+    /// Let a Cluster API Machine claim this host, and run its bootstrap data as root. The host then gets no plan
+    #[arg(long, conflicts_with_all = ["provisioner", "adopt"])]
+    run_bootstrap: bool,
+    /// A program that undoes the bootstrap or the plan, on hostgate's order [default with --run-bootstrap: kubeadm
+    /// reset --force]
+    #[arg(long, value_name = "PATH")]
+    cleanup: Option<PathBuf>,
+    /// How long the provisioner, a bootstrap or a cleanup may run
     #[arg(long, default_value = "30m", value_parser = syntax::duration)]
     provisioner_timeout: Duration,
     /// Record the first plan as applied without provisioning, on a machine that already runs it. Once the host has
@@ -53,11 +60,17 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     let agent = Agent::new(&args.state_dir)
         .interval(args.interval)
         .cert_lifetime(args.cert_lifetime)
-        .adopt(args.adopt);
+        .adopt(args.adopt)
+        .run_bootstrap(args.run_bootstrap)
+        .time_limit(args.provisioner_timeout);
     let is_plain = target.kubeconfig.is_some() || target.context.is_some() || args.cluster.is_some();
     let mut agent = match (args.bootstrap_kubeconfig, is_plain) {
         (Some(_), true) => bail!(Usage("--bootstrap-kubeconfig does not go with --kubeconfig or --context")),
         (Some(path), false) => agent.bootstrap_kubeconfig(path),
+        (None, true) if args.run_bootstrap => bail!(Usage(
+            "--run-bootstrap needs an identity of the host's own; give --bootstrap-kubeconfig, without --kubeconfig, \
+             --context or --cluster"
+        )),
         (None, true) => agent.client(target.client().await?, args.cluster),
         (None, false) if args.state_dir.join("state.json").exists() => agent,
         (None, false) => bail!(Usage(
@@ -71,13 +84,11 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
         agent = agent.namespace(namespace);
     }
     if let Some(path) = args.provisioner {
-        ensure!(
-            path.is_file(),
-            "the provisioner {} is not a file; give its path, without arguments",
-            path.display()
-        );
-        let executable = Executable::new(std::path::absolute(path)?, &args.state_dir);
+        let executable = Executable::new(program("provisioner", path)?, &args.state_dir);
         agent = agent.provisioner(executable.time_limit(args.provisioner_timeout));
+    }
+    if let Some(path) = args.cleanup {
+        agent = agent.cleanup(program("cleanup program", path)?);
     }
     tokio::select! {
         outcome = async { if args.once { agent.run_once().await } else { agent.run().await } } => Ok(outcome?),
@@ -86,4 +97,9 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
             Ok(())
         }
     }
+}
+
+fn program(role: &str, path: PathBuf) -> Result<PathBuf> {
+    ensure!(path.is_file(), "the {role} {} is not a file; give its path, without arguments", path.display());
+    Ok(std::path::absolute(path)?)
 }

@@ -5,6 +5,7 @@ mod admission;
 mod agent;
 mod agent_credentials;
 mod agent_disk;
+mod agent_orders;
 mod byoh;
 mod compatibility;
 mod crashes;

@@ -123,6 +123,9 @@ fn wrong_usage_is_exit_2_and_a_failure_exit_1() {
         ("token create --ttl=24", "a duration such as"),
         ("manifests --webhook-url=http://127.0.0.1", "https://HOST:PORT"),
         ("agent --state-dir=empty", "--bootstrap-kubeconfig"),
+        ("agent --run-bootstrap --provisioner=a", "cannot be used with '--provisioner"),
+        ("agent --run-bootstrap --adopt", "cannot be used with '--adopt"),
+        ("agent --run-bootstrap --kubeconfig=a", "an identity of the host's own"),
         ("release", "<NAME>"),
     ] {
         assert_eq!(sandbox.task(BINARY, command).run().ends(2, words), "");

@@ -12,6 +12,7 @@ use crate::{
     BoxError, BoxFuture,
     agent::{
         Agent, facts,
+        machine::Machine,
         state::{Folder, State},
     },
     api::{Plan, host::Report, text::printable},
@@ -49,6 +50,7 @@ enum Failure {
 pub struct Provisioning<'a> {
     agent: &'a Agent,
     folder: &'a Folder,
+    machine: &'a Machine<'a>,
     plan: watch::Sender<Option<Plan>>,
     /// The hash of the plan that last failed, and why.
     failure: Mutex<Option<(String, String)>>,
@@ -57,10 +59,11 @@ pub struct Provisioning<'a> {
 }
 
 impl<'a> Provisioning<'a> {
-    pub fn new(agent: &'a Agent, folder: &'a Folder) -> Self {
+    pub fn new(agent: &'a Agent, folder: &'a Folder, machine: &'a Machine<'a>) -> Self {
         Self {
             agent,
             folder,
+            machine,
             plan: watch::Sender::default(),
             failure: Mutex::default(),
             finished: Notify::new(),
@@ -69,8 +72,9 @@ impl<'a> Provisioning<'a> {
 
     /// Takes the plan that the answer to a report holds.
     pub fn offer(&self, plan: Option<&Plan>) {
+        let adopts = self.machine.admits_adoption(self.agent.adopt);
         self.folder.update_eventually(|state| {
-            state.adopts |= self.agent.adopt;
+            state.adopts |= adopts;
             plan.inspect(|plan| state.learn_plan(plan));
         });
         self.plan.send_if_modified(|known| std::mem::replace(known, plan.cloned()).as_ref() != plan);
@@ -107,22 +111,33 @@ impl<'a> Provisioning<'a> {
     }
 
     async fn apply_plan(&self, plan: Plan) -> Result<(), Failure> {
+        let _turn = self.machine.turn().await;
+        // It may have waited for a cleaning.
+        if self.unapplied().as_ref() != Some(&plan) {
+            return Ok(());
+        }
         // A run whose outcome cannot be recorded would be repeated by every restart.
         self.folder.check_writable().map_err(Failure::Disk)?;
         let State { adopts, applied_plan, .. } = self.folder.state();
         let is_adopted = adopts && applied_plan.is_none();
         if let Some(provisioner) = self.agent.provisioner.as_ref().filter(|_| !is_adopted) {
+            self.machine.note_attempt(&plan.hash).map_err(|error| self.fail(&plan, &error))?;
             tracing::info!(role = %plan.role, version = plan.version, hash = plan.hash, "provisioning");
-            if let Err(error) = provisioner.apply(&plan).await {
-                let why = printable(&explain(&anyhow::Error::from_boxed(error)), 1000);
-                *self.failure.lock() = Some((plan.hash, why.clone()));
-                return Err(Failure::Provisioner(why));
-            }
+            provisioner
+                .apply(&plan)
+                .await
+                .map_err(|error| self.fail(&plan, &anyhow::Error::from_boxed(error)))?;
         }
         *self.failure.lock() = None;
         tracing::info!(hash = plan.hash, adopted = is_adopted, "the plan is applied");
         self.folder.update_eventually(|state| state.set_applied(&plan));
         self.folder.catch_up().map_err(Failure::Disk)
+    }
+
+    fn fail(&self, plan: &Plan, error: &anyhow::Error) -> Failure {
+        let why = printable(&explain(error), 1000);
+        *self.failure.lock() = Some((plan.hash.clone(), why.clone()));
+        Failure::Provisioner(why)
     }
 
     pub async fn run(&self) {
