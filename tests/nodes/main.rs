@@ -3,6 +3,7 @@
 
 mod boxes;
 mod joining;
+mod pods;
 
 use std::path::PathBuf;
 

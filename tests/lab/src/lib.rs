@@ -22,22 +22,26 @@
 //! ```
 
 mod balancer;
+mod fleet;
 mod images;
 mod isolation;
 mod management;
 mod mirror;
 mod network;
 mod root;
+mod template;
 mod test_box;
 
 use std::{path::PathBuf, time::Duration};
 
 pub use balancer::Balancer;
+pub use fleet::{Fleet, Workload};
 pub use images::Image;
 pub use isolation::isolated;
 pub use management::{Management, Manager};
 pub use mirror::Mirror;
 pub use network::Lab;
+pub use template::{IGNORED_CHECKS, install_script};
 pub use test_box::{Boot, TestBox};
 
 /// For what boots, installs or runs kubeadm, on a loaded machine. Only a failure takes this long.

@@ -8,6 +8,9 @@ use testbed::{Api, Crd, Installation, Part, Plane, Process, Task, Token, documen
 
 use crate::{Balancer, Lab, tool};
 
+/// Beside the usual ones. The managers' roles are aggregated.
+const CONTROLLERS: &str = "--controllers=clusterrole-aggregation --kube-api-qps=500";
+
 #[derive(Clone, Copy)]
 pub enum Manager {
     /// Enough for Clusters, and for Machines that name their own bootstrap Secret.
@@ -89,12 +92,14 @@ impl<'a> Management<'a> {
     /// `managers` start with [`Manager::Core`]. With none, there is only a CRD for Clusters.
     pub fn start(lab: &'a Lab, gates: &str, managers: &[Manager]) -> Self {
         let plane = Plane::start();
-        plane.restart(Part::Controllers, "--controllers=clusterrole-aggregation --kube-api-qps=500");
+        plane.restart(Part::Controllers, CONTROLLERS);
         if managers.is_empty() {
             plane.install(Crd::Clusters);
         }
         let managers = managers.iter().map(|manager| manager.start(&plane)).collect();
         let hostgate = Installation::by_url(plane, &lab.binary, gates, "");
+        // The garbage collector would take half a minute to notice the new kinds.
+        hostgate.plane.restart(Part::Controllers, CONTROLLERS);
         Self { managers, hostgate, lab, doors: Mutex::default() }
     }
 

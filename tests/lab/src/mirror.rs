@@ -20,7 +20,7 @@ pub struct Mirror<'a> {
 }
 
 impl Lab {
-    /// It starts with kubeadm, kubelet and kubectl, laid out as in Kubernetes' releases.
+    /// It starts with kubeadm and the kubelet, laid out as in Kubernetes' releases.
     pub fn mirror(&self) -> Mirror<'_> {
         let (listener, address) = self.listen();
         let folder = self.sandbox.path(&self.sandbox.fresh("mirror"));
@@ -32,7 +32,7 @@ impl Lab {
         });
         let task = RUNTIME.spawn(async { axum::serve(listener, router).await.unwrap() });
         let mirror = Mirror { url: format!("http://{address}"), folder, lab: self, task };
-        for program in ["kubeadm", "kubelet", "kubectl"] {
+        for program in ["kubeadm", "kubelet"] {
             mirror.publish(&mirror.release_path(program), &tool("KUBE_BIN_DIR", program));
         }
         mirror

@@ -1,0 +1,265 @@
+# A kubeadm cluster on the Hosts that are bound to it. It needs Cluster API 1.14, and hostgate with Provider=true.
+#
+#   clusterctl generate cluster edge --from cluster-template.yaml --kubernetes-version v1.34.3 \
+#     --control-plane-machine-count 3 --worker-machine-count 1 | kubectl apply -f -
+#
+# CONTROL_PLANE_ENDPOINT_HOST  Your load balancer or virtual address. Leave it out for one control-plane Node.
+# CONTROL_PLANE_ENDPOINT_PORT  Its port (6443).
+# CONTROL_PLANE_MAX_SURGE      1 upgrades onto a spare Host. 0 needs no spare, but three control-plane Nodes.
+# KUBERNETES_RELEASE_URL       Where hosts download kubeadm and the kubelet: Kubernetes' releases, or a mirror.
+# NODE_STARTUP_TIMEOUT_SECONDS How long a Machine may be without a Node before it is replaced (1800).
+# POD_CIDR, SERVICE_CIDR       The cluster's networks. Nodes are Ready once you have installed a network plugin.
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: Cluster
+metadata:
+  name: "${CLUSTER_NAME}"
+  annotations:
+    hostgate.dev/min-hosts: "${CONTROL_PLANE_MACHINE_COUNT}"
+spec:
+  clusterNetwork:
+    pods:
+      cidrBlocks: ["${POD_CIDR:=10.244.0.0/16}"]
+    services:
+      cidrBlocks: ["${SERVICE_CIDR:=10.96.0.0/12}"]
+  infrastructureRef:
+    apiGroup: infrastructure.cluster.x-k8s.io
+    kind: HostgateCluster
+    name: "${CLUSTER_NAME}"
+  controlPlaneRef:
+    apiGroup: controlplane.cluster.x-k8s.io
+    kind: KubeadmControlPlane
+    name: "${CLUSTER_NAME}-control-plane"
+---
+apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
+kind: HostgateCluster
+metadata:
+  name: "${CLUSTER_NAME}"
+spec:
+  controlPlaneEndpoint:
+    host: ${CONTROL_PLANE_ENDPOINT_HOST:=""}
+    port: ${CONTROL_PLANE_ENDPOINT_PORT:=6443}
+---
+apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
+kind: HostgateMachineTemplate
+metadata:
+  name: "${CLUSTER_NAME}-control-plane"
+spec:
+  template:
+    # A hostSelector here chooses among the Cluster's Hosts by label, and lets unbound Hosts be taken too.
+    spec: {}
+---
+apiVersion: controlplane.cluster.x-k8s.io/v1beta2
+kind: KubeadmControlPlane
+metadata:
+  name: "${CLUSTER_NAME}-control-plane"
+spec:
+  replicas: ${CONTROL_PLANE_MACHINE_COUNT}
+  version: "${KUBERNETES_VERSION}"
+  rollout:
+    strategy:
+      type: RollingUpdate
+      rollingUpdate:
+        maxSurge: ${CONTROL_PLANE_MAX_SURGE:=1}
+  machineTemplate:
+    spec:
+      infrastructureRef:
+        apiGroup: infrastructure.cluster.x-k8s.io
+        kind: HostgateMachineTemplate
+        name: "${CLUSTER_NAME}-control-plane"
+  kubeadmConfigSpec:
+    initConfiguration:
+      nodeRegistration:
+        name: "{{ ds.meta_data.local_hostname }}"
+        kubeletExtraArgs:
+          - name: provider-id
+            value: "{{ ds.meta_data.provider_id }}"
+    joinConfiguration:
+      nodeRegistration:
+        name: "{{ ds.meta_data.local_hostname }}"
+        kubeletExtraArgs:
+          - name: provider-id
+            value: "{{ ds.meta_data.provider_id }}"
+    preKubeadmCommands:
+      # Without the exit, the commands after a failed one would still run.
+      - sh /run/install-kubernetes.sh || exit 1
+    files:
+      - path: /run/install-kubernetes.sh
+        contentFormat: Template
+        content: |
+          #!/bin/sh
+          # Installs kubeadm and the kubelet, in the control plane's version. It needs systemd, containerd and curl.
+          set -eu
+          case $(uname -m) in
+            x86_64) arch=amd64 ;;
+            aarch64) arch=arm64 ;;
+            *) arch=$(uname -m) ;;
+          esac
+          release='${KUBERNETES_RELEASE_URL:=https://dl.k8s.io/release}/{{ .controlPlane.version }}'
+          fetch() { curl --fail --silent --show-error --location --retry 5 --retry-connrefused "$@"; }
+          for program in kubeadm kubelet; do
+            url=$release/bin/linux/$arch/$program
+            file=/usr/local/bin/$program
+            checksum=$(fetch "$url.sha256")
+            if ! echo "$checksum  $file" | sha256sum -c >/dev/null 2>&1; then
+              fetch --output "$file.new" "$url"
+              echo "$checksum  $file.new" | sha256sum -c
+              chmod 0755 "$file.new"
+              mv "$file.new" "$file"
+            fi
+          done
+
+          echo 'net.ipv4.ip_forward = 1' >/etc/sysctl.d/90-kubernetes.conf
+          sysctl -p /etc/sysctl.d/90-kubernetes.conf
+          systemctl enable --now containerd
+          # The kubelet must use containerd's cgroup driver, and kubeadm assumes systemd's.
+          driver=--cgroup-driver=cgroupfs
+          if containerd config dump | grep -q 'SystemdCgroup = true'; then driver=; fi
+
+          cat >/etc/systemd/system/kubelet.service <<END
+          [Unit]
+          Description=kubelet
+          After=containerd.service
+          ConditionPathExists=/var/lib/kubelet/config.yaml
+          StartLimitIntervalSec=0
+          [Service]
+          EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env
+          EnvironmentFile=-/etc/default/kubelet
+          ExecStart=/usr/local/bin/kubelet --config=/var/lib/kubelet/config.yaml \
+            --bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf \
+            --kubeconfig=/etc/kubernetes/kubelet.conf $driver \$KUBELET_KUBEADM_ARGS \$KUBELET_EXTRA_ARGS
+          Restart=always
+          RestartSec=5
+          [Install]
+          WantedBy=multi-user.target
+          END
+          systemctl daemon-reload
+          systemctl enable kubelet
+---
+apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
+kind: HostgateMachineTemplate
+metadata:
+  name: "${CLUSTER_NAME}-workers"
+spec:
+  template:
+    spec: {}
+---
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: MachineDeployment
+metadata:
+  name: "${CLUSTER_NAME}-workers"
+spec:
+  clusterName: "${CLUSTER_NAME}"
+  replicas: ${WORKER_MACHINE_COUNT}
+  selector:
+    matchLabels:
+      cluster.x-k8s.io/deployment-name: "${CLUSTER_NAME}-workers"
+  # One Host at a time is cleaned and used again, so an upgrade needs no spare.
+  rollout:
+    strategy:
+      type: RollingUpdate
+      rollingUpdate:
+        maxSurge: 0
+        maxUnavailable: 1
+  template:
+    metadata:
+      labels:
+        cluster.x-k8s.io/deployment-name: "${CLUSTER_NAME}-workers"
+    spec:
+      clusterName: "${CLUSTER_NAME}"
+      version: "${KUBERNETES_VERSION}"
+      infrastructureRef:
+        apiGroup: infrastructure.cluster.x-k8s.io
+        kind: HostgateMachineTemplate
+        name: "${CLUSTER_NAME}-workers"
+      bootstrap:
+        configRef:
+          apiGroup: bootstrap.cluster.x-k8s.io
+          kind: KubeadmConfigTemplate
+          name: "${CLUSTER_NAME}-workers"
+---
+apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
+kind: KubeadmConfigTemplate
+metadata:
+  name: "${CLUSTER_NAME}-workers"
+spec:
+  template:
+    spec:
+      joinConfiguration:
+        nodeRegistration:
+          name: "{{ ds.meta_data.local_hostname }}"
+          kubeletExtraArgs:
+            - name: provider-id
+              value: "{{ ds.meta_data.provider_id }}"
+      preKubeadmCommands:
+        # Without the exit, the commands after a failed one would still run.
+        - sh /run/install-kubernetes.sh || exit 1
+      files:
+        - path: /run/install-kubernetes.sh
+          contentFormat: Template
+          content: |
+            #!/bin/sh
+            # Installs kubeadm and the kubelet, in the control plane's version. It needs systemd, containerd and curl.
+            set -eu
+            case $(uname -m) in
+              x86_64) arch=amd64 ;;
+              aarch64) arch=arm64 ;;
+              *) arch=$(uname -m) ;;
+            esac
+            release='${KUBERNETES_RELEASE_URL:=https://dl.k8s.io/release}/{{ .controlPlane.version }}'
+            fetch() { curl --fail --silent --show-error --location --retry 5 --retry-connrefused "$@"; }
+            for program in kubeadm kubelet; do
+              url=$release/bin/linux/$arch/$program
+              file=/usr/local/bin/$program
+              checksum=$(fetch "$url.sha256")
+              if ! echo "$checksum  $file" | sha256sum -c >/dev/null 2>&1; then
+                fetch --output "$file.new" "$url"
+                echo "$checksum  $file.new" | sha256sum -c
+                chmod 0755 "$file.new"
+                mv "$file.new" "$file"
+              fi
+            done
+
+            echo 'net.ipv4.ip_forward = 1' >/etc/sysctl.d/90-kubernetes.conf
+            sysctl -p /etc/sysctl.d/90-kubernetes.conf
+            systemctl enable --now containerd
+            # The kubelet must use containerd's cgroup driver, and kubeadm assumes systemd's.
+            driver=--cgroup-driver=cgroupfs
+            if containerd config dump | grep -q 'SystemdCgroup = true'; then driver=; fi
+
+            cat >/etc/systemd/system/kubelet.service <<END
+            [Unit]
+            Description=kubelet
+            After=containerd.service
+            ConditionPathExists=/var/lib/kubelet/config.yaml
+            StartLimitIntervalSec=0
+            [Service]
+            EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env
+            EnvironmentFile=-/etc/default/kubelet
+            ExecStart=/usr/local/bin/kubelet --config=/var/lib/kubelet/config.yaml \
+              --bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf \
+              --kubeconfig=/etc/kubernetes/kubelet.conf $driver \$KUBELET_KUBEADM_ARGS \$KUBELET_EXTRA_ARGS
+            Restart=always
+            RestartSec=5
+            [Install]
+            WantedBy=multi-user.target
+            END
+            systemctl daemon-reload
+            systemctl enable kubelet
+---
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: MachineHealthCheck
+metadata:
+  name: "${CLUSTER_NAME}"
+spec:
+  clusterName: "${CLUSTER_NAME}"
+  selector:
+    matchLabels:
+      cluster.x-k8s.io/cluster-name: "${CLUSTER_NAME}"
+  checks:
+    # A bootstrap is never run twice. A Machine that has no Node after this long is replaced, and its Host cleaned.
+    nodeStartupTimeoutSeconds: ${NODE_STARTUP_TIMEOUT_SECONDS:=1800}
+    # Not "False", which is also what a Node says while it waits for a network plugin.
+    unhealthyNodeConditions:
+      - type: Ready
+        status: Unknown
+        timeoutSeconds: 900

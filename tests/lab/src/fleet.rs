@@ -1,0 +1,118 @@
+//! The whole way from boxes to Nodes, as the node tests, their demo and their benchmark take it.
+
+use std::net::SocketAddr;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::Value;
+use testbed::{Api, Server, Site, Task, Token, condition, documents, text, tool, within};
+
+use crate::{Balancer, Boot, Lab, Management, Manager, Mirror, PATIENCE, TestBox, template};
+
+/// A management cluster with all three managers and a running hostgate, a mirror and a load balancer.
+pub struct Fleet<'a> {
+    pub server: Server,
+    pub mirror: Mirror<'a>,
+    /// It has port 6443 of every box behind it.
+    pub balancer: Balancer,
+    pub management: Management<'a>,
+    lab: &'a Lab,
+}
+
+impl<'a> Fleet<'a> {
+    pub fn start(lab: &'a Lab) -> Self {
+        let management = Management::start(lab, "SecureAccess=true,Provider=true", Manager::ALL);
+        let server = management.hostgate.serve("");
+        Self { server, mirror: lab.mirror(), balancer: lab.balancer(), management, lab }
+    }
+
+    /// The namespace `default`.
+    pub fn site(&self) -> Site<'_> {
+        self.management.hostgate.site_named("default")
+    }
+
+    /// A box with containerd and kubeadm's images. Its agent is not running yet.
+    pub fn boot(&self, name: &str) -> TestBox<'a> {
+        let new = self.lab.boot(name, Boot::Systemd);
+        new.load_kubeadm_images();
+        self.balancer.add((new.address, 6443));
+        new
+    }
+
+    /// Starts the box's agent, with `--run-bootstrap`.
+    pub fn join(&self, host: &TestBox<'_>, token: &Token, flags: &str) {
+        host.enable_agent(&self.management.bootstrap_kubeconfig(token), &format!("--run-bootstrap {flags}"));
+    }
+
+    /// The shipped template's objects, as a List. More than one control-plane Node goes behind the balancer.
+    pub fn generate(
+        &self,
+        name: &str,
+        control_planes: usize,
+        workers: usize,
+        more: &[(&str, &str)],
+    ) -> Value {
+        let arguments = format!(
+            "{name} --target-namespace=default --kubernetes-version={}
+             --control-plane-machine-count={control_planes} --worker-machine-count={workers}",
+            self.lab.kubernetes_version
+        );
+        let mut variables = vec![("KUBERNETES_RELEASE_URL", self.mirror.url.clone())];
+        if control_planes > 1 {
+            let endpoint: SocketAddr = self.balancer.address;
+            variables.push(("CONTROL_PLANE_ENDPOINT_HOST", endpoint.ip().to_string()));
+            variables.push(("CONTROL_PLANE_ENDPOINT_PORT", endpoint.port().to_string()));
+        }
+        variables.extend(more.iter().map(|(name, value)| (*name, (*value).into())));
+        template::generate(&self.management, &arguments, &variables)
+    }
+
+    pub fn machines(&self) -> Vec<Value> {
+        self.site().admin.list("/apis/cluster.x-k8s.io/v1beta2/namespaces/default/machines")
+    }
+
+    /// The Cluster's own API, once Cluster API has matched this many Machines with Nodes that are Ready.
+    #[track_caller]
+    pub fn await_nodes(&self, cluster: &str, count: usize) -> Workload<'a> {
+        let is_ready = |machine: &&Value| {
+            machine["spec"]["clusterName"] == cluster && condition(machine, "NodeReady")["status"] == "True"
+        };
+        within(PATIENCE, &format!("{cluster} has {count} Nodes"), || {
+            (self.machines().iter().filter(is_ready).count() == count).then_some(())
+        });
+        let secret =
+            self.site().admin.get(&format!("/api/v1/namespaces/default/secrets/{cluster}-kubeconfig"));
+        let kubeconfig = BASE64_STANDARD.decode(text(&secret["data"]["value"])).unwrap();
+        Workload::new(self.lab, &String::from_utf8(kubeconfig).unwrap())
+    }
+}
+
+impl Drop for Fleet<'_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let shown = self.site().kubectl("get clusters,kubeadmcontrolplanes,machines,hosts,events").run();
+            eprintln!("--- the management cluster has:\n{}", shown.stdout);
+        }
+    }
+}
+
+/// A cluster that runs on boxes.
+pub struct Workload<'a> {
+    pub admin: Api,
+    file: String,
+    lab: &'a Lab,
+}
+
+impl<'a> Workload<'a> {
+    pub fn new(lab: &'a Lab, kubeconfig: &str) -> Self {
+        let file = lab.sandbox.write(&lab.sandbox.fresh("workload"), kubeconfig);
+        Self { admin: Api::new(&documents(kubeconfig)[0]), file, lab }
+    }
+
+    pub fn as_admin(&self, program: impl AsRef<std::path::Path>, arguments: &str) -> Task<'a> {
+        self.lab.sandbox.task(program, arguments).env("KUBECONFIG", &self.file)
+    }
+
+    pub fn kubectl(&self, arguments: &str) -> Task<'a> {
+        self.as_admin(tool("KUBE_BIN_DIR", "kubectl"), arguments)
+    }
+}

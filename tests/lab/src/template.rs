@@ -1,0 +1,49 @@
+//! The shipped cluster template, and the few changes that boxes need.
+
+use serde_json::{Value, json};
+use testbed::{documents, merged, text};
+
+use crate::{Management, Mirror};
+
+const TEMPLATE: &str = include_str!("../../../manifests/templates/cluster-template.yaml");
+
+/// A box has the machine's kernel and swap.
+pub const IGNORED_CHECKS: [&str; 2] = ["SystemVerification", "Swap"];
+
+/// What `clusterctl generate cluster` prints for these arguments and variables, adapted to boxes.
+pub fn generate(management: &Management<'_>, arguments: &str, variables: &[(&str, String)]) -> Value {
+    let file = management.hostgate.plane.sandbox.write("cluster-template.yaml", TEMPLATE);
+    let clusterctl = management.clusterctl(&format!("generate cluster {arguments} --from={file}"));
+    let printed = variables.iter().fold(clusterctl, |task, (name, value)| task.env(name, value)).run().ok();
+    let objects: Vec<Value> = documents(&printed).into_iter().map(for_boxes).collect();
+    json!({ "apiVersion": "v1", "kind": "List", "items": objects })
+}
+
+/// There are no images of CoreDNS and kube-proxy.
+fn for_boxes(object: Value) -> Value {
+    let lenient = json!({ "nodeRegistration": { "ignorePreflightErrors": IGNORED_CHECKS } });
+    let change = match text(&object["kind"]).as_str() {
+        "KubeadmControlPlane" => json!({
+            "metadata": { "annotations": {
+                "controlplane.cluster.x-k8s.io/skip-coredns": "", "controlplane.cluster.x-k8s.io/skip-kube-proxy": "",
+            } },
+            "spec": { "kubeadmConfigSpec": {
+                "initConfiguration": merged(lenient.clone(), json!({ "skipPhases": ["addon"] })),
+                "joinConfiguration": lenient,
+            } },
+        }),
+        "KubeadmConfigTemplate" => {
+            json!({ "spec": { "template": { "spec": { "joinConfiguration": lenient } } } })
+        }
+        _ => json!({}),
+    };
+    merged(object, change)
+}
+
+/// The template's script that installs kubeadm and the kubelet, for a box that no Machine sets up.
+pub fn install_script(mirror: &Mirror<'_>, version: &str) -> String {
+    let workers = documents(TEMPLATE).into_iter().find(|object| object["kind"] == "KubeadmConfigTemplate");
+    let script = text(&workers.unwrap()["spec"]["template"]["spec"]["files"][0]["content"]);
+    let release = script.lines().find(|line| line.starts_with("release=")).unwrap();
+    script.replace(release, &format!("release={}/{version}", mirror.url))
+}

@@ -1,0 +1,114 @@
+//! hostgate as Pods on a real kubelet, from the static binary and the shipped manifests.
+
+use std::{
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    thread,
+    time::Duration,
+};
+
+use lab::{Boot, IGNORED_CHECKS, Lab, PATIENCE, TestBox, Workload, install_script};
+use serde_json::{Value, json};
+use testbed::{documents, text, tool, until, within};
+
+use crate::lab;
+
+const CLUSTERS: &str = "/apis/cluster.x-k8s.io/v1beta2/namespaces/default/clusters";
+const PODS: &str = "/api/v1/namespaces/hostgate-system/pods";
+
+/// One control-plane Node, tainted as kubeadm leaves it.
+fn kubeadm_init<'a>(lab: &'a Lab, node: &TestBox<'_>) -> Workload<'a> {
+    node.load_kubeadm_images();
+    node.sh(&install_script(&lab.mirror(), &lab.kubernetes_version)).ok();
+    let (version, ignored) = (&lab.kubernetes_version, IGNORED_CHECKS.join(","));
+    node.sh(&format!(
+        "kubeadm init --kubernetes-version={version} --skip-phases=addon --ignore-preflight-errors={ignored}"
+    ))
+    .ok();
+    // kube-proxy has no image here. The zeros keep it from settings of the whole kernel.
+    std::fs::copy(tool("KUBE_BIN_DIR", "kube-proxy"), node.path("/opt/kube-proxy")).unwrap();
+    node.sh("systemd-run /opt/kube-proxy --kubeconfig=/etc/kubernetes/admin.conf --oom-score-adj=0 \
+             --conntrack-max-per-core=0 --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0")
+        .ok();
+    Workload::new(lab, &node.read("/etc/kubernetes/admin.conf"))
+}
+
+/// What a builder makes of the Dockerfile.
+fn image(lab: &Lab, name: &str) -> lab::Image {
+    let lines = include_str!("../../Dockerfile").lines().filter(|line| !line.starts_with('#'));
+    let steps: Vec<_> = lines.filter_map(|line| line.split_once(' ')).collect();
+    let [("FROM", "scratch"), ("COPY", copy), ("USER", user), ("ENTRYPOINT", entrypoint)] = steps[..] else {
+        panic!("the Dockerfile has other steps than this test knows: {steps:?}")
+    };
+    let config = json!({ "User": user, "Entrypoint": entrypoint.parse::<Value>().unwrap() });
+    lab.image(name, &[(copy.strip_prefix("dist/hostgate ").unwrap(), &lab.binary)], config)
+}
+
+/// The names of the two Pods, once they are ready and none of `old` is left.
+fn await_pods(cluster: &Workload<'_>, old: &[String]) -> Vec<String> {
+    within(PATIENCE, "two new Pods are ready", || {
+        let pods = cluster.admin.list(PODS);
+        for container in pods.iter().map(|pod| &pod["status"]["containerStatuses"][0]) {
+            let is_broken = container["restartCount"].as_u64() > Some(0);
+            assert!(!is_broken, "a Pod has failed; is HOSTGATE_BINARY a static build? {container}");
+        }
+        let names: Vec<String> = pods.iter().map(|pod| text(&pod["metadata"]["name"])).collect();
+        let are_ready = pods.iter().all(|pod| testbed::condition(pod, "Ready")["status"] == "True");
+        (names.len() == 2 && are_ready && !names.iter().any(|name| old.contains(name))).then_some(names)
+    })
+}
+
+#[test]
+fn pods_on_a_tainted_node_fail_no_request_through_a_rollout() {
+    let lab = lab();
+    let node = lab.boot("management", Boot::Systemd);
+    node.load_image(&image(&lab, "docker.io/library/hostgate:0.1.0"));
+    let cluster = kubeadm_init(&lab, &node);
+    let crd = documents(include_str!("../testbed/crds/clusters.yaml")).remove(0);
+    cluster.kubectl("apply -f -").stdin(crd).run().ok();
+    let manifests = cluster.as_admin(&lab.binary, "manifests --feature-gates=SecureAccess=true").run().ok();
+    cluster.kubectl("apply -f -").stdin(manifests).run().ok();
+
+    let old = await_pods(&cluster, &[]);
+    let taints = cluster.admin.get("/api/v1/nodes/management")["spec"]["taints"].take();
+    assert_eq!(taints, json!([{ "key": "node-role.kubernetes.io/control-plane", "effect": "NoSchedule" }]));
+    let edge = json!({
+        "apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Cluster", "metadata": { "name": "edge" },
+        "spec": { "controlPlaneEndpoint": { "host": "edge.test", "port": 6443 } },
+    });
+    let create = || cluster.admin.create(&format!("{CLUSTERS}?dryRun=All"), &edge);
+    until("the Service leads to a Pod", || create().code == 201);
+
+    let is_over = AtomicBool::new(false);
+    let replies = thread::scope(|scope| {
+        let traffic = scope.spawn(|| {
+            let mut replies = Vec::new();
+            while !is_over.load(Relaxed) {
+                replies.push(create());
+                thread::sleep(Duration::from_millis(20));
+            }
+            replies
+        });
+        let rollout = scope.spawn(|| {
+            cluster.kubectl("rollout restart deployment/hostgate -n hostgate-system").run().ok();
+            await_pods(&cluster, &old);
+        });
+        let outcome = rollout.join();
+        is_over.store(true, Relaxed);
+        outcome.unwrap();
+        traffic.join().unwrap()
+    });
+    assert!(replies.len() > 20, "only {} requests met the rollout", replies.len());
+    for reply in replies {
+        assert_eq!(reply.ok()["spec"]["paused"], true);
+    }
+
+    // The new Pods run the controllers too.
+    cluster.admin.create(CLUSTERS, &edge).ok();
+    let kubeconfig = cluster.as_admin(&lab.binary, "token create --cluster=edge -n default").run().ok();
+    let host = lab.boot("box-1", Boot::Light);
+    let _agent = host.agent(&kubeconfig, "--interval=2s").spawn();
+    cluster
+        .admin
+        .await_object(&format!("{CLUSTERS}/edge"), "is released", |edge| edge["spec"]["paused"] == false);
+    cluster.as_admin(&lab.binary, "doctor").run().ok();
+}
