@@ -1,4 +1,6 @@
 //! A work queue: first in, first out; a key is queued once and worked on by one worker at a time.
+//!
+//! kube's `Controller` is tied to one kind and its own store, and the keys here are also namespaces and senders.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet, VecDeque},
@@ -20,9 +22,30 @@ use crate::{backoff::Backoff, metrics::METRICS};
 
 const WORK_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// The delays between tries of one piece of work. The first suits a lost race, the last an outage.
+/// The delays for what passes in a moment, such as a lost race.
 pub fn retry_delays() -> Backoff {
     Backoff::new(Duration::from_millis(3), Duration::from_secs(3))
+}
+
+/// The delays between tries of one key. A refusal can last for weeks, so its delays grow to minutes.
+struct Retries {
+    races: Backoff,
+    failures: Backoff,
+}
+
+impl Default for Retries {
+    fn default() -> Self {
+        Self {
+            races: retry_delays(),
+            failures: Backoff::new(Duration::from_millis(500), Duration::from_mins(2)),
+        }
+    }
+}
+
+impl Retries {
+    fn after(&mut self, error: &anyhow::Error) -> Duration {
+        if is_lost_race(error) { self.races.next() } else { self.failures.next() }
+    }
 }
 
 /// Logs and counts a failure that will be retried. A lost race is routine.
@@ -114,7 +137,7 @@ impl<K: Clone + Ord + Hash + Debug> Queue<K> {
         // A counter that starts at zero shows its first failure as an increase.
         METRICS.errors(controller);
         let mut running = FuturesUnordered::new();
-        let mut failing: HashMap<K, Backoff> = HashMap::new();
+        let mut failing: HashMap<K, Retries> = HashMap::new();
         loop {
             let deadline = self.state.lock().ring(Instant::now());
             while running.len() < workers {
@@ -131,7 +154,7 @@ impl<K: Clone + Ord + Hash + Debug> Queue<K> {
                         }
                         Err(error) => {
                             note_failure(controller, &key, &error);
-                            Some(failing.entry(key.clone()).or_insert_with(retry_delays).next())
+                            Some(failing.entry(key.clone()).or_default().after(&error))
                         }
                     };
                     self.state.lock().finish(key, again.map(|delay| Instant::now() + delay));
@@ -156,6 +179,15 @@ mod tests {
         assert_eq!(state.take(), Some("b"));
         state.finish("a", None);
         assert_eq!([state.take(), state.take(), state.take()], [Some("c"), Some("a"), None]);
+    }
+
+    #[test]
+    fn a_refusal_is_soon_retried_only_every_few_minutes_and_a_lost_race_at_once() {
+        let mut retries = Retries::default();
+        let delays: Vec<Duration> = (0..20).map(|_| retries.after(&anyhow!("refused"))).collect();
+        assert!(delays[..7].iter().sum::<Duration>() > Duration::from_mins(1), "{delays:?}");
+        assert!((120..=240).contains(&delays[19].as_secs()), "{delays:?}");
+        assert!(retries.after(&crate::k8s::error::Outdated.into()) < Duration::from_millis(10));
     }
 
     #[test]
