@@ -35,7 +35,11 @@ mod random;
 #[allow(dead_code)]
 mod seal;
 mod server;
+mod status;
 mod yaml;
+
+#[cfg(test)]
+mod layering;
 
 #[cfg(fuzzing)]
 #[doc(hidden)]

@@ -13,6 +13,7 @@ use crate::{
         host::{Host, Report},
         subject::ObjectKey,
     },
+    claims::binding,
     k8s::{error, hosts},
 };
 
@@ -63,7 +64,7 @@ impl<'a> Plain<'a> {
                     "is bound to the Cluster {bound}; run `hostgate host unbind`, or choose another --name"
                 ));
             }
-            (None, Some(wanted)) => new.spec.cluster_name = Some(wanted.into()),
+            (None, Some(wanted)) => new = binding::bound(new, wanted),
             _ => {}
         }
         (new.metadata.namespace, new.metadata.name) = (Some(host.namespace.clone()), Some(host.name.clone()));

@@ -14,13 +14,14 @@ use serde_json::{Value, json};
 use super::{
     condition::Condition,
     names::{GATE_MANAGER, label},
-    settings::{Settings, Source},
+    settings::Settings,
     syntax,
 };
 
 pub const GROUP: &str = "cluster.x-k8s.io";
 /// The versions that hostgate understands, the preferred one first.
 pub const VERSIONS: [&str; 2] = ["v1beta2", "v1beta1"];
+pub const PAUSED: &str = "cluster.x-k8s.io/paused";
 pub const HOSTS_READY: &str = "HostsReady";
 
 /// Where a Cluster stands with hostgate.
@@ -117,23 +118,27 @@ impl Cluster {
         self.metadata.deletion_timestamp.is_some()
     }
 
-    pub(crate) fn wants_byo_hosts(&self) -> bool {
-        match self.settings.source {
-            Some(source) => source == Source::Byoh,
-            None => self.infrastructure_kind() == Some("ByoCluster"),
-        }
+    /// Cluster API honours the annotation as it does the field.
+    pub(crate) fn is_paused(&self) -> bool {
+        self.paused || self.annotation(PAUSED).is_some()
     }
 
-    /// Whether two revisions differ only in what no decision reads. That takes in the condition's message: a
-    /// failure that reads differently each time must not wake the gate past its backoff.
+    /// Whether two revisions have the same spec, labels and annotations, and their condition the same reason.
+    ///
+    /// The message is left out, so that a failure that reads differently each time does not cut its backoff short.
     pub(crate) fn decides_alike(&self, other: &Self) -> bool {
         let [this, other] = [self, other].map(|cluster| {
             let condition =
                 cluster.hosts_ready.as_ref().map(|condition| (&condition.status, &condition.reason));
-            let spec = (cluster.paused, &cluster.topology_version, &cluster.infrastructure_kind);
+            let spec = (cluster.metadata.generation, cluster.paused, &cluster.topology_version);
             (cluster.uid(), cluster.is_deleting(), cluster.labels(), cluster.annotations(), spec, condition)
         });
         this == other
+    }
+
+    /// The Cluster, if the step from `old` to `new` can change a decision.
+    pub(crate) fn changed<'a>(old: Option<&'a Self>, new: Option<&'a Self>) -> Option<&'a Self> {
+        new.or(old).filter(|_| old.zip(new).is_none_or(|(old, new)| !old.decides_alike(new)))
     }
 
     /// The version that this was read at, and so is written at.
@@ -211,6 +216,7 @@ struct StoredMeta {
     namespace: Option<String>,
     uid: Option<String>,
     resource_version: Option<String>,
+    generation: Option<i64>,
     creation_timestamp: Option<Time>,
     deletion_timestamp: Option<Time>,
     labels: BTreeMap<String, String>,
@@ -286,6 +292,7 @@ impl From<Stored> for Cluster {
                 namespace: meta.namespace,
                 uid: meta.uid,
                 resource_version: meta.resource_version,
+                generation: meta.generation,
                 creation_timestamp: meta.creation_timestamp,
                 deletion_timestamp: meta.deletion_timestamp,
                 labels: Some(meta.labels),

@@ -25,7 +25,7 @@ pub enum Reason {
     OutOfScope,
     /// The Host has `spec.revoked`.
     HostRevoked,
-    /// A renewal by anyone but the Host's holder, or a request from before its reset or deletion.
+    /// A renewal by anyone but the Host's holder, or a request from before its reset.
     NotOwner,
     /// A join for a Host that holds another key.
     NameTaken,

@@ -37,6 +37,7 @@ pub const MAX_ADDRESSES: usize = 32;
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = binding_rules()))]
 pub struct HostSpec {
     /// The Cluster in this namespace that the Host belongs to. Without it, the Host can be claimed.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -56,6 +57,18 @@ pub struct HostSpec {
     pub machine: Option<MachineClaim>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cleanup: Option<CleanupOrder>,
+}
+
+/// In the CRD, and not in a webhook, so that they also hold while hostgate is down.
+fn binding_rules() -> serde_json::Value {
+    serde_json::json!([{
+        "rule": "!has(oldSelf.plan) || self.?clusterName.orValue('') == oldSelf.?clusterName.orValue('') || \
+                 (self.?clusterName.orValue('') == '' && !has(self.plan)) || \
+                 (has(self.clusterName) && self.?plan.?clusterName.orValue('') == self.clusterName && \
+                 oldSelf.plan.?clusterName.orValue('') == self.clusterName)",
+        "message": "clusterName cannot change while the Host has a plan, since its machine may run that Cluster; \
+                    wipe the machine, then run `hostgate host unbind`",
+    }])
 }
 
 /// What the host and hostgate last observed.
@@ -163,7 +176,7 @@ impl Host {
         self.spec.unschedulable == Some(true)
     }
 
-    /// The plan, unless it is left over from a Cluster that a person moved the Host out of.
+    /// The plan, unless it was made for another Cluster than the one that the Host is bound to.
     pub fn plan(&self) -> Option<&Plan> {
         let is_own =
             |plan: &&Plan| plan.cluster_name.is_none() || plan.cluster_name == self.spec.cluster_name;
@@ -172,20 +185,6 @@ impl Host {
 
     pub fn is_initial(&self) -> bool {
         self.plan().is_some_and(|plan| plan.role == Role::Initial)
-    }
-
-    /// Bound by a selector, and free to go back to the pool because it was given nothing to run.
-    pub fn is_only_claimed(&self) -> bool {
-        let claimed_by = self.annotations().get(annotation::CLAIMED_BY).map(String::as_str);
-        self.plan().is_none() && claimed_by.is_some() && claimed_by == self.cluster_name()
-    }
-
-    /// This Host back in the pool.
-    pub fn unbound(&self) -> Self {
-        let mut host = self.clone();
-        host.annotations_mut().remove(annotation::CLAIMED_BY);
-        (host.spec.cluster_name, host.spec.plan) = (None, None);
-        host
     }
 
     /// The credential stamped on the last report.
@@ -202,11 +201,34 @@ impl Host {
     /// The last report, unless it came from a machine that is no longer this Host.
     pub fn report(&self) -> Option<&Report> {
         let report = self.status.report.as_ref()?;
-        let is_own = match &self.spec.identity {
-            Some(identity) => identity.certificate(report.credential_id.as_deref()?).is_some(),
-            None => !self.annotations().contains_key(annotation::RESET_AT),
+        let is_own = match (&self.spec.identity, self.annotations().get(annotation::RESET_AT)) {
+            (Some(identity), _) => identity.certificate(report.credential_id.as_deref()?).is_some(),
+            (None, Some(reset)) => {
+                report.received_at?.as_second() > reset.parse::<Timestamp>().ok()?.as_second()
+            }
+            (None, None) => true,
         };
         is_own.then_some(report)
+    }
+
+    /// The whole plan that the machine says it has applied, if that is consistent and safe to pass on.
+    pub fn reported_plan(&self) -> Option<&Plan> {
+        let report = self.report()?;
+        report
+            .plan
+            .as_ref()
+            .filter(|plan| plan.is_well_formed() && report.applied_plan.as_ref() == Some(&plan.hash))
+    }
+
+    /// The part of the last report that only the agent can have written.
+    pub fn agent(&self) -> Option<&AgentReport> {
+        let report = self.report()?;
+        report.agent.as_ref().filter(|agent| agent.time.is_some() && agent.time == report.time)
+    }
+
+    /// Whether the host consents to be a Machine.
+    pub fn runs_bootstrap(&self) -> bool {
+        self.spec.identity.is_some() && self.agent().is_some_and(|agent| agent.runs_bootstrap)
     }
 
     pub fn received_at(&self) -> Option<Timestamp> {

@@ -37,6 +37,12 @@ pub mod annotation {
     pub const ON_CLUSTERS: [&str; 7] =
         [MIN_HOSTS, HOST_SELECTOR, HOST_SOURCE, INITIAL_HOST, PLAN_UID, VERSION, WAIT_TIMEOUT];
 
+    /// On a Cluster: members have joined the cluster of this initial Host. It outlives their Hosts.
+    /// The prefix is another, since earlier releases take an unknown `hostgate.dev/` key for a typo.
+    pub const MEMBERS_JOINED: &str = "plans.hostgate.dev/members-joined";
+    /// On a Host whose plan has a version that only the machine vouches for, and so is given to no other.
+    pub const UNVERIFIED_VERSION: &str = "hostgate.dev/unverified-version";
+
     /// On a Host that a selector bound and that has no plan yet, so that the claim can be undone.
     pub const CLAIMED_BY: &str = "hostgate.dev/claimed-by";
     /// On a Host: requests made up to this second are void.

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::identity::sha256_hex;
+use super::{identity::sha256_hex, syntax};
 
 /// A Host's part in its Cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
@@ -54,6 +54,14 @@ impl Plan {
             version: version.map(Into::into),
             hash,
         }
+    }
+
+    /// Whether hostgate could have made this plan.
+    pub(crate) fn is_well_formed(&self) -> bool {
+        let version = self.version.as_deref();
+        Self::new("", &self.cluster_uid, self.role, version).hash == self.hash
+            && syntax::is_label_value(&self.cluster_uid)
+            && version.is_none_or(|version| syntax::version(version).is_ok())
     }
 }
 

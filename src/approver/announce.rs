@@ -20,7 +20,7 @@ use crate::{
     k8s::{
         error::explain,
         events::{
-            Severity, {self},
+            EventType, {self},
         },
         hosts,
     },
@@ -75,7 +75,7 @@ impl Case<'_> {
         events::publish(
             self.client,
             self.csr.object_ref(&()),
-            Severity::Normal,
+            EventType::Normal,
             "AwaitingApproval",
             &message,
         )

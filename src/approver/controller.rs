@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use futures::future::join_all;
 use jiff::Timestamp;
-use kube::{Api, Client, ResourceExt, runtime::watcher};
+use kube::{Api, Client, ResourceExt, api::ListParams};
 use tokio::time::timeout;
 
 use super::{
@@ -47,7 +47,6 @@ pub async fn run(approver: &Approver) {
     announce::zero_the_counters();
     let (lanes, queue) = (Lanes::default(), Queue::default());
     let on_change = |change: Change<Csr>| {
-        let is_from_backlog = matches!(change, Change::Listed(_));
         let (Change::Listed(csr) | Change::Seen(csr)) = change else { return };
         let Some(requester) = Requester::of(&csr, approver.byoh) else { return };
         let signed = match Stage::of(&csr) {
@@ -58,10 +57,10 @@ pub async fn run(approver: &Approver) {
             },
             Stage::Admitted(None) | Stage::Refused { .. } => return,
         };
-        lanes.add(&requester, csr.name_any(), signed, is_from_backlog);
+        lanes.add(&requester, csr.name_any(), signed);
         queue.add(requester);
     };
-    let config = watcher::Config::default().fields(&format!("spec.signerName={SIGNER}"));
+    let config = ListParams::default().fields(&format!("spec.signerName={SIGNER}"));
     let mut watch = Watch::default();
     tokio::join!(
         watch.follow(Api::all(approver.client.clone()), config, on_change),
@@ -163,7 +162,6 @@ impl Lane<'_> {
         };
         let csr = found.map_err(|error| retry(&job.csr, &error))?.filter(is_open).ok_or(Next::Nothing)?;
         let (applicant, request) = inspect(&csr, &self.requester, self.approver.max_cert_lifetime);
-        let request = request.map(|request| Request { is_from_backlog: job.is_from_backlog, ..request });
         Ok((Case { client, csr, requester: &self.requester, applicant }, request))
     }
 

@@ -12,6 +12,7 @@ use crate::api::{
     names::annotation,
     subject::ObjectKey,
 };
+use crate::claims::binding;
 
 pub struct Facts<'a> {
     pub request: &'a Request,
@@ -38,7 +39,6 @@ pub fn decide(facts: &Facts<'_>) -> Result<Grant, Denial> {
             name_in_scope(facts, token)?;
             not_revoked(facts)?;
             not_from_before_a_reset(facts)?;
-            not_a_withdrawn_key(facts, token)?;
             join(facts, token)
         }
         Requester::Host(username) => {
@@ -118,17 +118,6 @@ fn not_from_before_a_reset(facts: &Facts<'_>) -> Result<(), Denial> {
     })
 }
 
-/// Nor may one undo a deletion, which leaves no time behind, and no trace but in a limited token's ledger.
-fn not_a_withdrawn_key(facts: &Facts<'_>, token: &Token) -> Result<(), Denial> {
-    let Request { host, key, is_from_backlog, .. } = facts.request;
-    let is_vacant = facts.host.is_none_or(|host| host.spec.identity.is_none());
-    let was_withdrawn = is_vacant && token.ledger.has_paid_for(host, key);
-    let has_uses_left = token.ledger.spent() < token.scope.uses as usize;
-    Reason::NotOwner.unless(!(*is_from_backlog && was_withdrawn && has_uses_left), || {
-        format!("the request may be older than the deletion or reset of the Host {host}; send a new one")
-    })
-}
-
 fn join(facts: &Facts<'_>, token: &Token) -> Result<Grant, Denial> {
     let request = facts.request;
     let mut identity = facts.host.and_then(Host::identity).unwrap_or_default();
@@ -177,10 +166,10 @@ fn adopted(mut host: Host, name: &ObjectKey, token: &Token) -> Host {
     for (key, value) in &token.scope.labels {
         host.labels_mut().entry(key.clone()).or_insert_with(|| value.clone());
     }
-    if host.cluster_name().is_none() {
-        host.spec.cluster_name.clone_from(&token.scope.cluster);
+    match &token.scope.cluster {
+        Some(cluster) if host.cluster_name().is_none() => binding::bound(host, cluster),
+        _ => host,
     }
-    host
 }
 
 fn renewal(facts: &Facts<'_>, username: &str) -> Result<Grant, Denial> {

@@ -20,6 +20,5 @@ pub fn request(name: &str, key: &str) -> Request {
         uid: format!("{name}-{key}"),
         created: now(),
         is_approved_by_other: false,
-        is_from_backlog: true,
     }
 }

@@ -9,6 +9,7 @@ mod check;
 mod controller;
 pub(crate) mod csr;
 mod decide;
+pub(crate) mod joins;
 mod lanes;
 mod record;
 pub(crate) mod token;

@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 
+use super::binding::{self, is_only_claimed};
 use crate::{
-    api::{Cluster, host::Host, names::annotation},
-    hosts::presence::ReadyRule,
+    api::{Cluster, host::Host},
+    hosts::state::ReadyRule,
 };
 
 /// A waiting Cluster and the Hosts that are bound to it.
@@ -20,37 +21,34 @@ pub struct Claimant {
 /// A Host, and what it is to become.
 pub type Move = (Arc<Host>, Host);
 
-pub fn allocate(mut claimants: Vec<Claimant>, mut unbound: Vec<Arc<Host>>, rule: ReadyRule) -> Vec<Move> {
+pub fn allocate(mut claimants: Vec<Claimant>, mut unbound: Vec<Arc<Host>>, rule: &ReadyRule) -> Vec<Move> {
     claimants
         .sort_by_cached_key(|Claimant { cluster, .. }| (cluster.creation_timestamp(), cluster.name_any()));
     unbound.retain(|host| rule.counts(host));
-    let is_there = |host: &Host| rule.counts(host) || (rule.is_excused(host) && !host.is_unschedulable());
+    let is_there = |host: &Host| rule.counts_or_is_excused(host);
     let mut moves = Vec::new();
     for Claimant { cluster, bound } in claimants {
         let present: Vec<&str> = bound.iter().filter(|host| is_there(host)).map(|host| host.name()).collect();
         let picked = pick(&cluster, &present, &unbound);
-        // hostgate never chooses again, so a Cluster that lost its choice to another would wait for ever.
+        // The initial Host is chosen once. If it went to another Cluster, this one would wait for ever.
         let is_chosen =
             |host: &Host| cluster.settings.plan_uid.is_some() && cluster.names_as_initial(host.name());
         let given_back = bound.iter().filter(|host| {
-            host.is_only_claimed() && !is_chosen(host) && (picked.is_none() || !is_there(host))
+            is_only_claimed(host) && !is_chosen(host) && (picked.is_none() || !is_there(host))
         });
-        moves.extend(given_back.map(|host| (host.clone(), host.unbound())));
+        moves.extend(given_back.map(|host| (host.clone(), binding::unbound(Host::clone(host)))));
         for host in picked.into_iter().flatten() {
             unbound.retain(|other| !Arc::ptr_eq(other, &host));
-            let mut claimed = host.unbound();
-            claimed.spec.cluster_name = Some(cluster.name().into());
-            claimed.annotations_mut().insert(annotation::CLAIMED_BY.into(), cluster.name().into());
-            moves.push((host, claimed));
+            moves.push((host.clone(), binding::claimed(Host::clone(&host), cluster.name())));
         }
     }
     moves
 }
 
 /// A claimed Host that the Cluster does not need: two replicas can each claim what it lacks.
-pub fn surplus<'a>(cluster: &Cluster, bound: &'a [Arc<Host>], rule: ReadyRule) -> Option<&'a Arc<Host>> {
+pub fn surplus<'a>(cluster: &Cluster, bound: &'a [Arc<Host>], rule: &ReadyRule) -> Option<&'a Arc<Host>> {
     let counted = || bound.iter().filter(|host| rule.counts(host));
-    let spare = counted().rfind(|host| host.is_only_claimed() && !cluster.names_as_initial(host.name()));
+    let spare = counted().rfind(|host| is_only_claimed(host) && !cluster.names_as_initial(host.name()));
     spare.filter(|_| counted().count() > cluster.min_hosts())
 }
 
@@ -88,7 +86,7 @@ mod tests {
         let free = |name: &&str| {
             host(name, json!({"metadata": {"labels": {"id": name}}, "spec": {"clusterName": null}}))
         };
-        let moves = allocate(claimants, pool.iter().map(free).collect(), ReadyRule::for_tests());
+        let moves = allocate(claimants, pool.iter().map(free).collect(), &ReadyRule::for_tests());
         let shown = moves
             .iter()
             .map(|(_, host)| format!("{}>{}", host.name(), host.cluster_name().unwrap_or("pool")));
@@ -134,7 +132,7 @@ mod tests {
         for (min, initial, expected) in [("3", "a", None), ("2", "a", Some("b")), ("2", "b", Some("a"))] {
             let cluster =
                 claimant("edge", 0, min, json!({"hostgate.dev/initial-host": initial}), &[]).cluster;
-            assert_eq!(surplus(&cluster, &bound, ReadyRule::for_tests()).map(|host| host.name()), expected);
+            assert_eq!(surplus(&cluster, &bound, &ReadyRule::for_tests()).map(|host| host.name()), expected);
         }
     }
 }

@@ -9,7 +9,6 @@ mod logging;
 mod manifests;
 mod output;
 mod release;
-mod requests;
 mod serve;
 mod status;
 mod target;

@@ -112,8 +112,11 @@ fn the_reference_lists_exactly_the_names_reasons_and_metrics_that_exist() {
     let metrics = page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
     for (heading, names) in [
         ("Labels", vec![label::GATE, label::IGNORE, label::ENABLED]),
-        ("Cluster annotations", annotation::ON_CLUSTERS.to_vec()),
-        ("Host annotations", vec![annotation::CLAIMED_BY, annotation::RESET_AT]),
+        ("Cluster annotations", [&annotation::ON_CLUSTERS[..], &[annotation::MEMBERS_JOINED]].concat()),
+        (
+            "Host annotations",
+            vec![annotation::CLAIMED_BY, annotation::RESET_AT, annotation::UNVERIFIED_VERSION],
+        ),
         ("Token annotations", scope.keys().map(String::as_str).chain([ledger::ANNOTATION]).collect()),
         ("A Cluster's `HostsReady`", variants::<gate::Reason>()),
         ("A Host's `Ready`", variants::<Presence>()),

@@ -1,22 +1,16 @@
-//! `hostgate release`. It needs no running hostgate: the write that it makes is not sent to the webhooks.
+//! `hostgate release`.
 
-use anyhow::{Context, Result, bail, ensure};
-use kube::{
-    Client,
-    api::{ListParams, Patch},
-};
+use anyhow::{Result, ensure};
+use kube::{Client, api::ListParams};
 
 use super::{
     output::{remark, say},
     target::{Reach, Target},
 };
 use crate::{
-    api::{Cluster, cluster::Phase, names::label, subject::ObjectKey, syntax},
-    k8s::{
-        clusters,
-        error::{explain, is_lost_race},
-        written_by,
-    },
+    api::{Cluster, names::label, subject::ObjectKey, syntax},
+    gate::{self, release::Outcome},
+    k8s::{clusters, error::explain},
 };
 
 #[derive(clap::Args)]
@@ -62,32 +56,11 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     Ok(())
 }
 
-async fn release(client: &Client, mut cluster: Cluster, keep_paused: bool) -> Result<()> {
-    let (key, api) = (ObjectKey::of(&cluster), clusters::api(client, &cluster));
-    let mut tries_left = 20;
-    loop {
-        match cluster.phase() {
-            Phase::Waiting => {}
-            Phase::Released if !cluster.paused || keep_paused => {
-                return say(&format!("cluster {key} is already released"));
-            }
-            _ if cluster.paused => {
-                bail!("the Cluster {key} is not waiting, and its pause is not hostgate's to lift")
-            }
-            _ => bail!("the Cluster {key} is not waiting"),
-        }
-        let patch = Patch::Merge(cluster.release_patch(keep_paused));
-        let written = api.patch(&key.name, &written_by("hostgate-release"), &patch).await;
-        match written.with_context(|| format!("cannot release the Cluster {key}")) {
-            Err(error) if is_lost_race(&error) && tries_left > 0 => tries_left -= 1,
-            Err(error) => return Err(error),
-            Ok(_) => {
-                return say(&format!(
-                    "cluster {key} released{}",
-                    if keep_paused { ", and left paused" } else { "" }
-                ));
-            }
-        }
-        cluster = api.get(&key.name).await?;
-    }
+async fn release(client: &Client, cluster: Cluster, keep_paused: bool) -> Result<()> {
+    let key = ObjectKey::of(&cluster);
+    say(&match gate::release::by_hand(client, cluster, keep_paused).await? {
+        Outcome::AlreadyReleased => format!("cluster {key} is already released"),
+        Outcome::Released if keep_paused => format!("cluster {key} released, and left paused"),
+        Outcome::Released => format!("cluster {key} released"),
+    })
 }

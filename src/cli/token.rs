@@ -6,8 +6,7 @@ use anyhow::{Result, ensure};
 use axum::http::Uri;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Namespace;
-use kube::{Api, Client};
-use serde::Serialize;
+use kube::Api;
 
 use super::{
     Usage,
@@ -17,12 +16,13 @@ use super::{
 use crate::{
     api::{csr::is_token_id, syntax},
     approver::token::{
-        NewToken, Scope, Token, store, {self},
+        NewToken, Scope, store, {self},
     },
     k8s::{
         client::connect,
         endpoint::{Endpoint, Login},
     },
+    status::tokens::{self, TokenView},
 };
 
 #[derive(clap::Subcommand)]
@@ -129,7 +129,7 @@ pub async fn run(command: Command, target: &Target) -> Result<()> {
             print(&handout.mint(target, scope).await?.text)
         }
         Command::List(format) => {
-            let mut tokens = list(&target.client().await?).await?;
+            let mut tokens = tokens::list(&target.client().await?).await?;
             if let Some(namespace) = &target.namespace {
                 tokens.retain(|token| token.scope.namespace.as_ref().is_none_or(|scope| scope == namespace));
             }
@@ -149,44 +149,8 @@ pub async fn run(command: Command, target: &Target) -> Result<()> {
     }
 }
 
-#[derive(Serialize)]
-pub struct Listed {
-    pub id: String,
-    #[serde(flatten)]
-    pub scope: Scope,
-    /// `None` for an unlimited token, whose uses are not counted.
-    pub used: Option<usize>,
-    pub expires: Option<Timestamp>,
-    /// Why the token admits nobody, if it cannot be read.
-    pub error: Option<String>,
-}
-
-impl Listed {
-    pub fn admits_new_hosts(&self) -> bool {
-        self.error.is_none()
-            && self.expires.is_none_or(|expires| expires > Timestamp::now())
-            && self.used.is_none_or(|used| used < self.scope.uses as usize)
-    }
-}
-
-pub async fn list(client: &Client) -> Result<Vec<Listed>> {
-    let listed = |(id, token): (String, Result<Token, String>)| match token {
-        Ok(Token { scope, ledger, expires, .. }) => {
-            Listed { id, used: scope.is_limited().then(|| ledger.spent()), scope, expires, error: None }
-        }
-        Err(fault) => Listed {
-            id,
-            scope: Scope::default(),
-            used: None,
-            expires: None,
-            error: Some(format!("it {fault}")),
-        },
-    };
-    Ok(store::list(client).await?.into_iter().map(listed).collect())
-}
-
-fn as_table(tokens: &[Listed]) -> Result<String> {
-    let rows = tokens.iter().map(|Listed { id, scope, used, expires, error }| {
+fn as_table(tokens: &[TokenView]) -> Result<String> {
+    let rows = tokens.iter().map(|TokenView { id, scope, used, expires, error }| {
         if let Some(error) = error {
             return [id, "", "", "", "", "", error].map(String::from);
         }

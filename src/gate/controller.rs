@@ -8,105 +8,105 @@ use jiff::Timestamp;
 use kube::{Client, Resource, api::Patch};
 
 use super::{
-    Gate, HostSource, Waker,
-    cache::Clusters,
+    HostSource, Waker,
+    condition::ConditionWriter,
     decide::{Finding, Reason, Verdict, decide, how_released, waited},
-    pool::Pool,
-    sources::byoh::ByoHosts,
 };
 use crate::{
-    api::{
-        Cluster,
-        cluster::Phase,
-        condition::Condition,
-        names::{GATE_MANAGER, HOSTGATE},
-        subject::ObjectKey,
-    },
+    api::{Cluster, cluster::Phase, condition::Condition, names::GATE_MANAGER, subject::ObjectKey},
     k8s::{
+        cache::Cache,
         clusters,
         error::{Outdated, explain, is_lost_race},
-        events::{
-            Severity, {self},
-        },
+        events::{self, EventType},
+        queue::Queue,
         written_by,
     },
     metrics::METRICS,
 };
 
-const WORKERS: usize = 8;
+const WORKERS_PER_SOURCE: usize = 8;
 
-pub async fn run(gate: &Gate) {
-    let clusters = Arc::new(Clusters::default());
-    let mut sources = gate.sources.clone();
-    if gate.byoh {
-        sources.push(Arc::new(ByoHosts::new(gate.client.clone())));
-    }
-    let pool = Arc::new(Pool::new(gate.client.clone(), gate.host_timeout, clusters.clone(), sources.clone()));
-    sources.push(pool.clone());
-    let controller = Controller { client: &gate.client, clusters: &clusters, sources: &sources };
-    tokio::join!(
-        clusters.follow(&gate.client),
-        join_all(sources.iter().map(|source| source.watch(Waker(clusters.clone())))),
-        async {
-            pool.synced().await;
-            clusters.queue.run("gate", WORKERS, |key| controller.reconcile(key)).await;
-        },
-        async {
-            loop {
-                let (waiting, now) = (clusters.all_waiting(), Timestamp::now());
-                let oldest = waiting.iter().map(|cluster| waited(cluster, now)).max().unwrap_or_default();
-                METRICS.clusters_waiting.set(waiting.len().try_into().unwrap_or(i64::MAX));
-                METRICS.oldest_wait.set(oldest.as_secs().try_into().unwrap_or(i64::MAX));
-                pool.take_census();
-                tokio::time::sleep(Duration::from_secs(2)).await;
-            }
-        },
-    );
-}
-
-struct Controller<'a> {
+pub struct Controller<'a> {
     client: &'a Client,
-    clusters: &'a Clusters,
+    clusters: &'a Arc<Cache<Cluster>>,
+    /// In the order in which they are asked.
     sources: &'a [Arc<dyn HostSource>],
+    conditions: ConditionWriter<'a>,
 }
 
-impl Controller<'_> {
-    async fn reconcile(&self, key: ObjectKey) -> Result<Option<Duration>> {
-        let Some(cluster) = self.clusters.get(&key) else { return Ok(None) };
-        let source =
-            self.sources.iter().find(|source| source.serves(&cluster)).context("no source of hosts")?;
+impl<'a> Controller<'a> {
+    pub fn new(
+        client: &'a Client,
+        clusters: &'a Arc<Cache<Cluster>>,
+        sources: &'a [Arc<dyn HostSource>],
+    ) -> Self {
+        Self { client, clusters, sources, conditions: ConditionWriter::new(client, clusters) }
+    }
+
+    /// Each source has a queue and workers of its own, so one that hangs holds up only its own Clusters.
+    pub async fn run(&self) {
+        let queues: Arc<[Queue<ObjectKey>]> = self.sources.iter().map(|_| Queue::default()).collect();
+        let waker = Waker::new(self.clusters.clone(), queues.clone());
+        let on_change = waker.clone();
+        self.clusters.subscribe(move |old, new| {
+            Cluster::changed(old, new)
+                .inspect(|cluster| on_change.cluster(cluster.namespace(), cluster.name()));
+        });
+        let lanes = queues.iter().enumerate().map(|(source, queue)| {
+            queue.run("gate", WORKERS_PER_SOURCE, move |key| self.reconcile(source, key))
+        });
+        tokio::join!(
+            join_all(self.sources.iter().map(|source| source.watch(waker.clone()))),
+            join_all(lanes)
+        );
+    }
+
+    pub fn take_census(&self) {
+        let now = Timestamp::now();
+        let waits: Vec<Duration> = self.clusters.read(|index| {
+            let waiting = index.all().filter(|cluster| cluster.phase() == Phase::Waiting);
+            waiting.map(|cluster| waited(cluster, now)).collect()
+        });
+        METRICS.clusters_waiting.set(waits.len().try_into().unwrap_or(i64::MAX));
+        METRICS
+            .oldest_wait
+            .set(waits.iter().max().map_or(0, Duration::as_secs).try_into().unwrap_or(i64::MAX));
+    }
+
+    async fn reconcile(&self, lane: usize, key: ObjectKey) -> Result<Option<Duration>> {
+        let Some(cluster) = self.clusters.get(&key) else {
+            self.conditions.forget(&key);
+            return Ok(None);
+        };
+        let serving = self.sources.iter().enumerate().find(|(_, source)| source.serves(&cluster));
+        let Some((_, source)) = serving.filter(|(place, _)| *place == lane) else { return Ok(None) };
         match (cluster.phase(), cluster.is_deleting()) {
-            (Phase::Waiting, false) => match self.consider(&cluster, source.as_ref()).await {
-                Err(error) if !is_lost_race(&error) => {
-                    let latest = self.clusters.get(&key).filter(|latest| latest.phase() == Phase::Waiting);
-                    if let Some(latest) = latest {
-                        self.report(
-                            &latest,
-                            Finding { reason: Reason::ReleaseFailed, message: explain(&error) },
-                        )
-                        .await?;
-                    }
-                    return Err(error);
+            (Phase::Waiting, false) => {
+                let outcome = self.consider(&cluster, source.as_ref()).await;
+                if let Err(error) = &outcome {
+                    self.show_failure(&key, error).await?;
                 }
-                outcome => return outcome,
-            },
+                return outcome;
+            }
             // Cluster API does not finalize a paused Cluster, so its deletion would hang.
             (Phase::Waiting, true) => {
                 self.release(&cluster).await?;
-                self.publish(
-                    &cluster,
-                    Severity::Normal,
-                    "ReleasedForDeletion",
-                    "unpaused, so that it can be deleted",
-                )
-                .await;
+                let (about, message) =
+                    (cluster.object_ref(&cluster.resource()), "unpaused, so that it can be deleted");
+                events::publish(self.client, about, EventType::Normal, "ReleasedForDeletion", message).await;
             }
             (Phase::Released, false) => {
-                let mut cluster = cluster;
-                if !cluster.hosts_ready.as_ref().is_some_and(Condition::is_true) {
-                    cluster = self.report(&cluster, how_released(&cluster)).await?;
+                let shown = match cluster.hosts_ready.as_ref().is_some_and(Condition::is_true) {
+                    true => Ok(()),
+                    false => self.conditions.write(&cluster, &how_released(&cluster)).await,
+                };
+                // The condition only informs, so its failure holds up no plan.
+                let latest = self.clusters.get(&key).filter(|latest| latest.phase() == Phase::Released);
+                if let Some(latest) = latest.filter(|latest| !latest.is_deleting() && source.serves(latest)) {
+                    source.tend(&latest).await.map_err(anyhow::Error::from_boxed)?;
                 }
-                source.tend(&cluster).await.map_err(anyhow::Error::from_boxed)?;
+                shown?;
             }
             (Phase::Released, true) | (Phase::Unmanaged, _) => {}
         }
@@ -114,7 +114,7 @@ impl Controller<'_> {
     }
 
     async fn consider(&self, cluster: &Arc<Cluster>, source: &dyn HostSource) -> Result<Option<Duration>> {
-        // One that got past admission. Its default could release the Cluster too early.
+        // A bad annotation that got past admission reads as its default, which could release the Cluster too early.
         if let Some(fault) = cluster.settings.faults.first() {
             bail!("{fault}");
         }
@@ -123,38 +123,28 @@ impl Controller<'_> {
         ensure!(latest.is_some_and(|latest| latest.metadata == cluster.metadata), Outdated);
         match decide(cluster, &readiness, Timestamp::now()) {
             Verdict::Release => self.release(cluster).await.map(|()| None),
-            Verdict::Wait(finding, changes_in) => self.report(cluster, finding).await.map(|_| changes_in),
+            Verdict::Wait(finding, changes_in) => {
+                self.conditions.write(cluster, &finding).await.map(|()| changes_in)
+            }
+        }
+    }
+
+    async fn show_failure(&self, key: &ObjectKey, error: &anyhow::Error) -> Result<()> {
+        match self.clusters.get(key) {
+            Some(cluster) if cluster.phase() == Phase::Waiting && !is_lost_race(error) => {
+                let finding = Finding { reason: Reason::ReleaseFailed, message: explain(error) };
+                self.conditions.write(&cluster, &finding).await
+            }
+            _ => Ok(()),
         }
     }
 
     async fn release(&self, cluster: &Cluster) -> Result<()> {
-        let patch = Patch::Merge(cluster.release_patch(false));
-        let released = clusters::api(self.client, cluster)
-            .patch(cluster.name(), &written_by(GATE_MANAGER), &patch)
-            .await;
-        self.clusters.wrote(released.context("cannot unpause the Cluster")?);
+        let (params, patch) = (written_by(GATE_MANAGER), Patch::Merge(cluster.release_patch(false)));
+        let released = clusters::api(self.client, cluster).patch(cluster.name(), &params, &patch).await;
+        self.clusters.refresh(released.context("cannot unpause the Cluster")?);
+        self.conditions.expect_news(ObjectKey::of(cluster));
         tracing::info!(cluster = %ObjectKey::of(cluster), "released");
         Ok(())
-    }
-
-    /// Writes the condition and an Event, if the finding is news.
-    async fn report(&self, cluster: &Arc<Cluster>, finding: Finding) -> Result<Arc<Cluster>> {
-        let Some(condition) = finding.condition().replacing(cluster.hosts_ready.as_ref(), Timestamp::now())
-        else {
-            return Ok(cluster.clone());
-        };
-        let (params, patch) =
-            (written_by(HOSTGATE).force(), Patch::Apply(cluster.condition_patch(&condition)));
-        let written = clusters::api(self.client, cluster).patch_status(cluster.name(), &params, &patch).await;
-        let written = self.clusters.wrote(written.context("cannot write the condition")?);
-        let is_trouble = matches!(finding.reason, Reason::WaitTimedOut | Reason::ReleaseFailed);
-        let severity = if is_trouble { Severity::Warning } else { Severity::Normal };
-        self.publish(cluster, severity, &condition.reason, &condition.message).await;
-        Ok(written)
-    }
-
-    async fn publish(&self, cluster: &Cluster, severity: Severity, reason: &str, message: &str) {
-        events::publish(self.client, cluster.object_ref(&cluster.resource()), severity, reason, message)
-            .await;
     }
 }

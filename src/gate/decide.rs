@@ -37,7 +37,7 @@ pub enum Verdict {
 }
 
 pub fn decide(cluster: &Cluster, readiness: &Readiness, now: Timestamp) -> Verdict {
-    if readiness.ready >= cluster.min_hosts() && !readiness.is_blocked {
+    if readiness.releases(cluster) {
         return Verdict::Release;
     }
     let count = format!("{} of {} hosts ready", readiness.ready, cluster.min_hosts());

@@ -1,12 +1,12 @@
 //! The gate: it releases a waiting Cluster once its hosts are there.
 //!
 //! The controller here knows only Clusters. What a host is, and what must happen to it before a release, is up
-//! to a [`HostSource`]: `pool` for Hosts, `byoh` for ByoHosts, or the embedding program's own.
+//! to a [`HostSource`]: one of `sources` for Hosts or ByoHosts, or the embedding program's own.
 
-mod cache;
+mod condition;
 mod controller;
 mod decide;
-pub(crate) mod pool;
+pub(crate) mod release;
 mod source;
 pub(crate) mod sources;
 
@@ -16,6 +16,16 @@ use std::{sync::Arc, time::Duration};
 pub(crate) use decide::Reason;
 use kube::Client;
 pub use source::{HostSource, Readiness, Waker};
+
+use self::{
+    controller::Controller,
+    sources::{byoh::ByoHosts, pool::Pool},
+};
+use crate::{
+    api::{Cluster, settings::Source},
+    claims, hosts,
+    k8s::caches::{Caches, ClusterScope},
+};
 
 /// The gate's settings, and the way to run it.
 ///
@@ -56,6 +66,34 @@ impl Gate {
 
     /// Runs until it is dropped, and retries every error. Several may run at once.
     pub async fn run(&self) {
-        controller::run(self).await;
+        let caches = Caches::default();
+        tokio::join!(caches.follow(&self.client, ClusterScope::Gated), self.run_on(&caches));
+    }
+
+    /// The same, on caches that the caller keeps filled.
+    pub(crate) async fn run_on(&self, caches: &Caches) {
+        let (client, host_timeout) = (&self.client, self.host_timeout);
+        let mut sources = self.sources.clone();
+        sources.push(Arc::new(ByoHosts::new(client, self.byoh)));
+        sources.push(Arc::new(Pool::new(client, caches, host_timeout)));
+        let gate = Controller::new(client, &caches.clusters, &sources);
+        let draws_on_the_pool = &|cluster: &Cluster| {
+            !self.sources.iter().any(|source| source.serves(cluster))
+                && sources::choose(cluster, self.byoh) == Source::Host
+        };
+        let claims = claims::controller::Controller { client, caches, host_timeout, draws_on_the_pool };
+        let census = async {
+            loop {
+                gate.take_census();
+                hosts::controller::take_census(&caches.hosts);
+                tokio::time::sleep(Duration::from_secs(2)).await;
+            }
+        };
+        tokio::join!(
+            gate.run(),
+            claims.run(),
+            hosts::controller::run(client, &caches.hosts, host_timeout),
+            census
+        );
     }
 }

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::cache::Clusters;
 use crate::{
     BoxError, BoxFuture,
-    api::{Cluster, subject::ObjectKey},
+    api::{Cluster, cluster::Phase, subject::ObjectKey},
+    k8s::{cache::Cache, queue::Queue},
 };
 
 /// A kind of host that Clusters can wait for.
@@ -54,7 +54,7 @@ pub trait HostSource: Send + Sync + 'static {
 #[must_use]
 pub struct Readiness {
     pub(super) ready: usize,
-    pub(super) is_blocked: bool,
+    is_blocked: bool,
     pub(super) missing: Vec<String>,
 }
 
@@ -70,6 +70,10 @@ impl Readiness {
         self
     }
 
+    pub(crate) fn releases(&self, cluster: &Cluster) -> bool {
+        self.ready >= cluster.min_hosts() && !self.is_blocked
+    }
+
     /// Like [`missing`](Self::missing), and holds the Cluster however many hosts are ready.
     pub fn blocked_by(self, what: impl Into<String>) -> Self {
         Self { is_blocked: true, ..self.missing(what) }
@@ -78,16 +82,26 @@ impl Readiness {
 
 /// Tells the gate to look at Clusters again.
 #[derive(Clone)]
-pub struct Waker(pub(super) Arc<Clusters>);
+pub struct Waker {
+    clusters: Arc<Cache<Cluster>>,
+    /// One for each source. Only the source that serves a Cluster acts on it.
+    queues: Arc<[Queue<ObjectKey>]>,
+}
 
 impl Waker {
+    pub(super) fn new(clusters: Arc<Cache<Cluster>>, queues: Arc<[Queue<ObjectKey>]>) -> Self {
+        Self { clusters, queues }
+    }
+
     /// Wakes one Cluster.
     pub fn cluster(&self, namespace: &str, name: &str) {
-        self.0.queue.add(ObjectKey::new(namespace, name));
+        self.queues.iter().for_each(|queue| queue.add(ObjectKey::new(namespace, name)));
     }
 
     /// Wakes every waiting Cluster of a namespace.
     pub fn waiting_in(&self, namespace: &str) {
-        self.0.waiting_in(namespace).iter().for_each(|cluster| self.cluster(namespace, cluster.name()));
+        let clusters = self.clusters.in_namespace(namespace);
+        let waiting = clusters.iter().filter(|cluster| cluster.phase() == Phase::Waiting);
+        waiting.for_each(|cluster| self.cluster(namespace, cluster.name()));
     }
 }

@@ -1,3 +1,23 @@
-//! A Host's state.
+//! Hosts: the rule for their state, the controller of their `Ready` condition, and what a person can do to one.
 
-pub mod presence;
+pub mod controller;
+pub mod reset;
+pub mod revoke;
+pub mod state;
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::{api::host::Host, k8s::cache::Cache};
+
+/// Calls `wake` with the old and the new Host, for each change but a heartbeat.
+///
+/// A Host that falls silent is such a change too, since the controller here then writes its condition.
+pub fn on_news(cache: &Cache<Host>, timeout: Duration, wake: impl Fn(&Host) + Send + Sync + 'static) {
+    cache.subscribe(move |old, new| {
+        if old.zip(new).is_none_or(|(old, new)| state::is_news(old, new, Timestamp::now(), timeout)) {
+            old.into_iter().chain(new).for_each(&wake);
+        }
+    });
+}

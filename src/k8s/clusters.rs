@@ -1,12 +1,20 @@
 //! Reaching Clusters at whichever version the API server serves.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use kube::{
     Api, Client,
     api::{ApiResource, ListParams},
 };
 
-use super::watch;
+use tokio::time::sleep;
+
+use super::{
+    cache::Cache,
+    error::explain,
+    watch::{self, Watch},
+};
 use crate::api::{Cluster, cluster};
 
 /// Whether the API server serves this kind at this version.
@@ -59,4 +67,39 @@ pub async fn get(client: &Client, name: &str) -> Result<Cluster> {
         .into_iter()
         .next()
         .with_context(|| format!("there is no Cluster {namespace}/{name}; see `hostgate status -A`"))
+}
+
+/// Keeps `cache` filled at the preferred version, from whenever the CRD is installed.
+pub async fn follow(cache: &Cache<Cluster>, client: &Client, selectors: ListParams) {
+    let (mut watch, mut served) = (Watch::default(), None);
+    loop {
+        let Some(resource) = served.clone() else {
+            served = next_version(client, None).await;
+            continue;
+        };
+        tracing::info!(version = resource.version, "watching Clusters");
+        tokio::select! {
+            () = cache.follow(&mut watch, Api::all_with(client.clone(), &resource), selectors.clone()) => {}
+            next = next_version(client, Some(&resource)) => served = next,
+        }
+        if served.is_none() {
+            cache.mark_absent("the Cluster CRD is not installed");
+        }
+    }
+}
+
+/// Waits until the served version is no longer `current`.
+async fn next_version(client: &Client, current: Option<&ApiResource>) -> Option<ApiResource> {
+    let mut has_said_so = false;
+    loop {
+        match discover(client).await {
+            Ok(served) if served.as_ref() != current => return served,
+            Ok(None) if !std::mem::replace(&mut has_said_so, true) => {
+                tracing::info!("the Cluster CRD is not installed; waiting for it");
+            }
+            Ok(_) => {}
+            Err(error) => tracing::warn!(error = explain(&error), "failed; will try again"),
+        }
+        sleep(Duration::from_secs(if current.is_some() { 5 } else { 1 })).await;
+    }
 }

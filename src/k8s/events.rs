@@ -1,47 +1,26 @@
 //! Kubernetes Events. They inform and never hold state, so a failure to write one is only logged.
 
-use jiff::Timestamp;
-use k8s_openapi::{
-    api::core::v1::{Event, EventSource, ObjectReference},
-    apimachinery::pkg::apis::meta::v1::Time,
-};
+use k8s_openapi::api::core::v1::ObjectReference;
+pub use kube::runtime::events::EventType;
 use kube::{
-    Api, Client,
-    api::{ObjectMeta, PostParams},
+    Client,
+    runtime::events::{Event, Recorder},
 };
 
 use super::error::explain;
 use crate::api::{names::HOSTGATE, text::printable};
 
-#[derive(Clone, Copy, strum::Display)]
-pub enum Severity {
-    Normal,
-    Warning,
-}
+/// The API server's limit on a note.
+const MAX_BYTES: usize = 1024;
 
-pub async fn publish(
-    client: &Client,
-    about: ObjectReference,
-    severity: Severity,
-    reason: &str,
-    message: &str,
-) {
-    // Events about a cluster-scoped object belong in `default`.
-    let api: Api<Event> = Api::namespaced(client.clone(), about.namespace.as_deref().unwrap_or("default"));
-    let now = Some(Time(Timestamp::now()));
-    let event = Event {
-        metadata: ObjectMeta { generate_name: Some("hostgate-".into()), ..ObjectMeta::default() },
-        involved_object: about,
-        type_: Some(severity.to_string()),
-        reason: Some(reason.into()),
-        message: Some(printable(message, 1000)),
-        source: Some(EventSource { component: Some(HOSTGATE.into()), host: None }),
-        first_timestamp: now.clone(),
-        last_timestamp: now,
-        count: Some(1),
-        ..Event::default()
-    };
-    if let Err(error) = api.create(&PostParams::default(), &event).await {
+pub async fn publish(client: &Client, about: ObjectReference, type_: EventType, reason: &str, message: &str) {
+    let mut note = printable(message, MAX_BYTES);
+    note.truncate(note.floor_char_boundary(MAX_BYTES));
+    let event =
+        Event { type_, reason: reason.into(), note: Some(note), action: "Reconcile".into(), secondary: None };
+    // A recorder that was kept would fold Events of one reason into a series, and lose their messages.
+    let recorder = Recorder::new(client.clone(), HOSTGATE.into());
+    if let Err(error) = recorder.publish(&event, &about).await {
         tracing::warn!(reason, error = explain(&error.into()), "cannot write an Event");
     }
 }

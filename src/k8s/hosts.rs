@@ -1,14 +1,14 @@
 //! Reading and writing Hosts. Every write of a spec is a compare-and-swap.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use kube::{
     Api, Client, Resource,
     api::{ListParams, Patch, PostParams},
 };
 use serde_json::{Map, Value, json};
 
-use super::{lenient::Lenient, watch, written_by};
-use crate::api::{host::Host, names::HOSTGATE, subject::ObjectKey};
+use super::{cache::Cache, error::is_lost_race, lenient::Lenient, watch, written_by};
+use crate::api::{condition::Condition, host::Host, names::HOSTGATE, subject::ObjectKey};
 
 pub fn api(client: &Client, namespace: &str) -> Api<Host> {
     Api::namespaced(client.clone(), namespace)
@@ -51,12 +51,54 @@ pub async fn save(client: &Client, old: Option<&Host>, new: &Host) -> Result<Hos
     saved.with_context(|| format!("cannot write the Host {key}"))
 }
 
+/// The same, for a controller: its cache learns of the write at once.
+pub async fn save_through(cache: &Cache<Host>, client: &Client, old: &Host, new: &Host) -> Result<()> {
+    let saved = cache.refresh(save(client, Some(old), new).await?);
+    // An outdated CRD or another webhook can drop part of a write, which would then be repeated for ever.
+    ensure!(saved.spec == new.spec, "the API server did not keep a change to the Host {}", new.name());
+    Ok(())
+}
+
+/// The Host that a person has named.
+pub async fn require(client: &Client, key: &ObjectKey) -> Result<Host> {
+    get(client, key).await?.with_context(|| format!("there is no Host {key}; see `hostgate host list -A`"))
+}
+
+/// Edits a Host for a person, and returns it as it was. A report that lands in between only costs another try.
+pub async fn edit(client: &Client, key: &ObjectKey, change: impl Fn(Host) -> Result<Host>) -> Result<Host> {
+    let mut tries_left = 20;
+    loop {
+        let old = require(client, key).await?;
+        match save(client, Some(&old), &change(old.clone())?).await {
+            Err(error) if is_lost_race(&error) && tries_left > 0 => tries_left -= 1,
+            outcome => return outcome.map(|_| old),
+        }
+    }
+}
+
+/// Sets the conditions that `manager` owns, if the Host is still at `revision`. Those of others stay.
+pub async fn apply_conditions(
+    client: &Client,
+    key: &ObjectKey,
+    revision: Option<&str>,
+    manager: &str,
+    conditions: &[Condition],
+) -> Result<Host> {
+    let mut patch = type_meta();
+    let change =
+        json!({ "metadata": { "resourceVersion": revision }, "status": { "conditions": conditions } });
+    json_patch::merge(&mut patch, &change);
+    let (params, patch) = (written_by(manager).force(), Patch::Apply(patch));
+    let written = api(client, &key.namespace).patch_status(&key.name, &params, &patch).await;
+    written.with_context(|| format!("cannot write the conditions of the Host {key}"))
+}
+
 pub async fn patch_status(client: &Client, key: &ObjectKey, status: Value) -> kube::Result<Host> {
     let patch = Patch::Merge(json!({ "status": status }));
     api(client, &key.namespace).patch_status(&key.name, &written_by(HOSTGATE), &patch).await
 }
 
-pub fn type_meta() -> Value {
+fn type_meta() -> Value {
     json!({ "apiVersion": Host::api_version(&()), "kind": Host::kind(&()) })
 }
 

@@ -1,12 +1,16 @@
 //! What every controller and command needs from the Kubernetes API: a client, watches, a work queue and writes.
 
+pub mod cache;
+pub mod caches;
 pub mod client;
 pub mod clusters;
 pub mod endpoint;
 pub mod error;
 pub mod events;
 pub mod hosts;
+pub mod index;
 pub mod lenient;
+pub mod outages;
 pub mod queue;
 pub mod watch;
 

@@ -1,28 +1,35 @@
-//! A watch that outlasts errors, and reports the deletions that it missed meanwhile.
+//! A watch that resumes after errors, notices when it has stalled, and reports the deletions that it missed.
+//!
+//! kube's watcher sends no deletions after a new list, and can take five minutes to notice a stall.
 
-use std::{collections::HashSet, fmt::Debug, mem, pin::pin, time::Duration};
+use std::{collections::HashSet, fmt::Debug, pin::pin, time::Duration};
 
+use anyhow::{Context, Result};
 use futures::TryStreamExt;
 use kube::{
-    Api, Client, Resource,
-    api::{ApiResource, ListParams},
+    Api, Client, Resource, ResourceExt,
+    api::{ApiResource, ListParams, WatchEvent, WatchParams},
     core::DynamicResourceScope,
-    runtime::watcher::{
-        Event, {self},
-    },
 };
 use serde::de::DeserializeOwned;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::{error::explain, lenient::Lenient};
+use super::{
+    error::{explain, status},
+    lenient::Lenient,
+};
 use crate::{api::subject::ObjectKey, backoff::Backoff};
 
 /// Small pages bound the memory that a list of large objects takes.
 const PAGE_SIZE: u32 = 100;
+/// The API server ends each watch after this long, which is a sign of life even when nothing changes.
+const WATCH_SECONDS: u32 = 25;
+const SILENCE_LIMIT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 10);
+const START_LIMIT: Duration = Duration::from_secs(10);
 
 /// An object that hostgate can list and watch.
-pub trait Watched: Resource + Clone + DeserializeOwned + Debug + Send + 'static {}
-impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Watched for K {}
+pub trait Watched: Resource + Clone + DeserializeOwned + Debug + Send + Sync + 'static {}
+impl<K: Resource + Clone + DeserializeOwned + Debug + Send + Sync + 'static> Watched for K {}
 
 pub enum Change<K> {
     /// From a list: true whatever was seen before, even after a restore of etcd to an earlier revision.
@@ -31,16 +38,22 @@ pub enum Change<K> {
     Seen(K),
     /// Deleted, out of the selector, or no longer readable.
     Gone(ObjectKey),
-    /// A list is complete.
+    /// A list is complete, or the watch has resumed.
     Synced,
-    /// The watch broke, and a new list follows.
-    Interrupted,
+    /// The list or the watch failed, and is tried again.
+    Interrupted(anyhow::Error),
 }
 
-/// The keys that the sink has been told of.
+#[derive(Debug, thiserror::Error)]
+#[error("the watch has stalled; is a proxy or load balancer holding it back?")]
+struct Stalled;
+
 #[derive(Default)]
 pub struct Watch {
+    /// The keys that the sink has been told of.
     known: HashSet<ObjectKey>,
+    /// Where to resume; `None` if a list is needed.
+    revision: Option<String>,
 }
 
 impl Watch {
@@ -48,23 +61,28 @@ impl Watch {
     pub async fn follow<K: Watched>(
         &mut self,
         api: Api<Lenient<K>>,
-        config: watcher::Config,
+        selectors: ListParams,
         mut sink: impl FnMut(Change<K>),
     ) {
-        let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(2));
+        self.revision = None;
+        let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
         loop {
             let started = Instant::now();
-            if let Err(error) =
-                self.until_error(api.clone(), config.clone().page_size(PAGE_SIZE), &mut sink).await
-            {
+            let Err(error) = self.until_error(&api, &selectors, &mut sink).await;
+            let is_expired = status(error.as_ref()).is_some_and(|status| status.code == 410);
+            // A list gets through where watches do not.
+            if is_expired || error.is::<Stalled>() {
+                self.revision = None;
+            }
+            if !is_expired {
                 tracing::warn!(
                     url = api.resource_url(),
                     error = explain(&error),
-                    "watch failed; listing again"
+                    "watch failed; trying again"
                 );
-                sink(Change::Interrupted);
+                sink(Change::Interrupted(error));
             }
-            if started.elapsed() > Duration::from_secs(30) {
+            if started.elapsed() > Duration::from_secs(2) {
                 backoff.reset();
             }
             sleep(backoff.next()).await;
@@ -73,25 +91,79 @@ impl Watch {
 
     async fn until_error<K: Watched>(
         &mut self,
-        api: Api<Lenient<K>>,
-        config: watcher::Config,
+        api: &Api<Lenient<K>>,
+        selectors: &ListParams,
         sink: &mut impl FnMut(Change<K>),
-    ) -> anyhow::Result<()> {
-        let mut events = pin!(watcher::watcher(api, config));
-        let mut unlisted = HashSet::new();
-        while let Some(event) = events.try_next().await.map_err(unwrapped)? {
+    ) -> Result<std::convert::Infallible> {
+        if !self.can_resume(api).await? {
+            self.list(api, selectors, sink).await?;
+        }
+        sink(Change::Synced);
+        loop {
+            let started = Instant::now();
+            self.watch(api, selectors, sink).await?;
+            // A server that is shutting down ends each watch at once.
+            anyhow::ensure!(started.elapsed() > Duration::from_secs(1), "the watch ended at once");
+        }
+    }
+
+    /// After a restore of etcd, a watch from a revision in the future would wait in silence.
+    async fn can_resume<K: Watched>(&self, api: &Api<Lenient<K>>) -> Result<bool> {
+        if self.revision.is_none() {
+            return Ok(false);
+        }
+        let page = answer(SILENCE_LIMIT, api.list(&ListParams::default().limit(1))).await?;
+        Ok(number(&page.metadata.resource_version) >= number(&self.revision))
+    }
+
+    async fn list<K: Watched>(
+        &mut self,
+        api: &Api<Lenient<K>>,
+        selectors: &ListParams,
+        sink: &mut impl FnMut(Change<K>),
+    ) -> Result<()> {
+        self.revision = None;
+        let (mut params, mut unlisted) = (selectors.clone().limit(PAGE_SIZE), self.known.clone());
+        while self.revision.is_none() {
+            let page = answer(SILENCE_LIMIT, api.list(&params)).await?;
+            for object in page.items {
+                unlisted.remove(&ObjectKey::of(&object));
+                sink(self.note(object, Change::Listed));
+            }
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                self.revision = Some(page.metadata.resource_version.context("the list has no revision")?);
+            }
+        }
+        unlisted.into_iter().for_each(|key| sink(self.forget(key)));
+        Ok(())
+    }
+
+    async fn watch<K: Watched>(
+        &mut self,
+        api: &Api<Lenient<K>>,
+        selectors: &ListParams,
+        sink: &mut impl FnMut(Change<K>),
+    ) -> Result<()> {
+        let params = WatchParams {
+            label_selector: selectors.label_selector.clone(),
+            field_selector: selectors.field_selector.clone(),
+            ..WatchParams::default().timeout(WATCH_SECONDS)
+        };
+        let start = api.watch(&params, self.revision.as_deref().unwrap_or_default());
+        let mut events = pin!(answer(START_LIMIT, start).await?);
+        while let Some(event) = answer(SILENCE_LIMIT, events.try_next()).await? {
             match event {
-                Event::Init => unlisted = self.known.clone(),
-                Event::InitApply(object) => {
-                    unlisted.remove(&ObjectKey::of(&object));
-                    sink(self.note(object, Change::Listed));
+                WatchEvent::Added(object) | WatchEvent::Modified(object) => {
+                    self.revision = object.resource_version();
+                    sink(self.note(object, Change::Seen));
                 }
-                Event::InitDone => {
-                    mem::take(&mut unlisted).into_iter().for_each(|key| sink(self.forget(key)));
-                    sink(Change::Synced);
+                WatchEvent::Deleted(object) => {
+                    self.revision = object.resource_version();
+                    sink(self.forget(ObjectKey::of(&object)));
                 }
-                Event::Apply(object) => sink(self.note(object, Change::Seen)),
-                Event::Delete(object) => sink(self.forget(ObjectKey::of(&object))),
+                WatchEvent::Bookmark(bookmark) => self.revision = Some(bookmark.metadata.resource_version),
+                WatchEvent::Error(status) => return Err(kube::Error::Api(status).into()),
             }
         }
         Ok(())
@@ -110,19 +182,17 @@ impl Watch {
     }
 }
 
-fn unwrapped(error: watcher::Error) -> anyhow::Error {
-    use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
-    match error {
-        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => error.into(),
-        WatchError(status) => kube::Error::Api(status).into(),
-        other => other.into(),
-    }
+async fn answer<T>(limit: Duration, call: impl Future<Output = kube::Result<T>>) -> Result<T> {
+    Ok(timeout(limit, call).await.map_err(|_| Stalled)??)
+}
+
+fn number(revision: &Option<String>) -> Option<u128> {
+    revision.as_ref()?.parse().ok()
 }
 
 /// Whether `object` is an earlier revision than `than`. Unknown counts as no.
 pub fn is_older(object: &impl Resource, than: &impl Resource) -> bool {
-    let revision = |version: &Option<String>| version.as_ref()?.parse::<u128>().ok();
-    let revisions = revision(&object.meta().resource_version).zip(revision(&than.meta().resource_version));
+    let revisions = number(&object.meta().resource_version).zip(number(&than.meta().resource_version));
     revisions.is_some_and(|(object, than)| object < than)
 }
 

@@ -4,7 +4,9 @@
 
 use std::sync::Arc;
 
-use crate::api::{Cluster, Plan, host::Host};
+use kube::ResourceExt;
+
+use crate::api::{Cluster, Plan, host::Host, names::annotation::UNVERIFIED_VERSION};
 
 #[derive(Debug, PartialEq)]
 pub enum Progress<'a> {
@@ -14,11 +16,6 @@ pub enum Progress<'a> {
     Next(&'a Arc<Host>, Plan),
     /// This Host has yet to report its plan applied.
     WaitingFor(&'a Arc<Host>),
-}
-
-/// Cluster API honours the annotation as it does the field.
-pub fn is_paused(cluster: &Cluster) -> bool {
-    cluster.paused || cluster.annotation("cluster.x-k8s.io/paused").is_some()
 }
 
 /// The Hosts that take part, in their order. Marking a member unschedulable lets the roll pass it by.
@@ -47,9 +44,14 @@ pub fn progress<'a>(cluster: &Cluster, hosts: &'a [Arc<Host>]) -> Progress<'a> {
     }
 }
 
+/// The version in a Host's plan, unless that is only the machine's own word.
+pub fn verified_version(host: &Host) -> Option<&str> {
+    host.plan()?.version.as_deref().filter(|_| !host.annotations().contains_key(UNVERIFIED_VERSION))
+}
+
 /// During a roll a new Host starts on the old version, and takes its turn like the others.
 pub fn version_for_newcomers<'a>(cluster: &'a Cluster, hosts: &'a [Arc<Host>]) -> Option<&'a str> {
-    let mut versions = line(hosts).into_iter().filter_map(|(_, plan)| plan.version.as_deref());
+    let mut versions = line(hosts).into_iter().filter_map(|(host, _)| verified_version(host));
     versions.rfind(|version| !cluster.wants_version(Some(version))).or(cluster.kubernetes_version())
 }
 

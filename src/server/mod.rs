@@ -18,7 +18,13 @@ use self::{
     lease::Candidate,
     tls::{Resolver, files::Files, own::Keeper},
 };
-use crate::{admission, approver::Approver, gate::Gate, metrics::METRICS};
+use crate::{
+    admission,
+    approver::Approver,
+    gate::Gate,
+    k8s::caches::{Caches, ClusterScope},
+    metrics::METRICS,
+};
 
 const MAX_CONNECTIONS: usize = 1024;
 const MAX_PROBE_CONNECTIONS: usize = 64;
@@ -102,7 +108,12 @@ impl Server {
     async fn lead(&self, candidate: &Candidate) {
         let controllers = async || {
             let _term = Term::begin();
-            tokio::join!(self.gate.run(), OptionFuture::from(self.approver.as_ref().map(Approver::run)));
+            let caches = Caches::default();
+            tokio::join!(
+                caches.follow(&self.client, ClusterScope::Gated),
+                self.gate.run_on(&caches),
+                OptionFuture::from(self.approver.as_ref().map(Approver::run)),
+            );
         };
         if !self.leader_elect {
             return controllers().await;

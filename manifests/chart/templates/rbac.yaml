@@ -25,7 +25,7 @@ rules:
   - apiGroups: [hostgate.dev]
     resources: [hosts/status]
     verbs: [patch]
-  - apiGroups: [""]
+  - apiGroups: ["", events.k8s.io]
     resources: [events]
     verbs: [create]
   # To learn the names that its certificate needs, and to keep the caBundle.

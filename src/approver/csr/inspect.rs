@@ -30,8 +30,6 @@ pub struct Request {
     pub(in crate::approver) uid: String,
     pub(in crate::approver) created: Timestamp,
     pub(in crate::approver) is_approved_by_other: bool,
-    /// It was there before the approver looked, so anything may have happened since it was sent.
-    pub(in crate::approver) is_from_backlog: bool,
 }
 
 impl Request {
@@ -149,7 +147,6 @@ fn check(
         uid: csr.metadata.uid.clone().unwrap_or_default(),
         created: csr.metadata.creation_timestamp.as_ref().map_or(Timestamp::MIN, |created| created.0),
         is_approved_by_other: Stage::of(csr) == Stage::ApprovedByOther,
-        is_from_backlog: false,
     })
 }
 

@@ -4,7 +4,7 @@ mod approve;
 pub mod list;
 mod reset;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use jiff::Timestamp;
 use kube::Client;
 
@@ -13,9 +13,9 @@ use super::{
     target::Target,
 };
 use crate::{
-    api::{host::Host, identity::Identity, names::TOKEN_GROUP, subject::ObjectKey, syntax},
+    api::{names::TOKEN_GROUP, subject::ObjectKey, syntax},
     approver::token::store,
-    k8s::{error::is_lost_race, hosts},
+    claims, hosts,
 };
 
 #[derive(clap::Subcommand)]
@@ -56,34 +56,10 @@ pub async fn run(command: Command, target: &Target) -> Result<()> {
     }
 }
 
-async fn read(client: &Client, key: &ObjectKey) -> Result<Host> {
-    hosts::get(client, key)
-        .await?
-        .with_context(|| format!("there is no Host {key}; see `hostgate host list -A`"))
-}
-
-/// Returns the Host as it was. A report that lands in between only costs another try.
-async fn change(client: &Client, key: &ObjectKey, edit: impl Fn(Host) -> Result<Host>) -> Result<Host> {
-    let mut tries_left = 20;
-    loop {
-        let old = read(client, key).await?;
-        match hosts::save(client, Some(&old), &edit(old.clone())?).await {
-            Err(error) if is_lost_race(&error) && tries_left > 0 => tries_left -= 1,
-            outcome => return outcome.map(|_| old),
-        }
-    }
-}
-
 async fn revoke(client: &Client, key: &ObjectKey) -> Result<()> {
-    let old = change(client, key, |mut host| {
-        host.spec.revoked = Some(true);
-        // Without its keys, the old certificate stays dead even if the ban is lifted.
-        host.spec.identity = host.spec.identity.map(|held| Identity { current: None, pending: None, ..held });
-        Ok(host)
-    });
-    let identity = old.await?.spec.identity;
+    let token_ids = hosts::revoke::revoke(client, key).await?;
     say(&format!("host {key} revoked"))?;
-    for id in identity.into_iter().flat_map(|held| [Some(held.token_id), held.recovery_token_id]).flatten() {
+    for id in token_ids {
         let finding = match store::read(client, &id, TOKEN_GROUP).await {
             Ok(Ok(token)) if !token.has_expired(Timestamp::now()) => "",
             Err(_) => "cannot tell whether ",
@@ -98,8 +74,7 @@ async fn revoke(client: &Client, key: &ObjectKey) -> Result<()> {
 }
 
 async fn unbind(client: &Client, key: &ObjectKey) -> Result<()> {
-    let old = change(client, key, |host| Ok(host.unbound())).await?;
-    if let Some(cluster) = old.cluster_name().filter(|_| old.plan().is_some()) {
+    if let Some(cluster) = claims::unbind(client, key).await? {
         remark(&format!(
             "warning: the machine may still run the Cluster {cluster}; hostgate does not wipe it"
         ));

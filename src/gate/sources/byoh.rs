@@ -1,27 +1,29 @@
 //! ByoHosts as a source of hosts. They are counted, not reserved: BYOH's own controller picks among them.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{sync::Arc, time::Duration};
 
+use anyhow::Context;
 use kube::{
     Api, Client, ResourceExt,
-    api::{ApiResource, GroupVersionKind, Object},
-    runtime::watcher,
+    api::{ApiResource, GroupVersionKind, ListParams, Object},
 };
-use parking_lot::Mutex;
 use serde::{Deserialize, de::IgnoredAny};
 
+use super::choose;
 use crate::{
     BoxError, BoxFuture,
-    api::{Cluster, subject::ObjectKey},
+    api::{Cluster, settings::Source},
     gate::{HostSource, Readiness, Waker},
-    k8s::{
-        clusters::is_served,
-        watch::{Change, Watch},
-    },
+    k8s::{cache::Cache, clusters::is_served, index::Indexed, watch::Watch},
 };
 
 pub type ByoHost = Object<Option<IgnoredAny>, ByoHostStatus>;
-type Labels = BTreeMap<String, String>;
+
+impl Indexed for ByoHost {
+    fn parent_name(&self) -> &str {
+        ""
+    }
+}
 
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct ByoHostStatus {
@@ -33,70 +35,67 @@ pub fn resource() -> ApiResource {
 }
 
 /// Its agent has described the machine, and no Cluster has taken it.
-pub fn is_free(host: &ByoHost) -> bool {
+fn is_free(host: &ByoHost) -> bool {
     host.status.as_ref().is_some_and(|status| status.hostinfo.is_some())
         && !host.labels().contains_key("cluster.x-k8s.io/cluster-name")
         && host.metadata.deletion_timestamp.is_none()
 }
 
-pub fn count<'a>(cluster: &Cluster, free: impl Iterator<Item = &'a Labels>) -> usize {
-    free.filter(|labels| cluster.settings.selector.as_ref().is_none_or(|selector| selector.matches(labels)))
-        .count()
+/// How many of a namespace's ByoHosts the Cluster could use.
+pub fn count(cluster: &Cluster, hosts: &[Arc<ByoHost>]) -> usize {
+    let selector = cluster.settings.selector.as_ref();
+    hosts.iter().filter(|host| is_free(host) && selector.is_none_or(|it| it.matches(host.labels()))).count()
 }
 
 pub struct ByoHosts {
-    client: Client,
-    free: Mutex<BTreeMap<ObjectKey, Labels>>,
+    /// `None` if the feature gate is off.
+    client: Option<Client>,
+    cache: Cache<ByoHost>,
 }
 
 impl ByoHosts {
-    pub fn new(client: Client) -> Self {
-        Self { client, free: Mutex::default() }
-    }
-
-    fn apply(&self, change: Change<ByoHost>, waker: &Waker) {
-        let (key, labels) = match change {
-            Change::Listed(host) | Change::Seen(host) => {
-                (ObjectKey::of(&host), is_free(&host).then(|| host.labels().clone()))
-            }
-            Change::Gone(key) => (key, None),
-            Change::Synced | Change::Interrupted => return,
-        };
-        let old = match &labels {
-            Some(labels) => self.free.lock().insert(key.clone(), labels.clone()),
-            None => self.free.lock().remove(&key),
-        };
-        if old != labels {
-            waker.waiting_in(&key.namespace);
-        }
+    pub fn new(client: &Client, is_enabled: bool) -> Self {
+        Self { client: is_enabled.then(|| client.clone()), cache: Cache::default() }
     }
 }
 
 impl HostSource for ByoHosts {
     fn serves(&self, cluster: &Cluster) -> bool {
-        cluster.wants_byo_hosts()
+        choose(cluster, self.client.is_some()) == Source::Byoh
     }
 
     fn watch(&self, waker: Waker) -> BoxFuture<'_, ()> {
         Box::pin(async move {
-            // BYOH may be installed later, and that is no error.
-            while matches!(is_served(&self.client, &resource()).await, Ok(false)) {
+            let Some(client) = &self.client else { return };
+            self.cache.subscribe(move |old, new| {
+                let [before, after] =
+                    [old, new].map(|host| host.filter(|host| is_free(host)).map(ResourceExt::labels));
+                if let Some(host) = new.or(old).filter(|_| before != after) {
+                    waker.waiting_in(&host.namespace().unwrap_or_default());
+                }
+            });
+            // BYOH may be installed later, and that is nothing to log.
+            while matches!(is_served(client, &resource()).await, Ok(false)) {
+                self.cache.mark_absent("their CRD is not installed");
                 tokio::time::sleep(Duration::from_secs(2)).await;
             }
-            let api = Api::all_with(self.client.clone(), &resource());
-            Watch::default()
-                .follow(api, watcher::Config::default(), |change| self.apply(change, &waker))
-                .await;
+            let api = Api::all_with(client.clone(), &resource());
+            self.cache.follow(&mut Watch::default(), api, ListParams::default()).await;
         })
     }
 
     fn prepare<'a>(&'a self, cluster: &'a Cluster) -> BoxFuture<'a, Result<Readiness, BoxError>> {
         Box::pin(async move {
-            let (free, namespace) = (self.free.lock(), cluster.namespace());
-            let nearby =
-                free.range(ObjectKey::new(namespace, "")..).take_while(|(key, _)| key.namespace == namespace);
-            let ready = count(cluster, nearby.map(|(_, labels)| labels));
-            Ok(Readiness::of(ready).missing("waiting for free ByoHosts in this namespace"))
+            if self.client.is_none() {
+                return Ok(
+                    Readiness::of(0).blocked_by("it asks for ByoHosts, but the feature gate BYOH is off")
+                );
+            }
+            Ok(match self.cache.listed().await.context("cannot list ByoHosts") {
+                Ok(()) => Readiness::of(count(cluster, &self.cache.in_namespace(cluster.namespace())))
+                    .missing("waiting for free ByoHosts in this namespace"),
+                Err(error) => Readiness::of(0).blocked_by(format!("{error:#}")),
+            })
         })
     }
 }

@@ -1,0 +1,62 @@
+//! Keeps each Host's `Ready` condition true, and its identity free of retired certificates.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use kube::Client;
+
+use super::{on_news, state::ReadyRule};
+use crate::{
+    api::{host::Host, names::HOSTGATE, subject::ObjectKey},
+    k8s::{cache::Cache, hosts, queue::Queue},
+    metrics::METRICS,
+};
+
+const WORKERS: usize = 8;
+
+pub async fn run(client: &Client, cache: &Cache<Host>, timeout: Duration) {
+    let queue = Arc::new(Queue::default());
+    let waker = queue.clone();
+    on_news(cache, timeout, move |host| waker.add(ObjectKey::of(host)));
+    cache.synced().await;
+    queue.run("pool", WORKERS, |key| reconcile(client, cache, timeout, key)).await;
+}
+
+async fn reconcile(
+    client: &Client,
+    cache: &Cache<Host>,
+    timeout: Duration,
+    key: ObjectKey,
+) -> Result<Option<Duration>> {
+    let Some(mut host) = cache.get(&key) else { return Ok(None) };
+    // Admission goes by the last report already. A backup holds only the spec, so that must say the same.
+    let mut tidied = Host::clone(&host);
+    tidied.spec.identity = host.identity();
+    if tidied != *host {
+        hosts::save_through(cache, client, &host, &tidied).await?;
+    }
+    let rule = ReadyRule::now(cache, timeout);
+    // The silence may be the watch's and not the host's, so the API server has the last word.
+    if rule.new_ready_condition(&host).is_some_and(|condition| !condition.is_true()) {
+        let Some(live) = hosts::get(client, &key).await? else { return Ok(None) };
+        host = cache.refresh(live);
+    }
+    if let Some(condition) = rule.new_ready_condition(&host) {
+        let revision = host.metadata.resource_version.as_deref().filter(|_| !condition.is_true());
+        cache.refresh(hosts::apply_conditions(client, &key, revision, HOSTGATE, &[condition]).await?);
+    }
+    Ok(rule.changes_in(&host))
+}
+
+/// Sets the metrics on Hosts.
+pub fn take_census(cache: &Cache<Host>) {
+    cache.read(|index| {
+        let ready = || index.all().filter(|host| host.is_marked_ready());
+        let expiry =
+            |host: &Arc<Host>| host.spec.identity.as_ref()?.certificate(host.last_credential()?)?.not_after;
+        METRICS.hosts.set(index.all().len().try_into().unwrap_or(i64::MAX));
+        METRICS.hosts_ready.set(ready().count().try_into().unwrap_or(i64::MAX));
+        METRICS.host_certificate_expiry.set(ready().filter_map(expiry).min().map_or(0, Timestamp::as_second));
+    });
+}

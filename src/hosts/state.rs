@@ -1,0 +1,229 @@
+//! The one rule for a Host's state, and what its `Ready` condition says.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::{
+    api::{
+        condition::Condition,
+        host::{Host, Presence, READY},
+    },
+    k8s::{cache::Cache, outages::Outages},
+};
+
+/// Only a `Ready` Host counts for its Cluster, or can be claimed.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Serialize, strum::Display, strum::IntoStaticStr, strum::EnumIter,
+)]
+pub enum State {
+    Ready,
+    NotReady,
+    /// No machine has reported for it.
+    #[default]
+    NotJoined,
+    Unschedulable,
+    /// Its machine may still run something that it no longer belongs to.
+    Dirty,
+    /// Deleted, and kept by a finalizer.
+    Deleting,
+    Revoked,
+}
+
+impl State {
+    fn of(host: &Host, is_reporting: bool) -> Self {
+        match () {
+            () if host.is_revoked() => Self::Revoked,
+            () if host.is_deleting() => Self::Deleting,
+            () if is_dirty(host) => Self::Dirty,
+            () if host.is_unschedulable() => Self::Unschedulable,
+            () if host.received_at().is_none() => Self::NotJoined,
+            () if is_reporting => Self::Ready,
+            () => Self::NotReady,
+        }
+    }
+
+    /// For commands, which do not know the server's `--host-timeout` and so go by the `Ready` condition.
+    pub fn as_recorded(host: &Host) -> Self {
+        Self::of(host, host.is_marked_ready())
+    }
+
+    /// Why a Host in this state does not count, to follow its name.
+    pub fn objection(self) -> Option<&'static str> {
+        match self {
+            Self::Ready => None,
+            Self::NotReady => Some("has stopped reporting"),
+            Self::NotJoined => Some("has not reported"),
+            Self::Unschedulable => Some("is unschedulable"),
+            Self::Dirty => Some("is dirty"),
+            Self::Deleting => Some("is being deleted"),
+            Self::Revoked => Some("is revoked"),
+        }
+    }
+}
+
+/// Whether the machine may still run something that the Host no longer belongs to.
+pub fn is_dirty(host: &Host) -> bool {
+    host.spec.plan.is_some() && host.plan().is_none()
+}
+
+/// Judges Hosts at one moment.
+#[derive(Clone)]
+pub struct ReadyRule {
+    pub now: Timestamp,
+    pub timeout: Duration,
+    outages: Outages,
+}
+
+impl ReadyRule {
+    pub fn now(hosts: &Cache<Host>, timeout: Duration) -> Self {
+        Self { now: Timestamp::now(), timeout, outages: hosts.outages() }
+    }
+
+    pub fn presence(&self, host: &Host) -> Presence {
+        host.presence(self.now, self.timeout)
+    }
+
+    pub fn state(&self, host: &Host) -> State {
+        State::of(host, self.presence(host) == Presence::Reporting)
+    }
+
+    pub fn counts(&self, host: &Host) -> bool {
+        self.state(host) == State::Ready
+    }
+
+    /// Whether a Host counts, or is silent only because it has had no chance to report.
+    pub fn counts_or_is_excused(&self, host: &Host) -> bool {
+        self.counts(host) || (self.state(host) == State::NotReady && self.excused_for(host).is_some())
+    }
+
+    /// How much longer a silent Host stays `Ready`. Reports fail during an outage, so that time is not counted.
+    fn excused_for(&self, host: &Host) -> Option<Duration> {
+        let received = host.received_at().filter(|received| *received <= self.now)?;
+        let left = self.timeout.saturating_sub(self.outages.uptime(received..self.now));
+        (host.is_marked_ready() && !left.is_zero()).then_some(left)
+    }
+
+    /// How long until silence alone can change something.
+    pub fn changes_in(&self, host: &Host) -> Option<Duration> {
+        match self.presence(host) {
+            Presence::Reporting => {
+                let end = host.received_at()?.saturating_add(self.timeout).ok()?;
+                end.duration_since(self.now).try_into().ok()
+            }
+            // During an outage the time that is left does not shrink, and may be next to none.
+            Presence::ReportTimedOut => self.excused_for(host).map(|left| left.max(Duration::from_secs(1))),
+            Presence::NoReport | Presence::Revoked => None,
+        }
+    }
+
+    /// The condition to write, if the stored one is wrong. A Host that has never reported has none.
+    pub fn new_ready_condition(&self, host: &Host) -> Option<Condition> {
+        let presence = self.presence(host);
+        let message = match presence {
+            Presence::NoReport if host.ready_condition().is_none() => return None,
+            Presence::ReportTimedOut if self.excused_for(host).is_some() => return None,
+            Presence::Reporting => "the host is reporting",
+            Presence::NoReport => "no machine that holds this Host's identity has reported",
+            Presence::ReportTimedOut => "the last report is older than --host-timeout",
+            Presence::Revoked => "the Host is revoked",
+        };
+        Condition::new(READY, presence == Presence::Reporting, presence.into(), message.into())
+            .replacing(host.ready_condition(), self.now)
+    }
+}
+
+/// Whether a new revision is more than a heartbeat of a Host that was there already.
+pub fn is_news(old: &Host, new: &Host, now: Timestamp, timeout: Duration) -> bool {
+    let [old, new] = [old, new].map(|host| {
+        let meta = &host.metadata;
+        let names = (&meta.uid, &meta.labels, &meta.annotations, &meta.deletion_timestamp);
+        let applied = host.report().map(|report| (&report.applied_plan, &report.plan));
+        let reported = (host.last_credential(), applied, host.plan_error().is_some());
+        (names, &host.spec, &host.status.conditions, host.presence(now, timeout), reported)
+    });
+    old != new
+}
+
+#[cfg(test)]
+impl ReadyRule {
+    pub fn for_tests() -> Self {
+        Self::listening_since(Timestamp::UNIX_EPOCH)
+    }
+
+    fn listening_since(start: Timestamp) -> Self {
+        use crate::api::fixtures::{TIMEOUT, now};
+        let mut outages = Outages::default();
+        outages.end(start);
+        Self { now: now(), timeout: TIMEOUT, outages }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::api::{
+        Plan, Role,
+        fixtures::{TIMEOUT, host, now},
+    };
+
+    #[test]
+    fn only_a_fresh_report_by_the_hosts_own_certificate_counts() {
+        for (change, objection) in [
+            (json!({"status": {"report": {"time": "1999-01-01T00:00:00Z"}}}), None),
+            (
+                json!({"status": {"report": {"receivedAt": "2030-01-01T11:58:00Z"}}}),
+                Some("has stopped reporting"),
+            ),
+            (
+                json!({"status": {"report": {"receivedAt": "2099-01-01T00:00:00Z"}}}),
+                Some("has stopped reporting"),
+            ),
+            (json!({"status": {"report": {"receivedAt": null, "time": now()}}}), Some("has not reported")),
+            (json!({"spec": {"identity": {}}}), Some("has not reported")),
+            (
+                json!({"metadata": {"annotations": {"hostgate.dev/reset-at": now()}}}),
+                Some("has not reported"),
+            ),
+            (json!({"metadata": {"annotations": {"hostgate.dev/reset-at": "2030-01-01T11:59:59Z"}}}), None),
+            (
+                json!({"metadata": {"annotations": {"hostgate.dev/reset-at": "soon"}}}),
+                Some("has not reported"),
+            ),
+            (json!({"metadata": {"deletionTimestamp": now()}}), Some("is being deleted")),
+            (json!({"spec": {"plan": Plan::new("other", "uid", Role::Member, None)}}), Some("is dirty")),
+            (json!({"spec": {"revoked": true}}), Some("is revoked")),
+            (json!({"spec": {"unschedulable": true}}), Some("is unschedulable")),
+        ] {
+            assert_eq!(
+                ReadyRule::for_tests().state(&host("box", change.clone())).objection(),
+                objection,
+                "{change}"
+            );
+        }
+    }
+
+    #[test]
+    fn after_a_start_a_silent_host_stays_ready_for_one_timeout_but_does_not_count() {
+        let conditions = json!([{"type": "Ready", "status": "True"}]);
+        let silent = host(
+            "box",
+            json!({"status": {"conditions": conditions, "report": {"receivedAt": "2030-01-01T11:00:00Z"}}}),
+        );
+        let started = ReadyRule::listening_since(now());
+        assert_eq!((started.new_ready_condition(&silent), started.counts(&silent)), (None, false));
+        assert_eq!(started.changes_in(&silent), Some(started.timeout));
+        assert_eq!(ReadyRule::for_tests().new_ready_condition(&silent).unwrap().reason, "ReportTimedOut");
+    }
+
+    #[test]
+    fn a_heartbeat_is_news_only_after_a_silence() {
+        let at = |time: &str| host("box", json!({"status": {"report": {"receivedAt": time}}}));
+        let fresh = at("2030-01-01T12:00:00Z");
+        assert!(!is_news(&at("2030-01-01T11:59:30Z"), &fresh, now(), TIMEOUT));
+        assert!(is_news(&at("2030-01-01T11:00:00Z"), &fresh, now(), TIMEOUT));
+    }
+}

@@ -1,0 +1,80 @@
+//! Writes what the rules for plans say, one step at a time.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use kube::{Client, api::Patch};
+use serde_json::{Value, json};
+
+use super::assign::Step;
+use crate::{
+    api::{Cluster, host::Host, names::HOSTGATE, subject::ObjectKey},
+    claims::{self, binding},
+    hosts::state::ReadyRule,
+    k8s::{caches::Caches, clusters, error::Outdated, hosts, written_by},
+};
+
+pub struct Planner {
+    pub client: Client,
+    pub caches: Caches,
+    pub host_timeout: Duration,
+}
+
+impl Planner {
+    /// Carries out `next` until it has nothing more to write.
+    pub async fn carry_out(
+        &self,
+        cluster: &Cluster,
+        mut next: impl FnMut(&Cluster, &[Arc<Host>], &ReadyRule) -> Option<Step>,
+    ) -> Result<()> {
+        let mut confirmed: Option<Arc<Cluster>> = None;
+        loop {
+            let hosts = self.caches.hosts.children_of(&ObjectKey::of(cluster));
+            let rule = ReadyRule::now(&self.caches.hosts, self.host_timeout);
+            let latest = confirmed.as_deref().unwrap_or(cluster);
+            // Before any plan, which would make the claim final.
+            if let Some(host) = claims::surplus(latest, &hosts, &rule) {
+                self.save(host, &binding::unbound(Host::clone(host))).await?;
+                continue;
+            }
+            match next(latest, &hosts, &rule) {
+                None => return Ok(()),
+                Some(Step::Record(annotations)) => confirmed = Some(self.record(latest, &annotations).await?),
+                Some(Step::Write(writes)) => {
+                    if confirmed.is_none() {
+                        confirmed = Some(self.confirm(cluster).await?);
+                    }
+                    for (old, new) in writes {
+                        self.save(&old, &new).await?;
+                    }
+                }
+            }
+        }
+    }
+
+    /// A plan starts a provisioner, so it is never written on the word of a cache alone.
+    async fn confirm(&self, cluster: &Cluster) -> Result<Arc<Cluster>> {
+        let live = clusters::api(&self.client, cluster).get_opt(cluster.name()).await;
+        let live = self.caches.clusters.refresh(live.context("cannot read the Cluster")?.ok_or(Outdated)?);
+        ensure!(live.decides_alike(cluster), Outdated);
+        Ok(live)
+    }
+
+    async fn record(&self, cluster: &Cluster, annotations: &[(&str, String)]) -> Result<Arc<Cluster>> {
+        let patch = Patch::Merge(json!({ "metadata": {
+            "resourceVersion": cluster.metadata.resource_version,
+            "annotations": Value::from_iter(annotations.iter().cloned()),
+        }}));
+        let written =
+            clusters::api(&self.client, cluster).patch(cluster.name(), &written_by(HOSTGATE), &patch).await;
+        let written = self.caches.clusters.refresh(written.context("cannot record the initial Host")?);
+        // Another webhook can drop an annotation, which would then be written for ever.
+        let has_landed = annotations.iter().all(|(key, value)| written.annotation(key) == Some(value));
+        ensure!(has_landed, "the API server did not keep the record of the initial Host");
+        Ok(written)
+    }
+
+    async fn save(&self, old: &Host, new: &Host) -> Result<()> {
+        hosts::save_through(&self.caches.hosts, &self.client, old, new).await
+    }
+}

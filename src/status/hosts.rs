@@ -1,0 +1,98 @@
+//! Hosts as the commands show them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use kube::{Client, ResourceExt, api::ListParams};
+use serde::Serialize;
+
+use crate::{
+    api::{
+        Plan,
+        denial::Reason,
+        host::{Host, LastDenial},
+        subject::ObjectKey,
+    },
+    approver::joins::{self, Join},
+    hosts::state::State,
+    k8s::{clusters, hosts, index::Indexed},
+};
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HostView {
+    pub namespace: String,
+    pub name: String,
+    pub cluster: Option<String>,
+    /// The Host is bound to a Cluster that does not exist.
+    pub cluster_missing: bool,
+    pub state: State,
+    pub labels: BTreeMap<String, String>,
+    pub addresses: Vec<String>,
+    pub last_report: Option<Timestamp>,
+    pub plan: Option<Plan>,
+    pub plan_applied: bool,
+    pub plan_error: Option<String>,
+    pub last_denial: Option<LastDenial>,
+    /// The CSRs that wait for approval.
+    pub pending_requests: Vec<String>,
+}
+
+impl HostView {
+    pub fn of(host: &Host) -> Self {
+        // A revoked Host's last report counts for nothing, but it is what an investigator asks for.
+        let report = if host.is_revoked() { host.status.report.as_ref() } else { host.report() };
+        let plan = host.spec.plan.as_ref();
+        let plan_applied =
+            plan.zip(report).is_some_and(|(plan, it)| it.applied_plan.as_ref() == Some(&plan.hash));
+        Self {
+            namespace: host.namespace().unwrap_or_default(),
+            name: host.name().into(),
+            cluster: host.cluster_name().map(Into::into),
+            cluster_missing: false,
+            state: State::as_recorded(host),
+            labels: host.labels().clone(),
+            addresses: report.and_then(|report| report.addresses.clone()).unwrap_or_default(),
+            last_report: report.and_then(|report| report.received_at),
+            plan: plan.cloned(),
+            plan_applied,
+            plan_error: report
+                .and_then(|it| it.plan_error.clone())
+                .filter(|error| !error.is_empty() && !plan_applied),
+            last_denial: host.status.last_denial.clone(),
+            pending_requests: Vec::new(),
+        }
+    }
+
+    /// The last denial, unless the agent has got past it by asking for a shorter lifetime.
+    pub fn open_denial(&self) -> Option<&LastDenial> {
+        self.last_denial.as_ref().filter(|last| {
+            last.reason.parse() != Ok(Reason::LifetimeTooLong) || self.last_report < Some(last.time)
+        })
+    }
+}
+
+/// The Hosts of one namespace or of all, and the joins that wait for a person.
+pub async fn list(client: &Client, namespace: Option<&str>) -> Result<(Vec<HostView>, Vec<Join>)> {
+    let hosts = hosts::list(client, namespace).await?;
+    // Someone who may list only Hosts still gets those.
+    let mut pending = joins::list(client).await.unwrap_or_default();
+    pending.retain(|join| join.may_be_approved && namespace.is_none_or(|it| it == join.host.namespace));
+    let clusters = clusters::list(client, namespace, ListParams::default()).await.ok();
+    let clusters: Option<BTreeSet<ObjectKey>> = clusters.map(|all| all.iter().map(ObjectKey::of).collect());
+    let view = |host: &Host| {
+        let key = ObjectKey::of(host);
+        HostView {
+            cluster_missing: host.cluster_name().is_some()
+                && clusters.as_ref().is_some_and(|all| !all.contains(&host.parent())),
+            pending_requests: pending
+                .iter()
+                .filter(|it| it.host == key)
+                .map(|it| it.csr.name_any())
+                .collect(),
+            ..HostView::of(host)
+        }
+    };
+    Ok((hosts.iter().map(view).collect(), pending))
+}
