@@ -1,9 +1,9 @@
 //! The feature gate `BYOH`.
 
 use serde_json::{Value, json};
-use testbed::{Site, Token, merged, pkcs10::Draft, until};
+use testbed::{Crd, Installation, Plane, Site, Token, merged, pkcs10::Draft, until};
 
-use crate::support::{WAITING, gate, own, settle, site};
+use crate::support::{BINARY, WAITING, gate, own, site};
 
 /// A token as BYOH's BootstrapKubeconfig makes one, with the rights that BYOH gives it.
 fn byoh_token(site: &Site<'_>, id: &str) -> Token {
@@ -103,7 +103,27 @@ fn with_the_gate_off_byohs_requests_are_untouched_and_its_clusters_say_why_they_
         site.machine_with(draft("box")).ask_with(&byoh_token(&site, "byoh02").api, as_byoh_sends("box"));
     site.add_cluster("edge", &[("host-source", "byoh")]);
     site.enrol("box", &site.token("--cluster=edge"));
-    settle(&site);
     assert!(request.is_pending());
     assert_eq!(gate(&site.await_cluster("edge", "WaitingForNodes", "the feature gate BYOH is off")), WAITING);
+}
+
+#[test]
+fn a_source_that_cannot_be_listed_holds_up_only_its_own_clusters() {
+    let plane = Plane::start();
+    [Crd::Clusters, Crd::ByoHosts].into_iter().for_each(|crd| plane.install(crd));
+    let hostgate = Installation::by_url(plane, BINARY, "BYOH=true", "");
+    let (site, crd) =
+        (hostgate.site(), "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/hosts.hostgate.dev");
+    site.admin.delete(crd).ok();
+    until("the Host CRD is gone", || site.admin.read(crd).code == 404);
+    let _server = hostgate.serve("");
+    site.add_cluster("pool", &[]);
+    site.add_cluster("byoh", &[("host-source", "byoh")]);
+    site.await_cluster("pool", "WaitingForNodes", "cannot list Hosts");
+
+    let all = format!("/apis/infrastructure.cluster.x-k8s.io/v1beta1/namespaces/{}/byohosts", site.name);
+    let host = json!({"apiVersion": "infrastructure.cluster.x-k8s.io/v1beta1", "kind": "ByoHost", "metadata": {"name": "box"}});
+    site.admin.create(&all, &host).ok();
+    site.admin.patch(&format!("{all}/box/status"), json!({"status": {"hostinfo": {"osname": "linux"}}})).ok();
+    site.await_cluster("byoh", "HostsReported", "");
 }

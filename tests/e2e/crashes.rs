@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 use testbed::{Api, Installation, Relay, Site, Token, condition, free_port, text, until};
 
-use crate::support::{RELEASED, disk::make_renewal_due, gate, own, settle};
+use crate::support::{RELEASED, disk::make_renewal_due, gate, own};
 
 /// Starts one replica after another, `at_once` at a time, and kills each after its first write. Returns the writes.
 fn limp(hostgate: &Installation, at_once: usize, mut is_done: impl FnMut() -> bool) -> Vec<String> {
@@ -118,10 +118,12 @@ fn a_replica_that_acts_on_an_old_view_makes_no_second_initial_host_and_no_surplu
     }
     drop(fresh);
     stale.resume();
-    settle(&site);
+    until("its late claim has landed", || {
+        stale.writes().iter().any(|write| write.ends_with(&pool.host_path("b")))
+    });
+    until("b is free", || pool.host("b")["spec"]["clusterName"].is_null());
     assert_eq!(site.cluster("edge")["metadata"]["annotations"]["hostgate.dev/initial-host"], "a");
     assert_eq!(["a", "b"].map(|name| text(&site.host(name)["spec"]["plan"]["role"])), ["initial", "member"]);
-    until("b is free", || pool.host("b")["spec"]["clusterName"].is_null());
 }
 
 /// Lets the link die after `packets`, and kills the agent then. Returns whether it had finished by itself.

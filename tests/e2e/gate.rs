@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use testbed::{Crd, Installation, Plane, Site, condition, merged, text, until};
 
-use crate::support::{BINARY, RELEASED, WAITING, gate, own, settle, site};
+use crate::support::{BINARY, RELEASED, WAITING, first_revision, gate, own, revision, site};
 
 fn bound(cluster: &str) -> Value {
     json!({"spec": {"clusterName": cluster}})
@@ -77,13 +77,20 @@ fn a_pause_that_is_not_hostgates_is_never_lifted() {
     site.try_cluster("foreign", json!({"spec": {"paused": true}})).ok();
     site.add_cluster("taken-over", &[]);
     site.cli("release taken-over --keep-paused").ok();
+    let recording = site.admin.record(&[&site.hosts()]);
     for name in ["foreign", "taken-over"] {
         site.add_ready_host(name, bound(name));
-        settle(&site);
+        site.await_host(name, "Reporting");
         site.cli(&format!("release {name}")).ends(1, "its pause is not hostgate's");
-        assert_eq!(site.cluster(name)["spec"]["paused"], true);
-        assert_eq!(site.host(name)["spec"]["plan"], Value::Null);
     }
+    assert_eq!(gate(&site.await_cluster("taken-over", "ReleasedManually", "")), (true, "released"));
+    let unpaused =
+        site.admin.patch(&site.cluster_path("taken-over"), json!({"spec": {"paused": false}})).ok();
+    assert!(first_revision(&recording, |host| host["spec"]["plan"].is_object()) > revision(&unpaused));
+    assert_eq!(
+        (gate(&site.cluster("foreign")), &site.host("foreign")["spec"]["plan"]),
+        ((true, "none"), &Value::Null)
+    );
 }
 
 #[test]
@@ -116,11 +123,11 @@ fn stale_revoked_unschedulable_and_strangers_hosts_do_not_count() {
     neighbour.add_ready_host("box", bound("edge"));
     let why = "0 of 1 hosts ready; absent has not reported; cordoned is unschedulable; revoked is \
                revoked; stale has stopped";
-    site.await_cluster("edge", "WaitingForNodes", why);
-    settle(&site);
-    assert_eq!(gate(&site.cluster("edge")), WAITING);
-    site.report_as(site.admin, "stale", json!({})).ok();
-    site.await_cluster("edge", "HostsReported", "");
+    assert_eq!(gate(&site.await_cluster("edge", "WaitingForNodes", why)), WAITING);
+    until("a Host that reports again releases it", || {
+        site.report_as(site.admin, "stale", json!({})).ok();
+        gate(&site.cluster("edge")) == RELEASED
+    });
 }
 
 #[test]
@@ -141,7 +148,7 @@ fn a_waiting_cluster_with_a_finalizer_is_unpaused_when_it_is_deleted() {
     site.admin.delete(&site.cluster_path("edge")).ok();
     site.admin.await_object(&site.cluster_path("edge"), "is unpaused", |cluster| gate(cluster) == RELEASED);
     site.admin.patch(&site.cluster_path("edge"), json!({"metadata": {"finalizers": null}})).ok();
-    settle(&site);
+    until("the release is an Event", || site.events("edge").contains(&"ReleasedForDeletion".into()));
     site.admin.read(&site.cluster_path("edge")).refused(404, "not found");
 }
 
@@ -162,6 +169,74 @@ fn a_release_that_another_guard_refuses_shows_its_cause_and_is_retried() {
 }
 
 #[test]
+fn a_refusal_that_reads_differently_each_time_is_one_event_and_a_change_tries_at_once() {
+    let site = site();
+    site.add_cluster("edge", &[]);
+    let rule = json!({
+        "expression": "object.spec.paused == true || object.spec.controlPlaneEndpoint.port == 1",
+        "messageExpression": "'refused at ' + oldObject.metadata.resourceVersion",
+    });
+    site.enforce_on("clusters", "UPDATE", rule);
+    let release =
+        json!({"metadata": {"labels": {"hostgate.dev/gate": "released"}}, "spec": {"paused": false}});
+    let dry_run = format!("{}?dryRun=All", site.cluster_path("edge"));
+    until("the policy is in force", || site.admin.patch(&dry_run, release.clone()).code == 422);
+
+    site.add_ready_host("box", bound("edge"));
+    let mut messages = std::collections::BTreeSet::new();
+    until("it has been refused four times", || {
+        messages.insert(text(
+            &condition(&site.await_cluster("edge", "ReleaseFailed", ""), "HostsReady")["message"],
+        ));
+        messages.len() >= 4
+    });
+    site.admin.patch(&site.cluster_path("edge"), json!({"spec": {"controlPlaneEndpoint": {"port": 1}}})).ok();
+    until("the release is an Event", || site.events("edge").contains(&"HostsReported".into()));
+    assert_eq!(crate::support::count(&site.events("edge"), "ReleaseFailed"), 1);
+}
+
+#[test]
+fn with_a_crd_that_has_no_place_for_the_condition_all_else_works() {
+    let plane = Plane::start();
+    plane.install(Crd::ClustersV1_8);
+    let hostgate = Installation::by_url(plane, BINARY, "", "");
+    let (server, site) = (hostgate.serve(""), Site { version: "v1beta1", ..hostgate.site() });
+    site.add_cluster("edge", &[]);
+    until("the wait is an Event", || site.events("edge") == ["WaitingForNodes"]);
+    for name in ["first", "later"] {
+        site.add_ready_host(name, bound("edge"));
+        site.admin.await_object(&site.host_path(name), "has a plan", |host| host["spec"]["plan"].is_object());
+        until("the release is an Event", || site.events("edge").contains(&"HostsReported".into()));
+    }
+    assert_eq!((gate(&site.cluster("edge")), site.events("edge").len()), (RELEASED, 2));
+    assert_eq!(
+        server.metric(r#"reconcile_errors_total{controller="gate"}"#),
+        0.0,
+        "{}",
+        server.process.log()
+    );
+}
+
+#[test]
+fn a_condition_that_is_refused_holds_up_no_plan() {
+    let site = site();
+    site.try_cluster("probe", json!({"spec": {"paused": true}})).ok();
+    site.enforce_on("clusters/status", "UPDATE", json!({"expression": "false"}));
+    let dry_run = format!("{}/status?dryRun=All", site.cluster_path("probe"));
+    until("the policy is in force", || {
+        site.admin.patch(&dry_run, json!({"status": {"phase": "Pending"}})).code == 422
+    });
+    site.add_cluster("edge", &[]);
+    for name in ["first", "later"] {
+        site.add_ready_host(name, bound("edge"));
+        site.admin.await_object(&site.host_path(name), "has a plan", |host| host["spec"]["plan"].is_object());
+        site.admin
+            .await_object(&site.cluster_path("edge"), "is released", |cluster| gate(cluster) == RELEASED);
+    }
+    assert_eq!(condition(&site.cluster("edge"), "HostsReady"), Value::Null);
+}
+
+#[test]
 fn a_heartbeat_costs_no_write() {
     let site = site();
     site.add_cluster("edge", &[("min-hosts", "2")]);
@@ -172,10 +247,16 @@ fn a_heartbeat_costs_no_write() {
     for _ in 0..20 {
         site.report_as(&host, "box", json!({})).ok();
     }
-    settle(&site);
-    let names: Vec<String> =
-        recording.history().iter().map(|object| text(&object["metadata"]["name"])).collect();
-    assert_eq!(names.iter().filter(|name| !name.starts_with("marker")).collect::<Vec<_>>(), ["box"; 20]);
+    // The gate sees this Host after all the heartbeats.
+    site.add_host("absent", bound("edge"));
+    let noticed =
+        first_revision(&recording, |object| object["status"].to_string().contains("absent has not"));
+    until("the Hosts are recorded", || {
+        recording.history().iter().any(|host| host["metadata"]["name"] == "absent")
+    });
+    let earlier = recording.history().into_iter().filter(|object| revision(object) < noticed);
+    let names: Vec<String> = earlier.map(|object| text(&object["metadata"]["name"])).collect();
+    assert_eq!(names, [&["box"; 20][..], &["absent"]].concat());
 }
 
 #[test]

@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 use testbed::{Site, merged, text, until};
 
 use crate::support::{
-    own,
+    first_revision, own,
     provisioner::{Provisioner, await_applied, await_reports},
-    settle, site,
+    revision, site,
 };
 
 /// What a backup keeps of an object.
@@ -32,7 +32,9 @@ fn the_provisioner_runs_once_across_restarts_edits_and_restores_in_either_order(
         machines.each_ref().map(|(name, provisioner)| site.agent(name, &token, &provisioner.flags()).spawn())
     };
     let expect = |runs: [&[&str]; 2]| {
-        settle(&site);
+        site.admin.await_object(&site.cluster_path("edge"), "is released", |cluster| {
+            testbed::condition(cluster, "HostsReady")["status"] == "True"
+        });
         machines.iter().for_each(|(name, _)| await_reports(&site, name));
         assert_eq!(machines.each_ref().map(|(_, provisioner)| provisioner.runs()), runs);
     };
@@ -54,7 +56,9 @@ fn the_provisioner_runs_once_across_restarts_edits_and_restores_in_either_order(
         places.iter().for_each(|(all, name)| drop(site.admin.delete(&format!("{all}/{name}")).ok()));
         for index in order {
             site.admin.create(&places[index].0, &saved[index]).ok();
-            settle(&site);
+            if index == 0 {
+                site.await_cluster("edge", "ReleasedManually", "");
+            }
         }
         agents = start();
         expect(once);
@@ -115,16 +119,15 @@ fn a_version_rolls_one_host_at_a_time_and_a_failure_or_a_pause_stops_it() {
     machines.iter().for_each(|(name, _)| drop(await_applied(&site, name, "v1.0.0")));
     let recording = site.admin.record(&[&site.hosts()]);
 
-    let pause = |paused: bool| {
-        drop(site.admin.patch(&site.cluster_path("edge"), json!({"spec": {"paused": paused}})).ok())
-    };
+    let pause =
+        |paused: bool| site.admin.patch(&site.cluster_path("edge"), json!({"spec": {"paused": paused}})).ok();
     pause(true);
     site.annotate("edge", &[("version", "v2.0.0")]);
-    settle(&site);
-    assert_eq!(version(&site, "c"), "v1.0.0");
+    await_reports(&site, "c");
 
     machines[0].1.set_broken(true);
-    pause(false);
+    let unpaused = revision(&pause(false));
+    assert!(first_revision(&recording, |host| host["spec"]["plan"]["version"] == "v2.0.0") > unpaused);
     until("the failure is retried", || machines[0].1.runs().len() >= 3);
     await_reports(&site, "a");
     assert_eq!(["a", "b", "c"].map(|name| version(&site, name)), ["v2.0.0", "v1.0.0", "v2.0.0"]);
@@ -197,9 +200,9 @@ fn a_later_host_gets_its_plan_and_the_initial_host_is_never_chosen_again() {
     .ok();
     site.add_ready_host("first", json!({"spec": {"clusterName": "edge"}}));
     site.await_cluster("edge", "HostsReported", "");
-    site.admin.delete(&site.host_path("first")).ok();
     let _agent = site.agent("later", &site.token("--cluster=edge"), "--interval=200ms").spawn();
     assert_eq!(await_applied(&site, "later", "v1.34.0")["spec"]["plan"]["role"], "member");
+    site.admin.delete(&site.host_path("first")).ok();
     site.add_ready_host("first", json!({"spec": {"clusterName": "edge"}}));
     site.admin.await_object(&site.host_path("first"), "is a member", |host| {
         host["spec"]["plan"]["role"] == "member"

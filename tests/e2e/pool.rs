@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 use testbed::{text, until};
 
-use crate::support::{RELEASED, WAITING, gate, own, settle, site, together};
+use crate::support::{RELEASED, WAITING, first_revision, gate, own, revision, site, together};
 
 fn in_rack(rack: &str) -> Value {
     json!({"metadata": {"labels": {"rack": rack}}})
@@ -40,7 +40,6 @@ fn twenty_clusters_that_compete_for_thirty_hosts_get_none_twice_and_keep_no_part
         counts
     };
     until("seven Clusters have four Hosts each", || released().len() == 7 && bound().values().eq(&[4; 7]));
-    settle(&site);
     assert_eq!(bound(), released().into_iter().map(|name| (name, 4)).collect());
     let mut planned_for = BTreeMap::new();
     for host in recording.history().iter().filter(|host| host["spec"]["plan"].is_object()) {
@@ -52,6 +51,7 @@ fn twenty_clusters_that_compete_for_thirty_hosts_get_none_twice_and_keep_no_part
 #[test]
 fn a_cluster_claims_all_that_it_lacks_or_none_and_only_by_its_selector() {
     let site = site();
+    let recording = site.admin.record(&[&site.hosts()]);
     site.add_cluster("no-selector", &[]);
     site.add_cluster("edge", &[("min-hosts", "3"), ("host-selector", "rack in (a,b)")]);
     site.add_ready_host("bound", json!({"spec": {"clusterName": "edge"}}));
@@ -61,10 +61,13 @@ fn a_cluster_claims_all_that_it_lacks_or_none_and_only_by_its_selector() {
         "cordoned",
         json!({"metadata": {"labels": {"rack": "a"}}, "spec": {"unschedulable": true}}),
     );
-    settle(&site);
-    assert_eq!(site.host("a")["spec"]["clusterName"], Value::Null);
+    site.await_host("cordoned", "Reporting");
+    site.await_cluster("edge", "WaitingForNodes", "1 of 3");
 
-    site.add_ready_host("b", in_rack("b"));
+    let last = site.add_host("b", in_rack("b"));
+    site.report_as(site.admin, "b", json!({})).ok();
+    let claim = first_revision(&recording, |host| host["metadata"]["annotations"].is_object());
+    assert!(claim > revision(&last), "a Host was claimed before the pool could satisfy the Cluster");
     site.await_cluster("edge", "HostsReported", "");
     let owners = ["a", "b", "c", "cordoned"].map(|name| site.host(name)["spec"]["clusterName"].take());
     assert_eq!(json!(owners), json!(["edge", "edge", null, null]));
@@ -76,7 +79,7 @@ fn a_half_made_claim_that_cannot_be_completed_goes_to_a_cluster_that_it_satisfie
     let site = site();
     site.add_cluster("large", &[("min-hosts", "2"), ("host-selector", "")]);
     site.add_cluster("small", &[("host-selector", "")]);
-    settle(&site);
+    site.await_cluster("small", "WaitingForNodes", "");
     // As a crash between two claims leaves it.
     let claim = json!({
         "metadata": {"annotations": {"hostgate.dev/claimed-by": "large"}}, "spec": {"clusterName": "large"},
@@ -94,10 +97,16 @@ fn a_host_with_a_plan_stays_bound_to_a_deleted_cluster_until_it_is_unbound() {
     site.await_cluster("first", "HostsReported", "");
     site.admin.delete(&site.cluster_path("first")).ok();
     let second = site.add_cluster("second", &[("host-selector", "")]);
-    settle(&site);
+    site.await_cluster("second", "WaitingForNodes", "0 of 1");
     assert_eq!(
         (gate(&site.cluster("second")), &site.host("box")["spec"]["clusterName"]),
         (WAITING, &json!("first"))
+    );
+
+    let listed = site.cli("host list").ok();
+    assert!(
+        listed.contains("first (missing)")
+            && site.cli("host list -o json").json()[0]["clusterMissing"] == true
     );
 
     site.cli("host unbind box").ends(0, "may still run the Cluster first");

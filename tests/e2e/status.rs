@@ -61,3 +61,30 @@ fn with_a_name_it_says_why_in_one_screen_and_follows_changes() {
     watcher.terminate();
     watcher.finish().ok();
 }
+
+#[test]
+fn a_denial_shows_only_where_its_token_leads_and_a_deleted_host_is_not_ready() {
+    let site = site();
+    for (name, selector) in [("spares", "pool=spare"), ("unrelated", "pool=other"), ("any", "")] {
+        site.add_cluster(name, &[("host-selector", selector), ("min-hosts", "9")]);
+    }
+    for (name, flags) in [("labelled", "--label=pool=spare"), ("bare", "")] {
+        site.agent(name, &site.token(&format!("--existing-only {flags}")), "--once")
+            .run()
+            .ends(1, "OutOfScope");
+    }
+    let denied = |cluster: &str| {
+        let screen = site.cli(&format!("status {cluster}")).ok();
+        ["labelled", "bare"].map(|name| screen.contains(&format!("{name}: denied")))
+    };
+    assert_eq!(["spares", "unrelated", "any"].map(denied), [[true, false], [false, false], [true, false]]);
+
+    site.add_ready_host(
+        "kept",
+        json!({"metadata": {"finalizers": ["example.com/wipe"]}, "spec": {"clusterName": "any"}}),
+    );
+    site.await_host("kept", "Reporting");
+    site.admin.delete(&site.host_path("kept")).ok();
+    let status = site.cli("status any -o json").json();
+    assert_eq!((&status["ready"], &status["hosts"][0]["state"]), (&json!(0), &json!("Deleting")));
+}

@@ -74,3 +74,16 @@ pub fn together<T: Send, R: Send>(
 pub fn count(verdicts: &[String], reason: &str) -> usize {
     verdicts.iter().filter(|verdict| *verdict == reason).count()
 }
+
+/// An object's place in the order of all writes.
+pub fn revision(object: &Value) -> u64 {
+    testbed::text(&object["metadata"]["resourceVersion"]).parse().unwrap()
+}
+
+/// The revision at which a recorded object first `holds`, once the recording has seen it.
+#[track_caller]
+pub fn first_revision(recording: &testbed::Recording, holds: impl Fn(&Value) -> bool) -> u64 {
+    testbed::eventually("it is recorded", || {
+        recording.history().iter().find(|object| holds(object)).map(revision)
+    })
+}

@@ -10,6 +10,8 @@ use crate::{Plane, documents, text, until};
 pub enum Crd {
     Clusters,
     ClustersV1beta1,
+    /// As before Cluster API 1.9, without `status.v1beta2`.
+    ClustersV1_8,
     ByoHosts,
 }
 
@@ -18,6 +20,7 @@ impl Crd {
         let (real, own) = match self {
             Self::Clusters => ("clusters-v1.14.0.yaml", include_str!("../crds/clusters.yaml")),
             Self::ClustersV1beta1 => ("clusters-v1.10.0.yaml", include_str!("../crds/clusters.yaml")),
+            Self::ClustersV1_8 => ("clusters-v1.8.0.yaml", include_str!("../crds/clusters.yaml")),
             Self::ByoHosts => ("byohosts.yaml", include_str!("../crds/byohosts.yaml")),
         };
         if let Some(folder) = std::env::var_os("CAPI_CRD_DIR") {
@@ -26,9 +29,13 @@ impl Crd {
                 .remove(0);
         }
         let mut crd = documents(own).remove(0);
-        if self == Self::ClustersV1beta1 {
+        if matches!(self, Self::ClustersV1beta1 | Self::ClustersV1_8) {
             crd["spec"]["versions"].as_array_mut().unwrap().truncate(1);
             crd["spec"]["versions"][0]["storage"] = json!(true);
+        }
+        if self == Self::ClustersV1_8 {
+            crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"] =
+                json!({ "type": "object", "properties": { "phase": { "type": "string" } } });
         }
         crd
     }

@@ -102,16 +102,21 @@ impl<'a> Site<'a> {
 
     /// Adds a guard on Clusters, as another webhook would be. Returns the path whose deletion removes it.
     pub fn enforce(&self, operation: &str, expression: &str, message: &str) -> String {
+        self.enforce_on("clusters", operation, json!({ "expression": expression, "message": message }))
+    }
+
+    /// The same, for Clusters or one of their subresources, with any rule.
+    pub fn enforce_on(&self, resource: &str, operation: &str, validation: Value) -> String {
         let rule = json!({
             "apiGroups": ["cluster.x-k8s.io"],
             "apiVersions": ["*"],
-            "resources": ["clusters"],
+            "resources": [resource],
             "operations": [operation],
         });
         let selector = json!({ "matchLabels": { "kubernetes.io/metadata.name": self.name } });
         let policy = json!({
             "matchConstraints": { "resourceRules": [rule], "namespaceSelector": selector },
-            "validations": [{ "expression": expression, "message": message }],
+            "validations": [validation],
         });
         let binding = json!({ "policyName": self.name, "validationActions": ["Deny"] });
         let api = "/apis/admissionregistration.k8s.io/v1";

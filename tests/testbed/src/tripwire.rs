@@ -1,4 +1,4 @@
-//! Stands between a replica and the real API server, so that its writes can be delayed, or cut off.
+//! Stands between a replica and the real API server, so that its writes and watches can be delayed, or cut off.
 
 use std::sync::Arc;
 
@@ -9,8 +9,13 @@ use axum::{
     http::Method,
     response::Response,
 };
+use futures::StreamExt;
 use serde_json::json;
-use tokio::{net::TcpListener, sync::Mutex, task::JoinHandle};
+use tokio::{
+    net::TcpListener,
+    sync::{Mutex, watch},
+    task::JoinHandle,
+};
 
 use crate::{Api, Installation, RUNTIME, Server, free_port};
 
@@ -20,26 +25,40 @@ struct State {
     writes: Vec<String>,
     attempts: Vec<String>,
     is_stalled: bool,
+    /// The path and query of each read.
+    reads: Vec<String>,
+    watches: watch::Sender<Watches>,
+}
+
+/// Each change of it cuts the watches that are open, unless they are held.
+#[derive(Default)]
+struct Watches {
+    are_held: bool,
 }
 
 pub struct Tripwire {
     state: Arc<Mutex<State>>,
     task: JoinHandle<()>,
-    _server: Server,
+    pub server: Server,
 }
 
 impl Installation {
     /// A replica that runs the controllers, and never learns that its write number `writes` has landed.
     pub fn doomed_replica(&self, writes: usize) -> Tripwire {
-        self.replica_behind(State { writes_left: writes, ..State::default() })
+        self.replica_behind(State { writes_left: writes, ..State::default() }, "")
     }
 
     /// A replica that runs the controllers, and whose writes hang until `resume`.
     pub fn stalled_replica(&self) -> Tripwire {
-        self.replica_behind(State { writes_left: usize::MAX, is_stalled: true, ..State::default() })
+        self.replica_behind(State { writes_left: usize::MAX, is_stalled: true, ..State::default() }, "")
     }
 
-    fn replica_behind(&self, state: State) -> Tripwire {
+    /// A replica that runs the controllers with these flags, and whose watches can be disturbed.
+    pub fn observed_replica(&self, flags: &str) -> Tripwire {
+        self.replica_behind(State { writes_left: usize::MAX, ..State::default() }, flags)
+    }
+
+    fn replica_behind(&self, state: State, flags: &str) -> Tripwire {
         let state = Arc::new(Mutex::new(state));
         let (account, shared, port) = (self.account.clone(), state.clone(), free_port());
         let router = Router::new().fallback(move |request| forward(request, account.clone(), shared.clone()));
@@ -50,8 +69,10 @@ impl Installation {
         config["clusters"][0]["cluster"] = json!({ "server": format!("http://127.0.0.1:{port}") });
         let file = self.plane.sandbox.write(&self.plane.sandbox.fresh("tripwire"), config.to_string());
         let server =
-            self.launch(free_port(), &format!("--kubeconfig={file} --leader-elect=false"), |task| task);
-        Tripwire { state, task, _server: server }
+            self.launch(free_port(), &format!("--kubeconfig={file} --leader-elect=false {flags}"), |task| {
+                task
+            });
+        Tripwire { state, task, server }
     }
 
     /// Gives the Lease to nobody for a day, so that replicas that elect a leader serve only the webhooks.
@@ -76,6 +97,21 @@ impl Tripwire {
         self.state.blocking_lock().attempts.iter().any(|attempt| attempt.ends_with(path))
     }
 
+    /// How many reads have had these words in their path and query.
+    pub fn reads_of(&self, words: &str) -> usize {
+        self.state.blocking_lock().reads.iter().filter(|read| read.contains(words)).count()
+    }
+
+    /// Breaks the watches that are open, as a reset of their connections does.
+    pub fn cut_watches(&self) {
+        self.state.blocking_lock().watches.send_modify(|_| {});
+    }
+
+    /// From now on no watch delivers anything, or ends.
+    pub fn hold_watches(&self) {
+        self.state.blocking_lock().watches.send_modify(|watches| watches.are_held = true);
+    }
+
     pub fn resume(&self) {
         self.state.blocking_lock().is_stalled = false;
     }
@@ -95,11 +131,19 @@ async fn forward(request: Request, account: Api, state: Arc<Mutex<State>>) -> Re
     let (mut head, body) = request.into_parts();
     head.headers.remove("host");
     let (is_read, write) = (head.method == Method::GET, format!("{} {}", head.method, head.uri.path()));
+    let target = head.uri.to_string();
     let body = to_bytes(body, usize::MAX).await.unwrap_or_default();
     let answer =
         async { account.0.send(Request::from_parts(head, body.into())).await.unwrap().map(Body::new) };
     if is_read {
-        return answer.await;
+        state.lock().await.reads.push(target.clone());
+        let watches = state.lock().await.watches.subscribe();
+        let response = answer.await;
+        return if target.contains("watch=true") {
+            response.map(|body| disturbed(body, watches))
+        } else {
+            response
+        };
     }
     state.lock().await.attempts.push(write.clone());
     while state.lock().await.is_stalled {
@@ -118,4 +162,22 @@ async fn forward(request: Request, account: Api, state: Arc<Mutex<State>>) -> Re
     }
     drop(state);
     std::future::pending().await
+}
+
+fn disturbed(events: Body, mut watches: watch::Receiver<Watches>) -> Body {
+    let state = watches.clone();
+    let disturbance = async move {
+        if !watches.borrow().are_held {
+            let _ = watches.changed().await;
+        }
+    };
+    let end = futures::stream::once(async move {
+        if state.borrow().are_held {
+            std::future::pending::<()>().await;
+        }
+        state.has_changed().unwrap_or(true).then(|| Err(axum::Error::new("cut")))
+    });
+    Body::from_stream(
+        events.into_data_stream().take_until(disturbance).chain(end.filter_map(async |end| end)),
+    )
 }
