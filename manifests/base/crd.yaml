@@ -196,6 +196,9 @@ spec:
                 nullable: true
                 type: boolean
             type: object
+            x-kubernetes-validations:
+            - message: clusterName cannot change while the Host has a plan, since its machine may run that Cluster; wipe the machine, then run `hostgate host unbind`
+              rule: "!has(oldSelf.plan) || self.?clusterName.orValue('') == oldSelf.?clusterName.orValue('') || (self.?clusterName.orValue('') == '' && !has(self.plan)) || (has(self.clusterName) && self.?plan.?clusterName.orValue('') == self.clusterName && oldSelf.plan.?clusterName.orValue('') == self.clusterName)"
           status:
             description: What the host and hostgate last observed.
             nullable: true

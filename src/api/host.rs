@@ -61,11 +61,14 @@ pub struct HostSpec {
 
 /// In the CRD, and not in a webhook, so that they also hold while hostgate is down.
 fn binding_rules() -> serde_json::Value {
+    // The API server cannot bound the cost of optional fields' `?`, hence all the `has`.
+    let is_unchanged = "(has(self.clusterName) ? has(oldSelf.clusterName) && self.clusterName == oldSelf.clusterName \
+                        : !has(oldSelf.clusterName))";
+    let unbinds = "(!has(self.clusterName) && !has(self.plan))";
+    let goes_back = "(has(self.clusterName) && has(oldSelf.plan.clusterName) && \
+                     self.clusterName == oldSelf.plan.clusterName)";
     serde_json::json!([{
-        "rule": "!has(oldSelf.plan) || self.?clusterName.orValue('') == oldSelf.?clusterName.orValue('') || \
-                 (self.?clusterName.orValue('') == '' && !has(self.plan)) || \
-                 (has(self.clusterName) && self.?plan.?clusterName.orValue('') == self.clusterName && \
-                 oldSelf.plan.?clusterName.orValue('') == self.clusterName)",
+        "rule": format!("!has(oldSelf.plan) || {is_unchanged} || {unbinds} || {goes_back}"),
         "message": "clusterName cannot change while the Host has a plan, since its machine may run that Cluster; \
                     wipe the machine, then run `hostgate host unbind`",
     }])

@@ -119,6 +119,7 @@ impl<'a> Evidence<'a> {
                 return Err(Withheld::MembersMayRun);
             }
             true => Role::Initial,
+            false if self.may_run(host) => Role::Member,
             false => return Err(Withheld::NobodyToJoin),
         };
         Ok(Plan::new(self.cluster.name(), self.uid, role, self.version_for_newcomers))
