@@ -8,6 +8,14 @@ use super::guard::{
 };
 use crate::admission::verdict::{Edit, Verdict};
 
+/// The fields that only the host itself can move, and their paths.
+const GUARDED: [(&str, &str); 4] = [
+    ("receivedAt", "/status/report/receivedAt"),
+    ("credentialID", "/status/report/credentialID"),
+    ("agent", "/status/report/agent"),
+    ("time", "/status/report/time"),
+];
+
 pub fn decide(write: &Write<'_>, now: Timestamp) -> Verdict {
     // The API server drops a status patch's other changes before validation, and its schema errors can quote
     // the object. Refusing here tells the host the truth, and nothing about a Host that is not its own.
@@ -20,21 +28,22 @@ pub fn decide(write: &Write<'_>, now: Timestamp) -> Verdict {
     if !report.is_object() || (!write.user.is_host() && report == old_report) {
         return Verdict::UNTOUCHED;
     }
-    let (received_at, credential) = if write.user.is_host() || write.old["spec"]["identity"].is_null() {
-        (json!(now), json!(write.user.credential_id()))
+    let wanted = if write.user.is_host() || write.old["spec"]["identity"].is_null() {
+        // A merge patch by an older agent keeps the part that a newer one once sent.
+        let agent = Some(&report["agent"]).filter(|agent| agent["time"] == report["time"]);
+        let agent = agent.cloned().unwrap_or_default();
+        [json!(now), json!(write.user.credential_id()), agent, report["time"].clone()]
     } else {
-        // A person's edit is no sign of life, and must not undo the retirement of an old certificate.
-        (old_report["receivedAt"].clone(), old_report["credentialID"].clone())
+        // A person's edit is no sign of life, and must not undo the retirement of an old certificate. Nor may it
+        // name the key that secrets are sealed to, or say that a machine is clean.
+        GUARDED.map(|(field, _)| old_report[field].clone())
     };
-    let stamp = |field: &str, path: &'static str, value: Value| match value {
-        Value::Null => report.get(field).map(|_| Edit::Remove { path }),
-        value => Some(Edit::Add { path, value }),
-    };
-    let edits = [
-        stamp("receivedAt", "/status/report/receivedAt", received_at),
-        stamp("credentialID", "/status/report/credentialID", credential),
-    ];
-    Verdict::Admit { patch: edits.into_iter().flatten().collect(), warnings: Vec::new() }
+    let edits = GUARDED.into_iter().zip(wanted).filter(|((field, _), value)| report[field] != *value);
+    let edits = edits.map(|((_, path), value)| match value {
+        Value::Null => Edit::Remove { path },
+        value => Edit::Add { path, value },
+    });
+    Verdict::Admit { patch: edits.collect(), warnings: Vec::new() }
 }
 
 #[cfg(test)]
@@ -56,6 +65,24 @@ mod tests {
     fn forged_stamps_are_replaced() {
         let forged = json!({"receivedAt": "2099-01-01T00:00:00Z", "credentialID": "forged"});
         assert_eq!(stamped_for_a_person(json!({}), forged), json!({"receivedAt": now()}));
+    }
+
+    #[test]
+    fn a_person_can_neither_change_nor_void_what_only_the_agent_may_say() {
+        let report = json!({"time": "1", "agent": {"time": "1", "sealingKey": "own"}});
+        let old = json!({"spec": {"identity": {}}, "status": {"report": report}});
+        for edit in [json!({"agent": {"sealingKey": "mine"}}), json!({"agent": null}), json!({"time": "2"})] {
+            assert_eq!(stamped_for_a_person(old.clone(), edit), report);
+        }
+    }
+
+    #[test]
+    fn the_agents_part_is_dropped_by_a_report_that_does_not_renew_it() {
+        let old = json!({"status": {"report": {"time": "1", "agent": {"time": "1"}}}});
+        assert_eq!(
+            stamped_for_a_person(old, json!({"time": "2"})),
+            json!({"time": "2", "receivedAt": now()})
+        );
     }
 
     #[test]
