@@ -31,6 +31,7 @@ mod limiter;
 mod metrics;
 mod plans;
 mod private_file;
+mod provider;
 mod random;
 #[allow(dead_code)]
 mod seal;

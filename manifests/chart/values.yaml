@@ -8,6 +8,8 @@ imagePullSecrets: []
 featureGates:
   # Hosts join by bootstrap token. Adds the RBAC for CSRs and tokens.
   SecureAccess: false
+  # Hosts become the Nodes of Cluster API Machines. Needs SecureAccess, and Cluster API 1.11 or later.
+  Provider: false
   # Works with the hosts of cluster-api-provider-bringyourownhost.
   BYOH: false
 

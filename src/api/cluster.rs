@@ -1,4 +1,4 @@
-//! The few fields of Cluster API's `Cluster` that the gate reads, on v1beta2 and v1beta1.
+//! The few fields of Cluster API's `Cluster` that hostgate reads, on v1beta2 and v1beta1.
 
 use std::{borrow::Cow, collections::BTreeMap};
 
@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 use super::{
     condition::Condition,
+    infrastructure::ApiEndpoint,
     names::{GATE_MANAGER, label},
     settings::Settings,
     syntax,
@@ -21,6 +22,7 @@ use super::{
 pub const GROUP: &str = "cluster.x-k8s.io";
 /// The versions that hostgate understands, the preferred one first.
 pub const VERSIONS: [&str; 2] = ["v1beta2", "v1beta1"];
+pub const NAME_LABEL: &str = "cluster.x-k8s.io/cluster-name";
 pub const PAUSED: &str = "cluster.x-k8s.io/paused";
 pub const HOSTS_READY: &str = "HostsReady";
 
@@ -51,6 +53,9 @@ pub struct Cluster {
     pub(crate) paused: bool,
     pub(crate) released_by_gate: bool,
     pub(crate) hosts_ready: Option<Condition>,
+    pub(crate) infrastructure_name: Option<String>,
+    pub(crate) is_infrastructure_provisioned: bool,
+    pub(crate) endpoint: Option<ApiEndpoint>,
     is_v1beta1: bool,
     topology_version: Option<String>,
     infrastructure_kind: Option<String>,
@@ -249,6 +254,7 @@ struct StoredSpec {
     paused: Option<bool>,
     topology: Option<Topology>,
     infrastructure_ref: Option<Reference>,
+    control_plane_endpoint: Option<ApiEndpoint>,
 }
 
 #[derive(Deserialize)]
@@ -258,6 +264,7 @@ pub struct Topology {
 
 #[derive(Deserialize)]
 struct Reference {
+    name: Option<String>,
     kind: Option<String>,
 }
 
@@ -267,6 +274,13 @@ struct StoredStatus {
     /// Other writers' conditions need not be readable.
     conditions: Vec<Value>,
     v1beta2: Option<Box<StoredStatus>>,
+    initialization: Initialization,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Initialization {
+    infrastructure_provisioned: bool,
 }
 
 impl From<Stored> for Cluster {
@@ -286,6 +300,12 @@ impl From<Stored> for Cluster {
             }),
             hosts_ready: ours.and_then(|condition| serde_json::from_value(condition).ok()),
             topology_version: spec.topology.and_then(|topology| topology.version).filter(|v| !v.is_empty()),
+            is_infrastructure_provisioned: status.initialization.infrastructure_provisioned,
+            endpoint: spec.control_plane_endpoint,
+            infrastructure_name: spec
+                .infrastructure_ref
+                .as_ref()
+                .and_then(|reference| reference.name.clone()),
             infrastructure_kind: spec.infrastructure_ref.and_then(|reference| reference.kind),
             metadata: ObjectMeta {
                 name: meta.name,

@@ -47,6 +47,28 @@ pub fn host(name: &str, change: Value) -> Arc<Host> {
     serde_json::from_value::<Host>(merged(base, change)).unwrap().into()
 }
 
+/// A Host of `edge` that has joined by token, and whose agent runs bootstrap data.
+pub fn consenting(name: &str, change: Value) -> Arc<Host> {
+    let mut identity = Identity::default();
+    issue(&mut identity, "key", "certificate");
+    let agent = json!({
+        "time": "1", "runsBootstrap": true, "disk": "disk-1", "mainAddress": "192.0.2.1",
+        // The base point of X25519.
+        "sealingKey": "CQAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=",
+    });
+    let base = json!({
+        "spec": {"identity": identity},
+        "status": {"report": {"credentialID": "certificate", "time": "1", "agent": agent}},
+    });
+    // Nulls in the change must reach the Host's own base too.
+    let unbinds = change["spec"].get("clusterName").is_some_and(Value::is_null);
+    let mut whole = merged(base, change);
+    if unbinds {
+        whole["spec"]["clusterName"] = Value::Null;
+    }
+    host(name, whole)
+}
+
 pub fn issue(identity: &mut Identity, key: &str, credential: &str) {
     identity.expect(key, credential);
     let signed = Certificate {

@@ -10,12 +10,14 @@ use serde::{Deserialize, Serialize};
 use super::{
     condition::Condition,
     identity::Identity,
-    machine::{AgentReport, CleanupOrder, MachineClaim, SealedBootstrap},
+    machine::{AgentReport, CleanupOrder, MachineClaim, Run, SealedBootstrap},
     names::annotation,
     plan::{Plan, Role},
 };
 
 pub const READY: &str = "Ready";
+/// A condition that a Host has only while its Machine is gone and it has no order to clean.
+pub const MACHINE_GONE: &str = "MachineGone";
 pub const MAX_ADDRESSES: usize = 32;
 
 /// A machine in its namespace's capacity pool.
@@ -34,6 +36,7 @@ pub const MAX_ADDRESSES: usize = 32;
     printcolumn = r#"{"name":"Role","type":"string","jsonPath":".spec.plan.role"}"#,
     printcolumn = r#"{"name":"Version","type":"string","jsonPath":".spec.plan.version"}"#,
     printcolumn = r#"{"name":"Reported","type":"date","jsonPath":".status.report.receivedAt"}"#,
+    printcolumn = r#"{"name":"Machine","type":"string","jsonPath":".spec.machine.name","priority":1}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
 #[serde(rename_all = "camelCase")]
@@ -71,6 +74,10 @@ fn binding_rules() -> serde_json::Value {
         "rule": format!("!has(oldSelf.plan) || {is_unchanged} || {unbinds} || {goes_back}"),
         "message": "clusterName cannot change while the Host has a plan, since its machine may run that Cluster; \
                     wipe the machine, then run `hostgate host unbind`",
+    }, {
+        "rule": format!("!has(oldSelf.machine) || !has(self.machine) || {is_unchanged}"),
+        "message": "clusterName cannot change while the Host has a Machine; delete that Machine, or if it is gone, \
+                    run `hostgate host clean`",
     }])
 }
 
@@ -232,6 +239,17 @@ impl Host {
     /// Whether the host consents to be a Machine.
     pub fn runs_bootstrap(&self) -> bool {
         self.spec.identity.is_some() && self.agent().is_some_and(|agent| agent.runs_bootstrap)
+    }
+
+    /// The bootstrap that the machine has begun and not cleaned up.
+    pub fn run(&self) -> Option<&Run> {
+        self.agent()?.run.as_ref()
+    }
+
+    /// Whether the machine has confirmed the order to clean that stands.
+    pub fn has_cleaned(&self) -> bool {
+        let confirmed = self.agent().and_then(|agent| agent.cleaned.as_ref());
+        self.spec.cleanup.as_ref().is_some_and(|order| confirmed == Some(&order.id))
     }
 
     pub fn received_at(&self) -> Option<Timestamp> {

@@ -6,9 +6,10 @@ pub(crate) mod csr;
 pub(crate) mod denial;
 pub(crate) mod host;
 pub(crate) mod identity;
-#[allow(dead_code)]
+pub(crate) mod infrastructure;
 pub(crate) mod machine;
 pub(crate) mod names;
+pub(crate) mod owner_machine;
 pub(crate) mod plan;
 pub(crate) mod refusal;
 pub(crate) mod selector;
@@ -20,6 +21,8 @@ pub(crate) mod time;
 
 #[cfg(test)]
 pub(crate) mod fixtures;
+#[cfg(test)]
+pub(crate) mod templates;
 
 pub use cluster::Cluster;
 pub use plan::{Plan, Role};

@@ -43,6 +43,11 @@ pub mod annotation {
     /// On a Host whose plan has a version that only the machine vouches for, and so is given to no other.
     pub const UNVERIFIED_VERSION: &str = "hostgate.dev/unverified-version";
 
+    /// On a HostgateCluster whose endpoint is this Host's own address.
+    pub const ENDPOINT_HOST: &str = "hostgate.dev/endpoint-host";
+    /// On what `clusterctl move` deletes after copying it.
+    pub const DELETE_FOR_MOVE: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
+
     /// On a Host that a selector bound and that has no plan yet, so that the claim can be undone.
     pub const CLAIMED_BY: &str = "hostgate.dev/claimed-by";
     /// On a Host: requests made up to this second are void.

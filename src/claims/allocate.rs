@@ -24,7 +24,7 @@ pub type Move = (Arc<Host>, Host);
 pub fn allocate(mut claimants: Vec<Claimant>, mut unbound: Vec<Arc<Host>>, rule: &ReadyRule) -> Vec<Move> {
     claimants
         .sort_by_cached_key(|Claimant { cluster, .. }| (cluster.creation_timestamp(), cluster.name_any()));
-    unbound.retain(|host| rule.counts(host));
+    unbound.retain(|host| rule.counts(host) && host.spec.machine.is_none());
     let is_there = |host: &Host| rule.counts_or_is_excused(host);
     let mut moves = Vec::new();
     for Claimant { cluster, bound } in claimants {
@@ -47,7 +47,9 @@ pub fn allocate(mut claimants: Vec<Claimant>, mut unbound: Vec<Arc<Host>>, rule:
 
 /// A claimed Host that the Cluster does not need: two replicas can each claim what it lacks.
 pub fn surplus<'a>(cluster: &Cluster, bound: &'a [Arc<Host>], rule: &ReadyRule) -> Option<&'a Arc<Host>> {
-    let counted = || bound.iter().filter(|host| rule.counts(host));
+    // What Machines took from the pool comes on top of what the gate needs.
+    let is_extra = |host: &Host| host.spec.machine.as_ref().is_some_and(|claim| claim.from_pool);
+    let counted = || bound.iter().filter(|host| rule.counts(host) && !is_extra(host));
     let spare = counted().rfind(|host| is_only_claimed(host) && !cluster.names_as_initial(host.name()));
     spare.filter(|_| counted().count() > cluster.min_hosts())
 }

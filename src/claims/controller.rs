@@ -1,4 +1,4 @@
-//! Claims Hosts for waiting Clusters, and gives back the claims of Clusters that are gone.
+//! Claims Hosts for waiting Clusters, and frees those whose Cluster is gone or that have cleaned up.
 
 use std::{sync::Arc, time::Duration};
 
@@ -7,7 +7,7 @@ use kube::Client;
 
 use super::{
     allocate::{Claimant, allocate},
-    binding::{is_only_claimed, unbound},
+    binding::{freed, is_only_claimed, unbound},
 };
 use crate::{
     api::{Cluster, cluster::Phase, host::Host, subject::ObjectKey},
@@ -21,6 +21,7 @@ const WORKERS: usize = 8;
 enum Task {
     ShareOut { namespace: String },
     GiveBack { cluster: ObjectKey },
+    Free { host: ObjectKey },
 }
 
 pub struct Controller<'a> {
@@ -50,6 +51,9 @@ impl Controller<'_> {
             {
                 tasks.add(Task::ShareOut { namespace: cluster.namespace.clone() });
             }
+            if host.has_cleaned() {
+                tasks.add(Task::Free { host: ObjectKey::of(host) });
+            }
             if is_only_claimed(host) {
                 tasks.add(Task::GiveBack { cluster });
             }
@@ -67,6 +71,7 @@ impl Controller<'_> {
         let moves = match task {
             Task::ShareOut { namespace } => self.share_out(&namespace),
             Task::GiveBack { cluster } => self.give_back(&cluster),
+            Task::Free { host } => self.free(&host),
         };
         for (old, new) in moves {
             hosts::save_through(&self.caches.hosts, self.client, &old, &new).await?;
@@ -94,6 +99,13 @@ impl Controller<'_> {
                 allocate(claimants, index.without_parent(namespace), &rule)
             }
         })
+    }
+
+    /// A Host with a Machine is the provider's to free, once that Machine is gone.
+    fn free(&self, host: &ObjectKey) -> Vec<(Arc<Host>, Host)> {
+        let clean =
+            self.caches.hosts.get(host).filter(|host| host.has_cleaned() && host.spec.machine.is_none());
+        clean.into_iter().map(|host| (host.clone(), freed(Host::clone(&host)))).collect()
     }
 
     fn give_back(&self, cluster: &ObjectKey) -> Vec<(Arc<Host>, Host)> {

@@ -1,8 +1,8 @@
 //! `hostgate manifests`.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
-use super::output::print;
+use super::{Usage, output::print};
 use crate::install::{Features, Installation, WebhookUrl};
 
 #[derive(clap::Args)]
@@ -23,21 +23,27 @@ pub struct Args {
 
 #[derive(clap::Args)]
 pub struct FeatureGates {
-    /// SecureAccess=true and BYOH=true, separated by commas; both are off by default
+    /// SecureAccess=true, Provider=true and BYOH=true, separated by commas; all are off by default
     #[arg(long, value_name = "GATE=true|false")]
     feature_gates: Vec<Features>,
 }
 
 impl FeatureGates {
-    pub fn features(&self) -> Features {
+    pub fn features(&self) -> Result<Features> {
         let features = Features::merged(&self.feature_gates);
         if features.byoh() && !features.secure_access() {
             tracing::warn!("without SecureAccess=true, BYOH=true counts ByoHosts but approves no request");
         }
-        features
+        ensure!(
+            features.secure_access() || !features.provider(),
+            Usage(
+                "Provider=true needs SecureAccess=true: bootstrap data goes only to hosts with an identity"
+            )
+        );
+        Ok(features)
     }
 }
 
 pub fn run(Args { gates, image, opt_in, webhook_url }: Args) -> Result<()> {
-    print(&Installation { features: gates.features(), image, opt_in, webhook_url }.render()?)
+    print(&Installation { features: gates.features()?, image, opt_in, webhook_url }.render()?)
 }

@@ -119,6 +119,7 @@ fn the_reference_lists_exactly_the_names_reasons_and_metrics_that_exist() {
         ),
         ("Token annotations", scope.keys().map(String::as_str).chain([ledger::ANNOTATION]).collect()),
         ("A Cluster's `HostsReady`", variants::<gate::Reason>()),
+        ("A HostgateMachine's `Ready`", variants::<crate::api::infrastructure::MachineReason>()),
         ("A Host's `Ready`", variants::<Presence>()),
         (
             "Verdicts on a request",

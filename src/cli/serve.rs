@@ -60,7 +60,7 @@ pub fn at_least<const SECONDS: u64>(text: &str) -> Result<Duration, String> {
 
 pub async fn run(args: Args, target: &Target) -> Result<()> {
     let stop = stop_signal()?;
-    let (client, features) = (target.client().await?, args.gates.features());
+    let (features, client) = (args.gates.features()?, target.client().await?);
     // Outside a Pod, ignore the context's namespace: the TLS Secret must not land wherever a person last worked.
     let has_own_namespace = target.namespace.is_some() || target.is_in_cluster();
     let approver = Approver::new(client.clone())
@@ -77,6 +77,7 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
         },
         gate: Gate::new(client.clone()).host_timeout(args.host_timeout).byoh(features.byoh()),
         approver: features.secure_access().then_some(approver),
+        is_provider: features.provider(),
         leader_elect: args.leader_elect,
         shutdown_delay: args.shutdown_delay,
         client,

@@ -70,6 +70,10 @@ impl Gate {
         tokio::join!(caches.follow(&self.client, ClusterScope::Gated), self.run_on(&caches));
     }
 
+    pub(crate) fn timeout(&self) -> Duration {
+        self.host_timeout
+    }
+
     /// The same, on caches that the caller keeps filled.
     pub(crate) async fn run_on(&self, caches: &Caches) {
         let (client, host_timeout) = (&self.client, self.host_timeout);

@@ -54,8 +54,11 @@ impl<'a> Reset<'a> {
 
     /// Forgets what the old machine said, and returns once a new one can ask.
     pub async fn finish(&self) -> Result<()> {
-        let forget =
-            hosts::patch_status(self.client, self.key, json!({ "report": null, "lastDenial": null }));
+        let forget = hosts::patch_status(
+            self.client,
+            self.key,
+            json!({ "report": null, "lastDenial": null, "bootstrap": null }),
+        );
         forget.await.context("the identity is cleared, but not the last report; run the reset again")?;
         // A CSR's time has whole seconds.
         tokio::time::sleep(Duration::from_secs(1)).await;

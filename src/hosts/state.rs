@@ -8,7 +8,8 @@ use serde::Serialize;
 use crate::{
     api::{
         condition::Condition,
-        host::{Host, Presence, READY},
+        host::{Host, MACHINE_GONE, Presence, READY},
+        machine::AgentReport,
     },
     k8s::{cache::Cache, outages::Outages},
 };
@@ -36,7 +37,7 @@ impl State {
         match () {
             () if host.is_revoked() => Self::Revoked,
             () if host.is_deleting() => Self::Deleting,
-            () if is_dirty(host) => Self::Dirty,
+            () if Dirt::of(host).is_some() => Self::Dirty,
             () if host.is_unschedulable() => Self::Unschedulable,
             () if host.received_at().is_none() => Self::NotJoined,
             () if is_reporting => Self::Ready,
@@ -63,9 +64,29 @@ impl State {
     }
 }
 
-/// Whether the machine may still run something that the Host no longer belongs to.
-pub fn is_dirty(host: &Host) -> bool {
-    host.spec.plan.is_some() && host.plan().is_none()
+/// What a machine may still run that its Host no longer belongs to.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Dirt {
+    /// It has the order to clean, and hostgate has yet to see that through.
+    Ordered,
+    /// A Machine that is gone, and left no order.
+    Machine,
+    /// A plan for another Cluster than the Host's.
+    Plan,
+}
+
+impl Dirt {
+    pub fn of(host: &Host) -> Option<Self> {
+        let claim = host.spec.machine.as_ref();
+        let is_gone = claim.is_some() && host.status.conditions.iter().any(|it| it.kind == MACHINE_GONE);
+        let runs_another = host.run().is_some_and(|run| claim.is_none_or(|claim| claim.id != run.id));
+        match () {
+            () if host.spec.cleanup.is_some() => Some(Self::Ordered),
+            () if is_gone || runs_another => Some(Self::Machine),
+            () if host.spec.plan.is_some() && host.plan().is_none() => Some(Self::Plan),
+            () => None,
+        }
+    }
 }
 
 /// Judges Hosts at one moment.
@@ -95,7 +116,15 @@ impl ReadyRule {
 
     /// Whether a Host counts, or is silent only because it has had no chance to report.
     pub fn counts_or_is_excused(&self, host: &Host) -> bool {
-        self.counts(host) || (self.state(host) == State::NotReady && self.excused_for(host).is_some())
+        State::of(host, self.presence_with_excuse(host) == Presence::Reporting) == State::Ready
+    }
+
+    /// The presence, with a Host that has had no chance to report taken as reporting.
+    pub fn presence_with_excuse(&self, host: &Host) -> Presence {
+        match self.presence(host) {
+            Presence::ReportTimedOut if self.excused_for(host).is_some() => Presence::Reporting,
+            presence => presence,
+        }
     }
 
     /// How much longer a silent Host stays `Ready`. Reports fail during an outage, so that time is not counted.
@@ -141,7 +170,9 @@ pub fn is_news(old: &Host, new: &Host, now: Timestamp, timeout: Duration) -> boo
         let names = (&meta.uid, &meta.labels, &meta.annotations, &meta.deletion_timestamp);
         let applied = host.report().map(|report| (&report.applied_plan, &report.plan));
         let reported = (host.last_credential(), applied, host.plan_error().is_some());
-        (names, &host.spec, &host.status.conditions, host.presence(now, timeout), reported)
+        let agent = host.agent().map(|agent| AgentReport { time: None, ..agent.clone() });
+        let status = (&host.status.conditions, &host.status.bootstrap);
+        (names, &host.spec, status, host.presence(now, timeout), reported, agent)
     });
     old != new
 }

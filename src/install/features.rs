@@ -6,6 +6,7 @@ use std::str::FromStr;
 pub struct Features {
     secure_access: Option<bool>,
     byoh: Option<bool>,
+    provider: Option<bool>,
 }
 
 impl Features {
@@ -17,11 +18,16 @@ impl Features {
         self.byoh == Some(true)
     }
 
+    pub fn provider(self) -> bool {
+        self.provider == Some(true)
+    }
+
     /// The flag may be repeated, and the last word on each gate counts.
     pub fn merged(all: &[Self]) -> Self {
         all.iter().fold(Self::default(), |earlier, later| Self {
             secure_access: later.secure_access.or(earlier.secure_access),
             byoh: later.byoh.or(earlier.byoh),
+            provider: later.provider.or(earlier.provider),
         })
     }
 }
@@ -30,13 +36,15 @@ impl FromStr for Features {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        const RULE: &str = "must be SecureAccess=true|false or BYOH=true|false, separated by commas";
+        const RULE: &str =
+            "must be SecureAccess=true|false, Provider=true|false or BYOH=true|false, separated by commas";
         let mut features = Self::default();
         for setting in text.split(',').filter(|setting| !setting.trim().is_empty()) {
             let (name, value) = setting.split_once('=').ok_or(RULE)?;
             let gate = match name.trim() {
                 "SecureAccess" => &mut features.secure_access,
                 "BYOH" => &mut features.byoh,
+                "Provider" => &mut features.provider,
                 _ => return Err(RULE),
             };
             *gate = Some(value.trim().parse().map_err(|_| RULE)?);

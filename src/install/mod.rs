@@ -1,5 +1,7 @@
 //! What is installed in a cluster: the files of `manifests/`, and the webhook configurations as they stand.
 
+#[cfg(test)]
+mod crds;
 mod features;
 mod render;
 pub mod webhooks;

@@ -17,6 +17,8 @@ const BASE: [&str; 5] = [
     include_str!("../../manifests/base/webhooks.yaml"),
 ];
 const SECURE_ACCESS: &str = include_str!("../../manifests/components/secure-access/rbac.yaml");
+const PROVIDER_CRDS: &str = include_str!("../../manifests/components/provider/crds.yaml");
+const PROVIDER: &str = include_str!("../../manifests/components/provider/rbac.yaml");
 const BYOH: &str = include_str!("../../manifests/components/byoh/rbac.yaml");
 
 /// `https://HOST[:PORT]`, without a trailing slash.
@@ -46,7 +48,12 @@ pub struct Installation {
 
 impl Installation {
     pub fn render(&self) -> Result<String> {
-        let components = [(self.features.secure_access(), SECURE_ACCESS), (self.features.byoh(), BYOH)];
+        let components = [
+            (self.features.secure_access(), SECURE_ACCESS),
+            (self.features.byoh(), BYOH),
+            (self.features.provider(), PROVIDER_CRDS),
+            (self.features.provider(), PROVIDER),
+        ];
         let files =
             BASE.into_iter().chain(components.into_iter().filter_map(|(is_on, file)| is_on.then_some(file)));
         let mut documents = Vec::new();
@@ -74,7 +81,11 @@ impl Installation {
         if let Some(image) = &self.image {
             container["image"] = json!(image);
         }
-        let gates = [(self.features.secure_access(), "SecureAccess"), (self.features.byoh(), "BYOH")];
+        let gates = [
+            (self.features.secure_access(), "SecureAccess"),
+            (self.features.byoh(), "BYOH"),
+            (self.features.provider(), "Provider"),
+        ];
         for (_, gate) in gates.into_iter().filter(|(is_on, _)| *is_on) {
             append(&mut container["args"], json!(format!("--feature-gates={gate}=true")));
         }
@@ -99,25 +110,7 @@ fn append(list: &mut Value, item: Value) {
 
 #[cfg(test)]
 mod tests {
-    use kube::CustomResourceExt;
-
     use super::*;
-    use crate::api::host::HostSchema;
-
-    #[test]
-    fn the_crd_files_match_the_rust_types() {
-        let mut crd = serde_json::to_value(HostSchema::crd()).unwrap();
-        // A name alone reserves a Host.
-        crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"].as_object_mut().unwrap().remove("required");
-        let wanted = format!("# Generated from src/api by `make crd`.\n{}", yaml::write(&crd).unwrap());
-        for file in ["manifests/base/crd.yaml", "manifests/chart/crds/hosts.yaml"] {
-            let path = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join(file);
-            if std::env::var_os("UPDATE_CRD").is_some() {
-                std::fs::write(&path, &wanted).unwrap();
-            }
-            assert!(std::fs::read_to_string(&path).unwrap() == wanted, "{file} is stale; run `make crd`");
-        }
-    }
 
     #[test]
     fn a_webhook_url_is_only_a_scheme_a_host_and_a_port() {

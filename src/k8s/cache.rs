@@ -2,11 +2,14 @@
 //!
 //! kube's reflector has no index, and does not take in the answer to a write.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow};
 use jiff::Timestamp;
-use kube::{Api, api::ListParams};
+use kube::{
+    Api, Client,
+    api::{ApiResource, ListParams},
+};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
@@ -15,6 +18,7 @@ use super::{
     index::{Index, Indexed},
     lenient::Lenient,
     outages::Outages,
+    watch::is_served,
     watch::{Change, Watch, is_older},
 };
 use crate::api::subject::ObjectKey;
@@ -88,6 +92,23 @@ impl<K: Indexed> Cache<K> {
     /// Keeps the cache filled. It may be dropped and called again, with the same `watch`.
     pub async fn follow(&self, watch: &mut Watch, api: Api<Lenient<K>>, selectors: ListParams) {
         watch.follow(api, selectors, |change| self.apply(change)).await;
+    }
+
+    /// The same for a kind whose CRD may be installed later, which is no error.
+    pub async fn follow_once_served(&self, client: &Client, kind: &K::DynamicType) {
+        let resource = ApiResource::erase::<K>(kind);
+        while matches!(is_served(client, &resource).await, Ok(false)) {
+            if self.listing.borrow().is_none() {
+                tracing::info!(
+                    kind = resource.kind,
+                    version = resource.version,
+                    "not installed; waiting for its CRD"
+                );
+            }
+            self.mark_absent("their CRD is not installed");
+            tokio::time::sleep(Duration::from_secs(2)).await;
+        }
+        self.follow(&mut Watch::default(), Api::all_with(client.clone(), kind), ListParams::default()).await;
     }
 
     /// Empties the cache of a kind that is not installed.

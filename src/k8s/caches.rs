@@ -17,6 +17,8 @@ pub struct Caches {
 #[derive(Clone, Copy)]
 pub enum ClusterScope {
     Gated,
+    /// The provider also serves Clusters that the gate leaves alone.
+    All,
 }
 
 impl Caches {
@@ -24,6 +26,7 @@ impl Caches {
     pub async fn follow(&self, client: &Client, scope: ClusterScope) {
         let selectors = match scope {
             ClusterScope::Gated => ListParams::default().labels(label::GATE),
+            ClusterScope::All => ListParams::default(),
         };
         let mut watch = Watch::default();
         tokio::join!(

@@ -10,21 +10,13 @@ use kube::{
 
 use tokio::time::sleep;
 
+pub use super::watch::is_served;
 use super::{
     cache::Cache,
     error::explain,
     watch::{self, Watch},
 };
 use crate::api::{Cluster, cluster};
-
-/// Whether the API server serves this kind at this version.
-pub async fn is_served(client: &Client, resource: &ApiResource) -> kube::Result<bool> {
-    match client.list_api_group_resources(&resource.api_version).await {
-        Ok(list) => Ok(list.resources.iter().any(|served| served.name == resource.plural)),
-        Err(kube::Error::Api(status)) if status.code == 404 => Ok(false),
-        Err(error) => Err(error),
-    }
-}
 
 /// The preferred version that is served, or `None` if the Cluster CRD is not installed.
 pub async fn discover(client: &Client) -> Result<Option<ApiResource>> {

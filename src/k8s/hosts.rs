@@ -93,6 +93,17 @@ pub async fn apply_conditions(
     written.with_context(|| format!("cannot write the conditions of the Host {key}"))
 }
 
+/// A merge patch of the status, if the Host is still as it was read.
+pub async fn patch_status_of(client: &Client, host: &Host, status: Value) -> Result<Host> {
+    let key = ObjectKey::of(host);
+    let patch =
+        json!({ "metadata": { "resourceVersion": host.metadata.resource_version }, "status": status });
+    let written = api(client, &key.namespace)
+        .patch_status(&key.name, &written_by(HOSTGATE), &Patch::Merge(patch))
+        .await;
+    written.with_context(|| format!("cannot write the status of the Host {key}"))
+}
+
 pub async fn patch_status(client: &Client, key: &ObjectKey, status: Value) -> kube::Result<Host> {
     let patch = Patch::Merge(json!({ "status": status }));
     api(client, &key.namespace).patch_status(&key.name, &written_by(HOSTGATE), &patch).await

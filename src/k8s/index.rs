@@ -6,7 +6,13 @@ use std::{
 };
 
 use super::watch::Watched;
-use crate::api::{Cluster, host::Host, subject::ObjectKey};
+use crate::api::{
+    Cluster,
+    host::Host,
+    infrastructure::{self, HostgateCluster, HostgateMachine},
+    owner_machine::{self, Machine},
+    subject::ObjectKey,
+};
 
 /// An object that is looked up by another in its namespace, as a Host is by its Cluster.
 pub trait Indexed: Watched {
@@ -27,6 +33,25 @@ impl Indexed for Host {
 impl Indexed for Cluster {
     fn parent_name(&self) -> &str {
         ""
+    }
+}
+
+impl Indexed for HostgateCluster {
+    fn parent_name(&self) -> &str {
+        infrastructure::owner(self, "Cluster").map_or("", |owner| &owner.name)
+    }
+}
+
+impl Indexed for HostgateMachine {
+    fn parent_name(&self) -> &str {
+        self.cluster_name().unwrap_or_default()
+    }
+}
+
+/// By its HostgateMachine.
+impl Indexed for Machine {
+    fn parent_name(&self) -> &str {
+        owner_machine::infrastructure_name(self).unwrap_or_default()
     }
 }
 

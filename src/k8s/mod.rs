@@ -10,6 +10,7 @@ pub mod events;
 pub mod hosts;
 pub mod index;
 pub mod lenient;
+pub mod machines;
 pub mod outages;
 pub mod queue;
 pub mod watch;

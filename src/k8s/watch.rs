@@ -220,3 +220,12 @@ where
         None => Api::all_with(client.clone(), resource),
     }
 }
+
+/// Whether the API server serves this kind at this version.
+pub async fn is_served(client: &Client, resource: &ApiResource) -> kube::Result<bool> {
+    match client.list_api_group_resources(&resource.api_version).await {
+        Ok(list) => Ok(list.resources.iter().any(|served| served.name == resource.plural)),
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(false),
+        Err(error) => Err(error),
+    }
+}

@@ -95,7 +95,7 @@ pub fn wants_a_plan(host: &Host) -> bool {
     host.spec.machine.is_none() && !host.runs_bootstrap()
 }
 
-/// The first by name, unless a machine has been the initial one already.
+/// A machine that has been the initial one already; else one that can be a Machine; else the first by name.
 fn first_choice<'a>(
     hosts: &'a [Arc<Host>],
     rule: &ReadyRule,
@@ -103,7 +103,10 @@ fn first_choice<'a>(
 ) -> Option<&'a Arc<Host>> {
     let was_initial =
         |host: &Host| evidence.applied_plan(host).is_some_and(|plan| plan.role == Role::Initial);
-    hosts.iter().filter(|host| rule.counts(host)).min_by_key(|host| !was_initial(host))
+    hosts
+        .iter()
+        .filter(|host| rule.counts(host))
+        .min_by_key(|host| (!was_initial(host), !host.runs_bootstrap()))
 }
 
 /// A Cluster that was released by hand has no record yet, and `kubectl replace` drops it.

@@ -98,7 +98,7 @@ impl<'a> Evidence<'a> {
             None => self.is_planned(host),
             Some(report) => report.applied_plan.is_some() && host.reported_plan().is_none(),
         };
-        self.applied_plan(host).is_some() || (has_begun && is_unclear)
+        host.spec.machine.is_some() || self.applied_plan(host).is_some() || (has_begun && is_unclear)
     }
 
     /// Whether some machine runs the cluster, or is to start it.

@@ -20,8 +20,9 @@ pub enum Progress<'a> {
 
 /// The Hosts that take part, in their order. Marking a member unschedulable lets the roll pass it by.
 fn line(hosts: &[Arc<Host>]) -> Vec<(&Arc<Host>, &Plan)> {
-    let takes_part =
-        |host: &&Arc<Host>| !host.is_revoked() && (host.is_initial() || !host.is_unschedulable());
+    let takes_part = |host: &&Arc<Host>| {
+        !host.is_revoked() && host.spec.cleanup.is_none() && (host.is_initial() || !host.is_unschedulable())
+    };
     let mut line: Vec<_> =
         hosts.iter().filter(takes_part).filter_map(|host| Some((host, host.plan()?))).collect();
     line.sort_by_key(|(host, _)| (!host.is_initial(), host.name()));

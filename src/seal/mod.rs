@@ -53,6 +53,11 @@ pub fn seal(recipient: &str, host: &ObjectKey, purpose: Purpose, plain: &[u8]) -
     encrypt(recipient, &context(host, purpose), &compressed.ok_or(Error::TooLarge)?)
 }
 
+/// Whether anything can be sealed to `recipient`.
+pub fn is_key(recipient: &str) -> bool {
+    encrypt(recipient, &[], &[]).is_ok()
+}
+
 /// A key pair. It cannot be printed or stored, so it ends with the process.
 pub struct Key {
     public: String,

@@ -24,6 +24,7 @@ use crate::{
     gate::Gate,
     k8s::caches::{Caches, ClusterScope},
     metrics::METRICS,
+    provider::Provider,
 };
 
 const MAX_CONNECTIONS: usize = 1024;
@@ -43,6 +44,7 @@ pub struct Server {
     pub certificate: Certificate,
     pub gate: Gate,
     pub approver: Option<Approver>,
+    pub is_provider: bool,
     pub leader_elect: bool,
     pub shutdown_delay: Duration,
 }
@@ -109,8 +111,12 @@ impl Server {
         let controllers = async || {
             let _term = Term::begin();
             let caches = Caches::default();
+            let provider =
+                self.is_provider.then(|| Provider::new(&self.client, &caches, self.gate.timeout()));
+            let scope = if self.is_provider { ClusterScope::All } else { ClusterScope::Gated };
             tokio::join!(
-                caches.follow(&self.client, ClusterScope::Gated),
+                caches.follow(&self.client, scope),
+                OptionFuture::from(provider.as_ref().map(Provider::run)),
                 self.gate.run_on(&caches),
                 OptionFuture::from(self.approver.as_ref().map(Approver::run)),
             );

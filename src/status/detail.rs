@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::{
     clusters::{Inventory, Summary},
     hosts::HostView,
+    machines::{self, MachineView},
     notes,
     tokens::{self, TokenView},
 };
@@ -28,6 +29,7 @@ pub struct Detail {
     version: Option<String>,
     /// Those that are bound to it, and those that have tried to join it.
     pub hosts: Vec<HostView>,
+    pub machines: Vec<MachineView>,
     pub notes: Vec<String>,
 }
 
@@ -38,6 +40,7 @@ pub async fn gather(client: &Client, name: &str) -> Result<Detail> {
     // A tenant may not read tokens or CSRs, and the rest is still worth showing.
     let mut unseen = |error: anyhow::Error| notes.push(format!("Not shown: {}", explain(&error)));
     let joins = joins::list(client).await.map_err(&mut unseen).unwrap_or_default();
+    let machines = machines::of(client, cluster).await.map_err(&mut unseen).unwrap_or_default();
     let mut tokens = tokens::list(client).await.map_err(&mut unseen).ok();
     if let Some(tokens) = &mut tokens {
         tokens.retain(|token| {
@@ -50,6 +53,7 @@ pub async fn gather(client: &Client, name: &str) -> Result<Detail> {
         initial_host: cluster.settings.initial_host.clone(),
         version: cluster.kubernetes_version().map(Into::into),
         hosts: hosts(cluster, &inventory, &joins, &tokens.unwrap_or_default()),
+        machines,
         notes,
     })
 }

@@ -15,7 +15,7 @@ use crate::{
         subject::ObjectKey,
     },
     approver::joins::{self, Join},
-    hosts::state::State,
+    hosts::state::{Dirt, State},
     k8s::{clusters, hosts, index::Indexed},
 };
 
@@ -34,6 +34,10 @@ pub struct HostView {
     pub plan: Option<Plan>,
     pub plan_applied: bool,
     pub plan_error: Option<String>,
+    /// The name of its HostgateMachine.
+    pub machine: Option<String>,
+    /// Why it is dirty, and what to do.
+    pub dirty: Option<String>,
     pub last_denial: Option<LastDenial>,
     /// The CSRs that wait for approval.
     pub pending_requests: Vec<String>,
@@ -60,6 +64,8 @@ impl HostView {
             plan_error: report
                 .and_then(|it| it.plan_error.clone())
                 .filter(|error| !error.is_empty() && !plan_applied),
+            machine: host.spec.machine.as_ref().map(|claim| claim.name.clone()),
+            dirty: Dirt::of(host).map(|dirt| describe(host, dirt)),
             last_denial: host.status.last_denial.clone(),
             pending_requests: Vec::new(),
         }
@@ -70,6 +76,23 @@ impl HostView {
         self.last_denial.as_ref().filter(|last| {
             last.reason.parse() != Ok(Reason::LifetimeTooLong) || self.last_report < Some(last.time)
         })
+    }
+}
+
+fn describe(host: &Host, dirt: Dirt) -> String {
+    let target = format!("-n {} {}", host.namespace().unwrap_or_default(), host.name());
+    match (dirt, host.agent().and_then(|agent| agent.cleanup_error.as_ref())) {
+        (Dirt::Ordered, Some(error)) => format!("cleaning has failed, and is retried: {error}"),
+        (Dirt::Ordered, None) if host.has_cleaned() => {
+            "it has cleaned, and waits for its old Machine to go".into()
+        }
+        (Dirt::Ordered, None) => "it has the order to clean, and has not yet confirmed it".into(),
+        (Dirt::Machine, _) => {
+            format!("it may still run a Machine that is gone; to wipe it: hostgate host clean {target}")
+        }
+        (Dirt::Plan, _) => {
+            format!("its plan is for another Cluster; wipe it, then run: hostgate host unbind {target}")
+        }
     }
 }
 

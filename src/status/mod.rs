@@ -3,5 +3,6 @@
 pub mod clusters;
 pub mod detail;
 pub mod hosts;
+pub mod machines;
 mod notes;
 pub mod tokens;

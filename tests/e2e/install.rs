@@ -22,10 +22,12 @@ fn the_command_kustomize_and_the_chart_render_the_same_objects() {
     let options = [
         ("secure-access", "featureGates.SecureAccess", Some("--feature-gates=SecureAccess=true")),
         ("byoh", "featureGates.BYOH", Some("--feature-gates=BYOH=true")),
+        ("provider", "featureGates.Provider", Some("--feature-gates=Provider=true")),
         ("opt-in", "optIn", Some("--opt-in")),
         ("cert-manager", "certManager.enabled", None),
     ];
-    for choice in 0..16 {
+    // The provider needs SecureAccess.
+    for choice in (0..32).filter(|choice| choice & 0b101 != 0b100) {
         let chosen: Vec<_> = options
             .iter()
             .enumerate()

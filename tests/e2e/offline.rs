@@ -117,6 +117,7 @@ fn wrong_usage_is_exit_2_and_a_failure_exit_1() {
     let sandbox = Sandbox::default();
     for (command, words) in [
         ("serve --feature-gates=Secure=true", "SecureAccess=true|false"),
+        ("manifests --feature-gates=Provider=true", "needs SecureAccess=true"),
         ("serve --tls-lifetime=9s", "at least 10s"),
         ("serve --tls-cert=tls.crt", "--tls-key"),
         ("token create --uses=1001", "1 to 1000"),

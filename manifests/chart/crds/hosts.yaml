@@ -29,6 +29,10 @@ spec:
     - jsonPath: .status.report.receivedAt
       name: Reported
       type: date
+    - jsonPath: .spec.machine.name
+      name: Machine
+      priority: 1
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -198,7 +202,9 @@ spec:
             type: object
             x-kubernetes-validations:
             - message: clusterName cannot change while the Host has a plan, since its machine may run that Cluster; wipe the machine, then run `hostgate host unbind`
-              rule: "!has(oldSelf.plan) || self.?clusterName.orValue('') == oldSelf.?clusterName.orValue('') || (self.?clusterName.orValue('') == '' && !has(self.plan)) || (has(self.clusterName) && self.?plan.?clusterName.orValue('') == self.clusterName && oldSelf.plan.?clusterName.orValue('') == self.clusterName)"
+              rule: "!has(oldSelf.plan) || (has(self.clusterName) ? has(oldSelf.clusterName) && self.clusterName == oldSelf.clusterName : !has(oldSelf.clusterName)) || (!has(self.clusterName) && !has(self.plan)) || (has(self.clusterName) && has(oldSelf.plan.clusterName) && self.clusterName == oldSelf.plan.clusterName)"
+            - message: clusterName cannot change while the Host has a Machine; delete that Machine, or if it is gone, run `hostgate host clean`
+              rule: "!has(oldSelf.machine) || !has(self.machine) || (has(self.clusterName) ? has(oldSelf.clusterName) && self.clusterName == oldSelf.clusterName : !has(oldSelf.clusterName))"
           status:
             description: What the host and hostgate last observed.
             nullable: true

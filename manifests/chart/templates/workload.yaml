@@ -82,6 +82,9 @@ spec:
             {{- if .Values.featureGates.BYOH }}
             - --feature-gates=BYOH=true
             {{- end }}
+            {{- if .Values.featureGates.Provider }}
+            - --feature-gates=Provider=true
+            {{- end }}
             {{- if .Values.certManager.enabled }}
             - --tls-cert=/tls/tls.crt
             - --tls-key=/tls/tls.key

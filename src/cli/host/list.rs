@@ -42,6 +42,11 @@ pub async fn run(args: &Args, client: &Client) -> Result<()> {
             join.key
         ));
     }
+    for host in &shown {
+        host.dirty
+            .as_ref()
+            .inspect(|why| remark(&format!("{}/{} is dirty: {why}", host.namespace, host.name)));
+    }
     print(&args.format.render(&shown, |shown| {
         let rows = shown.iter().map(|host| {
             [
@@ -52,8 +57,13 @@ pub async fn run(args: &Args, client: &Client) -> Result<()> {
                 host.state.to_string(),
                 host.last_report.map(ago).unwrap_or_default(),
                 plan_in_brief(host),
+                host.machine.clone().unwrap_or_default(),
             ]
         });
-        table(["NAMESPACE", "NAME", "CLUSTER", "STATE", "REPORTED", "PLAN"], rows, namespace.is_none())
+        table(
+            ["NAMESPACE", "NAME", "CLUSTER", "STATE", "REPORTED", "PLAN", "MACHINE"],
+            rows,
+            namespace.is_none(),
+        )
     })?)
 }

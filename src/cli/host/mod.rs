@@ -30,6 +30,8 @@ pub enum Command {
     Reset(reset::Args),
     /// Return a Host to the pool, without its plan
     Unbind(Name),
+    /// Order a Host without a live Machine to wipe what it ran
+    Clean(Name),
 }
 
 #[derive(clap::Args)]
@@ -53,6 +55,7 @@ pub async fn run(command: Command, target: &Target) -> Result<()> {
         Command::Revoke(name) => revoke(&client, &name.key(&client)).await,
         Command::Reset(args) => reset::run(&args, &client, target).await,
         Command::Unbind(name) => unbind(&client, &name.key(&client)).await,
+        Command::Clean(name) => clean(&client, &name.key(&client)).await,
     }
 }
 
@@ -80,4 +83,11 @@ async fn unbind(client: &Client, key: &ObjectKey) -> Result<()> {
         ));
     }
     say(&format!("host {key} is in the pool, unbound"))
+}
+
+async fn clean(client: &Client, key: &ObjectKey) -> Result<()> {
+    match claims::clean::order(client, key).await? {
+        true => say(&format!("host {key} is ordered to clean itself, and is Dirty until it has")),
+        false => say(&format!("host {key} has nothing to clean")),
+    }
 }

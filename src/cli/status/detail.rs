@@ -9,7 +9,7 @@ use crate::{
         output::{ago, table},
     },
     hosts::state::State,
-    status::{clusters::Summary, detail::Detail, hosts::HostView},
+    status::{clusters::Summary, detail::Detail, hosts::HostView, machines::MachineView},
 };
 
 /// With the lines around them, this many fill a screen. The JSON has all.
@@ -25,10 +25,11 @@ fn remarks(host: &HostView) -> impl Iterator<Item = String> {
         .map(|last| format!("{name}: denied {} ({}): {}", ago(last.time), last.reason, last.message));
     pending
         .chain(denial)
+        .chain(host.dirty.iter().map(move |why| format!("{name} is dirty: {why}")))
         .chain(host.plan_error.iter().map(move |error| format!("{name}: provisioner error: {error}")))
 }
 
-pub fn as_text(Detail { summary, hosts, notes, .. }: &Detail) -> Result<String> {
+pub fn as_text(Detail { summary, hosts, machines, notes, .. }: &Detail) -> Result<String> {
     let Summary { namespace, name, phase, ready, needed, reason, message, .. } = summary;
     let lines =
         |lines: Vec<String>| lines.iter().map(|line| printable(line, 1500) + "\n").collect::<String>();
@@ -49,11 +50,27 @@ pub fn as_text(Detail { summary, hosts, notes, .. }: &Detail) -> Result<String> 
                 plan_in_brief(host),
             ]
         });
-        let more =
-            (hosts.len() > MAX_ROWS).then(|| format!("and {} more; see -o json\n", hosts.len() - MAX_ROWS));
-        sections.push(table(["HOST", "STATE", "REPORTED", "PLAN"], rows, true)? + &more.unwrap_or_default());
+        sections.push(table(["HOST", "STATE", "REPORTED", "PLAN"], rows, true)? + &overflow(hosts.len()));
     }
+    sections.push(machine_table(machines)?);
     sections.push(lines(shown.into_iter().flat_map(remarks).chain(notes.iter().cloned()).collect()));
     sections.retain(|section| !section.is_empty());
     Ok(sections.join("\n"))
+}
+
+fn machine_table(machines: &[MachineView]) -> Result<String> {
+    if machines.is_empty() {
+        return Ok(String::new());
+    }
+    let mut shown: Vec<&MachineView> = machines.iter().collect();
+    shown.sort_by_key(|machine| machine.message.is_none());
+    let rows = shown.iter().take(MAX_ROWS).map(|MachineView { name, host, state, message }| {
+        [Some(name), host.as_ref(), state.as_ref(), message.as_ref()]
+            .map(|cell| cell.cloned().unwrap_or_default())
+    });
+    Ok(table(["MACHINE", "HOST", "STATE", "DETAIL"], rows, true)? + &overflow(machines.len()))
+}
+
+fn overflow(rows: usize) -> String {
+    if rows > MAX_ROWS { format!("and {} more; see -o json\n", rows - MAX_ROWS) } else { String::new() }
 }

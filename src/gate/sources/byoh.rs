@@ -1,11 +1,11 @@
 //! ByoHosts as a source of hosts. They are counted, not reserved: BYOH's own controller picks among them.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use anyhow::Context;
 use kube::{
-    Api, Client, ResourceExt,
-    api::{ApiResource, GroupVersionKind, ListParams, Object},
+    Client, ResourceExt,
+    api::{ApiResource, GroupVersionKind, Object},
 };
 use serde::{Deserialize, de::IgnoredAny};
 
@@ -14,7 +14,7 @@ use crate::{
     BoxError, BoxFuture,
     api::{Cluster, settings::Source},
     gate::{HostSource, Readiness, Waker},
-    k8s::{cache::Cache, clusters::is_served, index::Indexed, watch::Watch},
+    k8s::{cache::Cache, index::Indexed},
 };
 
 pub type ByoHost = Object<Option<IgnoredAny>, ByoHostStatus>;
@@ -74,13 +74,7 @@ impl HostSource for ByoHosts {
                     waker.waiting_in(&host.namespace().unwrap_or_default());
                 }
             });
-            // BYOH may be installed later, and that is nothing to log.
-            while matches!(is_served(client, &resource()).await, Ok(false)) {
-                self.cache.mark_absent("their CRD is not installed");
-                tokio::time::sleep(Duration::from_secs(2)).await;
-            }
-            let api = Api::all_with(client.clone(), &resource());
-            self.cache.follow(&mut Watch::default(), api, ListParams::default()).await;
+            self.cache.follow_once_served(client, &resource()).await;
         })
     }
 

@@ -1,0 +1,451 @@
+{{- if .Values.featureGates.Provider }}
+# Generated from src/api by `make crd`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  labels:
+    app.kubernetes.io/name: hostgate
+    cluster.x-k8s.io/v1beta2: v1alpha1
+  name: hostgateclusters.infrastructure.cluster.x-k8s.io
+spec:
+  group: infrastructure.cluster.x-k8s.io
+  names:
+    categories:
+    - cluster-api
+    kind: HostgateCluster
+    plural: hostgateclusters
+    singular: hostgatecluster
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.controlPlaneEndpoint.host
+      name: Endpoint
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: State
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: The endpoint of a cluster that is made of Hosts.
+        properties:
+          spec:
+            default: {}
+            description: The endpoint of a cluster that is made of Hosts.
+            properties:
+              controlPlaneEndpoint:
+                description: "A load balancer or virtual address. Without a host, hostgate fills in the initial Host's address, and the\ncluster can have only one control-plane Machine."
+                nullable: true
+                properties:
+                  host:
+                    maxLength: 512
+                    nullable: true
+                    type: string
+                  port:
+                    description: 6443 if it is not given.
+                    format: int32
+                    maximum: 65535.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                type: object
+            type: object
+          status:
+            description: What hostgate last observed.
+            nullable: true
+            properties:
+              addresses:
+                description: Of a Machine's Host.
+                items:
+                  properties:
+                    address:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - address
+                  - type
+                  type: object
+                type: array
+              conditions:
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      nullable: true
+                      type: string
+                    message:
+                      default: ""
+                      type: string
+                    reason:
+                      default: ""
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              initialization:
+                nullable: true
+                properties:
+                  provisioned:
+                    default: false
+                    type: boolean
+                type: object
+            type: object
+        title: HostgateCluster
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  labels:
+    app.kubernetes.io/name: hostgate
+    cluster.x-k8s.io/v1beta2: v1alpha1
+  name: hostgateclustertemplates.infrastructure.cluster.x-k8s.io
+spec:
+  group: infrastructure.cluster.x-k8s.io
+  names:
+    categories:
+    - cluster-api
+    kind: HostgateClusterTemplate
+    plural: hostgateclustertemplates
+    singular: hostgateclustertemplate
+  scope: Namespaced
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: The model of the HostgateClusters that a ClusterClass makes.
+        properties:
+          spec:
+            default:
+              template: {}
+            description: The model of the HostgateClusters that a ClusterClass makes.
+            properties:
+              template:
+                properties:
+                  metadata:
+                    nullable: true
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        nullable: true
+                        type: object
+                      labels:
+                        additionalProperties:
+                          type: string
+                        nullable: true
+                        type: object
+                    type: object
+                  spec:
+                    default: {}
+                    description: The endpoint of a cluster that is made of Hosts.
+                    nullable: true
+                    properties:
+                      controlPlaneEndpoint:
+                        description: "A load balancer or virtual address. Without a host, hostgate fills in the initial Host's address, and the\ncluster can have only one control-plane Machine."
+                        nullable: true
+                        properties:
+                          host:
+                            maxLength: 512
+                            nullable: true
+                            type: string
+                          port:
+                            description: 6443 if it is not given.
+                            format: int32
+                            maximum: 65535.0
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
+                        type: object
+                    type: object
+                type: object
+            required:
+            - template
+            type: object
+        title: HostgateClusterTemplate
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  labels:
+    app.kubernetes.io/name: hostgate
+    cluster.x-k8s.io/v1beta2: v1alpha1
+  name: hostgatemachines.infrastructure.cluster.x-k8s.io
+spec:
+  group: infrastructure.cluster.x-k8s.io
+  names:
+    categories:
+    - cluster-api
+    kind: HostgateMachine
+    plural: hostgatemachines
+    singular: hostgatemachine
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.labels['cluster\.x-k8s\.io/cluster-name']
+      name: Cluster
+      type: string
+    - jsonPath: .spec.hostName
+      name: Host
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: State
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A Cluster API Machine that runs on a Host.
+        properties:
+          spec:
+            default: {}
+            description: A Cluster API Machine that runs on a Host.
+            properties:
+              claim:
+                description: hostgate's record of the claim. It is in the spec, so that it survives a move or a restore.
+                nullable: true
+                properties:
+                  disk:
+                    description: The only disk that the bootstrap data may go to.
+                    maxLength: 64
+                    type: string
+                  id:
+                    description: A random id, which the Host holds too.
+                    maxLength: 64
+                    type: string
+                  provisioned:
+                    default: false
+                    description: The bootstrap has succeeded.
+                    type: boolean
+                required:
+                - disk
+                - id
+                type: object
+              hostName:
+                description: The Host. hostgate writes its choice here, unless you have made it.
+                maxLength: 253
+                nullable: true
+                type: string
+              hostSelector:
+                description: Limits the choice of a Host, and lets the Machine take an unbound one. An empty selector selects all.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: matchExpressions is a list of label selector requirements. The requirements are ANDed.
+                    items:
+                      description: A label selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies to.
+                          type: string
+                        operator:
+                          description: operator represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: values is an array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. This array is replaced during a strategic merge patch.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels map is equivalent to an element of matchExpressions, whose key field is "key", the operator is "In", and the values array contains only "value". The requirements are ANDed.
+                    type: object
+                type: object
+              providerID:
+                description: "`hostgate://NAMESPACE/HOST`. Written by hostgate."
+                maxLength: 512
+                nullable: true
+                type: string
+            type: object
+            x-kubernetes-validations:
+            - message: hostName, providerID and claim cannot change once a Host is claimed; delete the Machine instead
+              rule: "!has(oldSelf.claim) || (has(self.claim) && self.claim.id == oldSelf.claim.id && self.claim.disk == oldSelf.claim.disk && (self.claim.provisioned || !oldSelf.claim.provisioned) && (!has(oldSelf.hostName) || (has(self.hostName) && self.hostName == oldSelf.hostName)) && (!has(oldSelf.providerID) || (has(self.providerID) && self.providerID == oldSelf.providerID)))"
+          status:
+            description: What hostgate last observed.
+            nullable: true
+            properties:
+              addresses:
+                description: Of a Machine's Host.
+                items:
+                  properties:
+                    address:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - address
+                  - type
+                  type: object
+                type: array
+              conditions:
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      nullable: true
+                      type: string
+                    message:
+                      default: ""
+                      type: string
+                    reason:
+                      default: ""
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              initialization:
+                nullable: true
+                properties:
+                  provisioned:
+                    default: false
+                    type: boolean
+                type: object
+            type: object
+        title: HostgateMachine
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  labels:
+    app.kubernetes.io/name: hostgate
+    cluster.x-k8s.io/v1beta2: v1alpha1
+  name: hostgatemachinetemplates.infrastructure.cluster.x-k8s.io
+spec:
+  group: infrastructure.cluster.x-k8s.io
+  names:
+    categories:
+    - cluster-api
+    kind: HostgateMachineTemplate
+    plural: hostgatemachinetemplates
+    singular: hostgatemachinetemplate
+  scope: Namespaced
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: The model of the HostgateMachines of a control plane or a MachineDeployment.
+        properties:
+          spec:
+            default:
+              template: {}
+            description: The model of the HostgateMachines of a control plane or a MachineDeployment.
+            properties:
+              template:
+                properties:
+                  metadata:
+                    nullable: true
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        nullable: true
+                        type: object
+                      labels:
+                        additionalProperties:
+                          type: string
+                        nullable: true
+                        type: object
+                    type: object
+                  spec:
+                    default: {}
+                    description: The part of a HostgateMachine's spec that is yours to write.
+                    nullable: true
+                    properties:
+                      hostName:
+                        description: The one Host to use.
+                        maxLength: 253
+                        nullable: true
+                        type: string
+                      hostSelector:
+                        description: Limits the choice of a Host, and lets the Machine take an unbound one. An empty selector selects all.
+                        nullable: true
+                        properties:
+                          matchExpressions:
+                            description: matchExpressions is a list of label selector requirements. The requirements are ANDed.
+                            items:
+                              description: A label selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                              properties:
+                                key:
+                                  description: key is the label key that the selector applies to.
+                                  type: string
+                                operator:
+                                  description: operator represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists and DoesNotExist.
+                                  type: string
+                                values:
+                                  description: values is an array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. This array is replaced during a strategic merge patch.
+                                  items:
+                                    type: string
+                                  type: array
+                              required:
+                              - key
+                              - operator
+                              type: object
+                            type: array
+                          matchLabels:
+                            additionalProperties:
+                              type: string
+                            description: matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels map is equivalent to an element of matchExpressions, whose key field is "key", the operator is "In", and the values array contains only "value". The requirements are ANDed.
+                            type: object
+                        type: object
+                    type: object
+                type: object
+            required:
+            - template
+            type: object
+        title: HostgateMachineTemplate
+        type: object
+    served: true
+    storage: true
+{{- end }}

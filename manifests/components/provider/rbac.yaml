@@ -1,0 +1,35 @@
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: hostgate-provider
+  labels:
+    app.kubernetes.io/name: hostgate
+rules:
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources: [hostgateclusters, hostgatemachines]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources: [hostgateclusters/status, hostgatemachines/status]
+    verbs: [patch]
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [machines]
+    verbs: [get, list, watch]
+  # A Machine names its bootstrap Secret, so hostgate never lists or watches them.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: hostgate-provider
+  labels:
+    app.kubernetes.io/name: hostgate
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: hostgate-provider
+subjects:
+  - kind: ServiceAccount
+    name: hostgate
+    namespace: hostgate-system

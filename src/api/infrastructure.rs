@@ -1,0 +1,186 @@
+//! The kinds that make hostgate a Cluster API infrastructure provider. Doc comments are the CRDs' descriptions.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, OwnerReference};
+use kube::{CustomResource, Resource, ResourceExt};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{cluster, condition::Condition, subject::ObjectKey};
+
+pub const FINALIZER: &str = "hostgate.dev/cleanup";
+pub const HOST_REPORTING: &str = "HostReporting";
+
+/// The endpoint of a cluster that is made of Hosts.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "infrastructure.cluster.x-k8s.io",
+    version = "v1alpha1",
+    kind = "HostgateCluster",
+    namespaced,
+    status = "InfrastructureStatus",
+    category = "cluster-api",
+    doc = "The endpoint of a cluster that is made of Hosts.",
+    printcolumn = r#"{"name":"Endpoint","type":"string","jsonPath":".spec.controlPlaneEndpoint.host"}"#,
+    printcolumn = r#"{"name":"State","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct HostgateClusterSpec {
+    /// A load balancer or virtual address. Without a host, hostgate fills in the initial Host's address, and the
+    /// cluster can have only one control-plane Machine.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub control_plane_endpoint: Option<ApiEndpoint>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ApiEndpoint {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 512))]
+    pub host: Option<String>,
+    /// 6443 if it is not given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0, max = 65535))]
+    pub port: Option<i32>,
+}
+
+impl ApiEndpoint {
+    pub fn host(&self) -> Option<&str> {
+        self.host.as_deref().filter(|host| !host.is_empty())
+    }
+}
+
+/// A Cluster API Machine that runs on a Host.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "infrastructure.cluster.x-k8s.io",
+    version = "v1alpha1",
+    kind = "HostgateMachine",
+    namespaced,
+    status = "InfrastructureStatus",
+    category = "cluster-api",
+    doc = "A Cluster API Machine that runs on a Host.",
+    printcolumn = r#"{"name":"Cluster","type":"string","jsonPath":".metadata.labels['cluster\\.x-k8s\\.io/cluster-name']"}"#,
+    printcolumn = r#"{"name":"Host","type":"string","jsonPath":".spec.hostName"}"#,
+    printcolumn = r#"{"name":"State","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = claim_rules()))]
+pub struct HostgateMachineSpec {
+    /// Limits the choice of a Host, and lets the Machine take an unbound one. An empty selector selects all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host_selector: Option<LabelSelector>,
+    /// The Host. hostgate writes its choice here, unless you have made it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253))]
+    pub host_name: Option<String>,
+    /// `hostgate://NAMESPACE/HOST`. Written by hostgate.
+    #[serde(rename = "providerID", skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 512))]
+    pub provider_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub claim: Option<HostClaim>,
+}
+
+/// hostgate's record of the claim. It is in the spec, so that it survives a move or a restore.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct HostClaim {
+    /// A random id, which the Host holds too.
+    #[schemars(length(max = 64))]
+    pub id: String,
+    /// The only disk that the bootstrap data may go to.
+    #[schemars(length(max = 64))]
+    pub disk: String,
+    /// The bootstrap has succeeded.
+    #[serde(default)]
+    pub provisioned: bool,
+}
+
+fn claim_rules() -> Value {
+    json!([{
+        "rule": "!has(oldSelf.claim) || (has(self.claim) && self.claim.id == oldSelf.claim.id && \
+                 self.claim.disk == oldSelf.claim.disk && (self.claim.provisioned || !oldSelf.claim.provisioned) && \
+                 (!has(oldSelf.hostName) || (has(self.hostName) && self.hostName == oldSelf.hostName)) && \
+                 (!has(oldSelf.providerID) || (has(self.providerID) && self.providerID == oldSelf.providerID)))",
+        "message": "hostName, providerID and claim cannot change once a Host is claimed; delete the Machine instead",
+    }])
+}
+
+/// What hostgate last observed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct InfrastructureStatus {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub initialization: Option<Initialization>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+    /// Of a Machine's Host.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub addresses: Vec<Address>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Initialization {
+    #[serde(default)]
+    pub provisioned: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Address {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub address: String,
+}
+
+impl InfrastructureStatus {
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.kind == kind)
+    }
+}
+
+/// The reasons of a HostgateMachine's `Ready`.
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::EnumIter)]
+pub enum MachineReason {
+    WaitingForCluster,
+    WaitingForBootstrapData,
+    WaitingForHost,
+    Bootstrapping,
+    BootstrapFailed,
+    Provisioned,
+    CleaningUp,
+}
+
+/// The owner of this kind, if it is one of Cluster API's.
+pub fn owner<'a>(object: &'a impl Resource, kind: &str) -> Option<&'a OwnerReference> {
+    let is_it = |owner: &&OwnerReference| {
+        owner.kind == kind && owner.api_version.split('/').next() == Some(cluster::GROUP)
+    };
+    object.owner_references().iter().find(is_it)
+}
+
+impl HostgateMachine {
+    pub fn cluster_name(&self) -> Option<&str> {
+        self.labels().get(cluster::NAME_LABEL).map(String::as_str)
+    }
+
+    pub fn host_name(&self) -> Option<&str> {
+        self.spec.host_name.as_deref().filter(|name| !name.is_empty())
+    }
+
+    pub fn host_key(&self) -> Option<ObjectKey> {
+        Some(ObjectKey::new(self.namespace()?, self.host_name()?))
+    }
+
+    pub fn is_provisioned(&self) -> bool {
+        self.spec.claim.as_ref().is_some_and(|claim| claim.provisioned)
+    }
+
+    pub fn is_deleting(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+    }
+
+    pub fn has_claim(&self, id: &str) -> bool {
+        self.spec.claim.as_ref().is_some_and(|claim| claim.id == id)
+    }
+}

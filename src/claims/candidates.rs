@@ -1,0 +1,204 @@
+//! Which Host a Machine gets, or why each does not fit.
+
+use std::sync::Arc;
+
+use kube::{
+    ResourceExt,
+    core::{Selector, SelectorExt},
+};
+
+use crate::{api::host::Host, hosts::state::ReadyRule, seal};
+
+/// How many Hosts a message names.
+const NAMED_IN_MESSAGE: usize = 10;
+
+/// What a Machine asks of a Host.
+pub struct Demand<'a> {
+    /// The HostgateMachine's name.
+    pub machine: &'a str,
+    pub cluster: &'a str,
+    pub selector: Option<Selector>,
+    pub host_name: Option<&'a str>,
+    pub is_control_plane: bool,
+    /// The Host whose own address is the cluster's endpoint, if one is.
+    pub endpoint_host: Option<&'a str>,
+    /// The Hosts that other Machines name, and wait for.
+    pub named_by_others: Vec<&'a str>,
+}
+
+impl Demand<'_> {
+    /// Whether this Machine has begun to claim the Host, and nothing was sent to it yet.
+    pub fn has_reserved(&self, host: &Host) -> bool {
+        host.spec.machine.as_ref().is_some_and(|claim| claim.name == self.machine && claim.disk.is_none())
+    }
+
+    /// Why the Machine cannot have this Host, to follow the Host's name.
+    fn objection(&self, host: &Host, rule: &ReadyRule) -> Option<String> {
+        let is_endpoint = self.endpoint_host == Some(host.name());
+        let is_selected = self.selector.as_ref().map(|selector| selector.matches(host.labels()));
+        let has_plan =
+            host.spec.plan.is_some() || host.report().is_some_and(|report| report.applied_plan.is_some());
+        Some(match (host.cluster_name(), &host.spec.machine, rule.state(host).objection()) {
+            (Some(other), ..) if other != self.cluster => format!("belongs to the Cluster {other}"),
+            (None, ..) if is_selected.is_none() => "is unbound, and the Machine has no hostSelector".into(),
+            _ if is_selected == Some(false) => "does not match the hostSelector".into(),
+            (.., Some(objection)) => objection.into(),
+            (_, Some(claim), _) if !self.has_reserved(host) || host.run().is_some() => {
+                format!("has the Machine {}", claim.name)
+            }
+            _ if has_plan => "has a plan".into(),
+            _ if !host.runs_bootstrap() => "has an agent without --run-bootstrap".into(),
+            _ if host.agent().is_none_or(|agent| agent.disk.is_none()) => {
+                "cannot write its state folder".into()
+            }
+            _ if is_endpoint && !self.is_control_plane => {
+                "is the endpoint, and kept for the control plane".into()
+            }
+            _ if self.host_name.is_none() && self.named_by_others.contains(&host.name()) => {
+                "is named by another Machine".into()
+            }
+            _ => return None,
+        })
+    }
+
+    fn required_host(&self) -> Option<&str> {
+        self.endpoint_host.filter(|_| self.is_control_plane).or(self.host_name)
+    }
+
+    /// Those of `hosts` that fit, the best first.
+    pub fn fitting<'h>(
+        &self,
+        hosts: &'h [Arc<Host>],
+        rule: &ReadyRule,
+    ) -> impl Iterator<Item = &'h Arc<Host>> + use<'h> {
+        let is_allowed = |host: &Host| {
+            [self.required_host(), self.host_name].iter().flatten().all(|it| *it == host.name())
+        };
+        let mut fitting: Vec<&Arc<Host>> =
+            hosts.iter().filter(|host| is_allowed(host) && self.objection(host, rule).is_none()).collect();
+        fitting.sort_by_key(|host| {
+            let has_failed = host.agent().is_some_and(|agent| agent.last_run_failed);
+            (!self.has_reserved(host), has_failed, host.cluster_name().is_none(), host.name())
+        });
+        // Last, since it is the one costly check.
+        fitting
+            .into_iter()
+            .filter(|host| host.agent().and_then(|it| it.sealing_key.as_deref()).is_some_and(seal::is_key))
+    }
+
+    /// Why none of `hosts` fits.
+    pub fn explain(&self, hosts: &[Arc<Host>], rule: &ReadyRule) -> String {
+        let why = |host: &Host| {
+            self.objection(host, rule).unwrap_or_else(|| "has sent no usable sealing key".into())
+        };
+        if let Some(name) = self.required_host() {
+            let objection = match hosts.iter().find(|host| host.name() == name) {
+                _ if self.host_name.is_some_and(|named| named != name) => {
+                    "is not the Machine's hostName".into()
+                }
+                Some(host) => why(host),
+                None => "does not exist".into(),
+            };
+            return match self.is_control_plane && self.endpoint_host.is_some() {
+                true => format!(
+                    "the cluster's endpoint is the address of {name}, so a control-plane Machine can go only there, \
+                     and {name} {objection}; several need a controlPlaneEndpoint from the start"
+                ),
+                false => format!("{name} {objection}"),
+            };
+        }
+        let mut reasons: Vec<String> = hosts
+            .iter()
+            .take(NAMED_IN_MESSAGE)
+            .map(|host| format!("{} {}", host.name(), why(host)))
+            .collect();
+        reasons.extend((hosts.len() > NAMED_IN_MESSAGE).then(|| "and others do not fit either".into()));
+        match (&self.selector, reasons.is_empty()) {
+            (None, true) => "no Host is bound to the Cluster, and the Machine has no hostSelector".into(),
+            (Some(_), true) => "no Host is bound to the Cluster, or free in the pool".into(),
+            (_, false) => reasons.join("; "),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::api::fixtures::{consenting, merged};
+
+    fn demand() -> Demand<'static> {
+        Demand {
+            machine: "m",
+            cluster: "edge",
+            selector: None,
+            host_name: None,
+            is_control_plane: false,
+            endpoint_host: None,
+            named_by_others: Vec::new(),
+        }
+    }
+
+    fn said(agent: Value) -> Value {
+        json!({"status": {"report": {"agent": agent}}})
+    }
+
+    fn outcome(demand: &Demand<'_>, hosts: &[Value]) -> String {
+        let hosts: Vec<_> =
+            ["a", "b", "c", "d"].iter().zip(hosts).map(|(name, it)| consenting(name, it.clone())).collect();
+        let rule = ReadyRule::for_tests();
+        let fitting: Vec<&str> = demand.fitting(&hosts, &rule).map(|host| host.name()).collect();
+        if fitting.is_empty() { demand.explain(&hosts, &rule) } else { fitting.join(" ") }
+    }
+
+    #[test]
+    fn each_host_that_does_not_fit_says_why() {
+        for (change, expected) in [
+            (json!({}), "a"),
+            (json!({"spec": {"machine": {"name": "m", "id": "1"}}}), "a"),
+            (json!({"spec": {"machine": {"name": "m", "id": "1", "disk": "disk-1"}}}), "a has the Machine m"),
+            (json!({"spec": {"machine": {"name": "other", "id": "1"}}}), "a has the Machine other"),
+            (json!({"spec": {"clusterName": "other"}}), "a belongs to the Cluster other"),
+            (json!({"spec": {"clusterName": null}}), "a is unbound, and the Machine has no hostSelector"),
+            (json!({"spec": {"unschedulable": true}}), "a is unschedulable"),
+            (json!({"spec": {"revoked": true}}), "a is revoked"),
+            (json!({"spec": {"cleanup": {"id": "1"}}}), "a is dirty"),
+            (said(json!({"run": {"id": "1", "phase": "Succeeded"}})), "a is dirty"),
+            (json!({"status": {"report": {"appliedPlan": "1"}}}), "a has a plan"),
+            (json!({"status": {"report": {"credentialID": "retired"}}}), "a has not reported"),
+            (said(json!({"runsBootstrap": false})), "a has an agent without --run-bootstrap"),
+            (json!({"status": {"report": {"time": "2"}}}), "a has an agent without --run-bootstrap"),
+            (json!({"spec": {"identity": null}}), "a has an agent without --run-bootstrap"),
+            (said(json!({"sealingKey": "AAAA"})), "a has sent no usable sealing key"),
+        ] {
+            assert_eq!(outcome(&demand(), std::slice::from_ref(&change)), expected, "{change}");
+        }
+    }
+
+    #[test]
+    fn bound_hosts_go_first_and_one_that_has_failed_last() {
+        let free = json!({"spec": {"clusterName": null}});
+        let all = Demand { selector: Some(Selector::default()), ..demand() };
+        let hosts = [said(json!({"lastRunFailed": true})), free.clone(), json!({})];
+        assert_eq!(outcome(&all, &hosts), "c b a");
+        let racked = Demand { selector: Some([("rack", "1")].into_iter().collect()), ..demand() };
+        let hosts = [json!({}), merged(free, json!({"metadata": {"labels": {"rack": "1"}}}))];
+        assert_eq!(outcome(&racked, &hosts), "b");
+    }
+
+    #[test]
+    fn a_name_or_the_endpoint_decides_alone() {
+        let hosts = [json!({}), json!({}), json!({"spec": {"machine": {"name": "first", "id": "1"}}})];
+        let pinned =
+            |host, is_control_plane| Demand { endpoint_host: Some(host), is_control_plane, ..demand() };
+        assert_eq!(outcome(&Demand { host_name: Some("b"), ..demand() }, &hosts), "b");
+        assert_eq!(outcome(&Demand { host_name: Some("z"), ..demand() }, &hosts), "z does not exist");
+        assert_eq!(outcome(&Demand { named_by_others: vec!["a"], ..demand() }, &hosts), "b");
+        assert_eq!(outcome(&pinned("b", true), &hosts), "b");
+        assert_eq!(outcome(&pinned("b", false), &hosts), "a");
+        assert!(
+            outcome(&pinned("c", true), &hosts).contains("can go only there, and c has the Machine first")
+        );
+    }
+}

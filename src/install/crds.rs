@@ -1,0 +1,74 @@
+//! Keeps the CRD files equal to the Rust types. `make crd` writes them.
+
+use std::{fs, path::Path};
+
+use kube::CustomResourceExt;
+use serde_json::{Value, json};
+
+use crate::{
+    api::{
+        host::HostSchema,
+        infrastructure::{HostgateCluster, HostgateMachine},
+        templates::{HostgateClusterTemplate, HostgateMachineTemplate},
+    },
+    yaml,
+};
+
+const HEADER: &str = "# Generated from src/api by `make crd`.\n";
+
+fn schema(crd: &mut Value) -> &mut Value {
+    let schema = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+    // A name alone makes each of these objects.
+    schema.as_object_mut().unwrap().remove("required");
+    schema
+}
+
+fn host() -> String {
+    let mut crd = json!(HostSchema::crd());
+    schema(&mut crd);
+    yaml::write(&crd).unwrap()
+}
+
+fn provider() -> String {
+    let crds = [
+        HostgateCluster::crd(),
+        HostgateClusterTemplate::crd(),
+        HostgateMachine::crd(),
+        HostgateMachineTemplate::crd(),
+    ];
+    let documents = crds.map(|crd| {
+        let mut crd = json!(crd);
+        // Cluster API finds the version that meets its contract by this label.
+        crd["metadata"]["labels"] =
+            json!({"app.kubernetes.io/name": "hostgate", "cluster.x-k8s.io/v1beta2": "v1alpha1"});
+        crd["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
+        let is_template = crd["spec"]["names"]["kind"].as_str().unwrap().ends_with("Template");
+        let spec = &mut schema(&mut crd)["properties"]["spec"];
+        if is_template {
+            spec["default"] = json!({"template": {}});
+            spec["properties"]["template"]["properties"]["spec"]["default"] = json!({});
+        } else {
+            spec["default"] = json!({});
+        }
+        yaml::write(&crd).unwrap()
+    });
+    documents.join("---\n")
+}
+
+#[test]
+fn the_crd_files_match_the_rust_types() {
+    let (host, provider) = (HEADER.to_owned() + &host(), HEADER.to_owned() + &provider());
+    let gated = format!("{{{{- if .Values.featureGates.Provider }}}}\n{provider}{{{{- end }}}}\n");
+    for (file, wanted) in [
+        ("base/crd.yaml", &host),
+        ("chart/crds/hosts.yaml", &host),
+        ("components/provider/crds.yaml", &provider),
+        ("chart/templates/provider-crds.yaml", &gated),
+    ] {
+        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("manifests").join(file);
+        if std::env::var_os("UPDATE_CRD").is_some() {
+            fs::write(&path, wanted).unwrap();
+        }
+        assert!(fs::read_to_string(&path).unwrap() == *wanted, "{file} is stale; run `make crd`");
+    }
+}

@@ -1,0 +1,225 @@
+//! Gathers the facts on a HostgateMachine, and carries out the next step. Each write brings it back for another.
+
+mod data;
+mod decide;
+mod deletion;
+mod observe;
+#[cfg(test)]
+mod tests;
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use kube::{Api, Resource, ResourceExt};
+use serde_json::{Value, json};
+
+use self::{
+    data::{Data, Obstacle},
+    decide::{Facts, Stage, Step},
+};
+use super::{Provider, status};
+use crate::{
+    api::{
+        host::{Host, READY},
+        infrastructure::{self, FINALIZER, HostClaim, HostgateMachine, MachineReason},
+        machine::provider_id,
+        owner_machine::{self, Machine},
+        subject::ObjectKey,
+    },
+    claims::binding,
+    k8s::{
+        events::{self, EventType},
+        hosts,
+        index::Indexed,
+    },
+    random::random_text,
+};
+
+/// For what no watch shows: a Secret that is missing or unfit, and a Host that never reports.
+const RECHECK: Duration = Duration::from_secs(5);
+
+const NO_PROVIDER_ID: &str = "the bootstrap data does not mention the provider id, so the Node will not be matched \
+                              to its Machine; give the kubelet the flag provider-id: {{ ds.meta_data.provider_id }}";
+
+pub async fn reconcile(provider: &Provider, key: &ObjectKey) -> Result<Option<Duration>> {
+    let Some(machine) = provider.machines.get(key) else { return Ok(None) };
+    // Until it has an owner it is Cluster API's to set up. One with a claim has lost its owner to a restore.
+    let is_ours = machine.spec.claim.is_some() || infrastructure::owner(&*machine, "Machine").is_some();
+    let has_finalizer = machine.finalizers().iter().any(|finalizer| finalizer == FINALIZER);
+    if !has_finalizer && (!is_ours || machine.is_deleting()) {
+        return Ok(None);
+    }
+    let work = Work { provider, facts: gather(provider, machine).await? };
+    let machine = &*work.facts.machine;
+    if status::is_paused(machine, work.facts.cluster.as_deref()) && !deletion::is_for_a_move(machine) {
+        return work.show(None).await.map(|()| None);
+    }
+    match decide::decide(&work.facts) {
+        Step::Rest(reason, message) => {
+            work.show(Some((reason, &message))).await?;
+            work.alert_hosts().await?;
+            Ok((reason == MachineReason::CleaningUp).then_some(RECHECK))
+        }
+        step => match work.take(step).await? {
+            Ok(()) => Ok(None),
+            Err((reason, message)) => work.show(Some((reason, &message))).await.map(|()| Some(RECHECK)),
+        },
+    }
+}
+
+async fn gather(provider: &Provider, machine: Arc<HostgateMachine>) -> Result<Facts> {
+    let (hosts, cluster_key) = (&provider.caches.hosts, machine.parent());
+    let near = |name: &str| ObjectKey::new(&cluster_key.namespace, name);
+    let owner = match infrastructure::owner(&*machine, "Machine") {
+        // The owner decides whether a box is wiped, so it is read live.
+        Some(owner) if machine.is_deleting() => {
+            let api: Api<Machine> = Api::namespaced_with(
+                provider.client.clone(),
+                &cluster_key.namespace,
+                &owner_machine::resource(),
+            );
+            api.get_opt(&owner.name).await.context("cannot read the Machine")?.map(Arc::new)
+        }
+        Some(owner) => provider.owners.get(&near(&owner.name)),
+        None => None,
+    };
+    let cluster = provider.caches.clusters.get(&cluster_key);
+    let infrastructure_name = cluster.as_ref().and_then(|cluster| cluster.infrastructure_name.as_deref());
+    let (mut nearby, mut siblings) = (Vec::new(), Vec::new());
+    if cluster.is_some() && !machine.is_provisioned() {
+        nearby = hosts.children_of(&cluster_key);
+        nearby.extend(machine.spec.host_selector.iter().flat_map(|_| hosts.children_of(&near(""))));
+        siblings = provider.machines.children_of(&cluster_key);
+        siblings.retain(|other| other.metadata.name != machine.metadata.name);
+    }
+    Ok(Facts {
+        owner: owner.filter(|owner| Some(owner.parent_name()) == machine.metadata.name.as_deref()),
+        infrastructure_cluster: infrastructure_name
+            .and_then(|name| provider.infrastructure_clusters.get(&near(name))),
+        host: machine.host_key().and_then(|key| hosts.get(&key)),
+        rule: provider.rule(),
+        cluster,
+        siblings,
+        nearby,
+        machine,
+    })
+}
+
+struct Work<'a> {
+    provider: &'a Provider,
+    facts: Facts,
+}
+
+impl Work<'_> {
+    async fn take(&self, step: Step) -> Result<Result<(), Obstacle>> {
+        let machine = &self.facts.machine;
+        let others =
+            machine.finalizers().iter().map(String::as_str).filter(|finalizer| *finalizer != FINALIZER);
+        match step {
+            Step::Rest(reason, message) => return Ok(Err((reason, message))),
+            Step::Deliver { stage, host, secret } => return self.deliver(stage, &host, &secret).await,
+            Step::SaveHost(old, new) => self.save_host(&old, &new).await?,
+            Step::MarkProvisioned => {
+                self.patch(json!({ "spec": { "claim": { "provisioned": true } } })).await?
+            }
+            Step::AddFinalizer => {
+                self.patch(
+                    json!({ "metadata": { "finalizers": Value::from_iter(others.chain([FINALIZER])) } }),
+                )
+                .await?
+            }
+            Step::RemoveFinalizer => {
+                self.patch(json!({ "metadata": { "finalizers": Value::from_iter(others) } })).await?
+            }
+        }
+        Ok(Ok(()))
+    }
+
+    /// Every stage seals the data, so that data which cannot be delivered ties up no Host.
+    async fn deliver(&self, stage: Stage, host: &Host, secret: &str) -> Result<Result<(), Obstacle>> {
+        let (client, machine, key) = (&self.provider.client, &self.facts.machine, ObjectKey::of(host));
+        let id =
+            host.spec.machine.as_ref().map_or_else(|| random_text(20), |record| Ok(record.id.clone()))?;
+        let data = Data::read(client, &ObjectKey::new(&key.namespace, secret)).await?;
+        let (sealed, data) = match data.and_then(|data| Ok((data.seal(host, &id)?, data))) {
+            Ok(both) => both,
+            Err(obstacle) => return Ok(Err(obstacle)),
+        };
+        match stage {
+            Stage::Reserve => {
+                let cluster = machine.cluster_name().unwrap_or_default();
+                self.save_host(
+                    host,
+                    &binding::held_by(host.clone(), cluster, &machine.name_any(), &id, None),
+                )
+                .await?;
+            }
+            Stage::Record => {
+                let disk =
+                    host.agent().and_then(|agent| agent.disk.clone()).context("the Host has no disk")?;
+                let claim = HostClaim { id, disk, provisioned: false };
+                let spec = json!({ "hostName": key.name, "providerID": provider_id(&key), "claim": claim });
+                self.patch(json!({ "spec": spec })).await?;
+                tracing::info!(machine = %ObjectKey::of(&**machine), host = key.name, "claimed a Host");
+                if !data.mentions_provider_id(&key) {
+                    self.publish(EventType::Warning, "ProviderIDMissing", NO_PROVIDER_ID).await;
+                }
+            }
+            Stage::Seal => {
+                let written = hosts::patch_status_of(client, host, json!({ "bootstrap": sealed })).await?;
+                let has_landed = self.provider.caches.hosts.refresh(written).status.bootstrap.is_some();
+                ensure!(has_landed, "the API server did not keep the sealed data; apply today's Host CRD");
+            }
+        }
+        Ok(Ok(()))
+    }
+
+    async fn patch(&self, change: Value) -> Result<()> {
+        let Provider { client, machines, .. } = self.provider;
+        status::patch(client, machines, &self.facts.machine, change).await.map(drop)
+    }
+
+    async fn save_host(&self, old: &Host, new: &Host) -> Result<()> {
+        hosts::save_through(&self.provider.caches.hosts, &self.provider.client, old, new).await
+    }
+
+    async fn publish(&self, severity: EventType, reason: &str, message: &str) {
+        events::publish(&self.provider.client, self.facts.machine.object_ref(&()), severity, reason, message)
+            .await;
+    }
+
+    /// Writes the status if it has changed, and an Event if the reason has.
+    async fn show(&self, ready: Option<(MachineReason, &str)>) -> Result<()> {
+        let (machine, new) = (&self.facts.machine, observe::status(&self.facts, ready));
+        let old = machine.status.clone().unwrap_or_default();
+        if new != old {
+            status::write(&self.provider.client, &self.provider.machines, machine, &new).await?;
+        }
+        let old_reason = old.condition(READY).map(|condition| &condition.reason);
+        if let Some(ready) = new.condition(READY).filter(|ready| Some(&ready.reason) != old_reason) {
+            let has_failed = ready.reason == <&str>::from(MachineReason::BootstrapFailed);
+            let message =
+                if ready.message.is_empty() { "the bootstrap has succeeded" } else { &ready.message };
+            self.publish(
+                if has_failed { EventType::Warning } else { EventType::Normal },
+                &ready.reason,
+                message,
+            )
+            .await;
+        }
+        Ok(())
+    }
+
+    async fn alert_hosts(&self) -> Result<()> {
+        let Some((until, alerted)) = observe::hosts_to_alert(&self.facts) else { return Ok(()) };
+        for host in alerted {
+            let written = hosts::patch_status_of(
+                &self.provider.client,
+                &host,
+                json!({ "machineExpectedUntil": until }),
+            );
+            self.provider.caches.hosts.refresh(written.await?);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,102 @@
+//! Which work each change calls for.
+
+use std::sync::{Arc, Weak};
+
+use kube::ResourceExt;
+
+use super::{Provider, Task};
+use crate::{
+    api::{
+        Cluster,
+        host::Host,
+        infrastructure::{HostgateCluster, HostgateMachine},
+        subject::ObjectKey,
+    },
+    hosts::on_news,
+    k8s::{cache::Cache, index::Indexed, queue::Queue},
+};
+
+pub fn subscribe(provider: &Provider, queue: &Arc<Queue<Task>>) {
+    let waker = Waker {
+        queue: queue.clone(),
+        infrastructure_clusters: Arc::downgrade(&provider.infrastructure_clusters),
+        machines: Arc::downgrade(&provider.machines),
+        hosts: Arc::downgrade(&provider.caches.hosts),
+    };
+    let wake = waker.clone();
+    on_news(&provider.caches.hosts, provider.host_timeout, move |host| wake.for_host(host));
+    let wake = waker.clone();
+    provider.caches.clusters.subscribe(move |old, new| {
+        let [was, is] = [old, new].map(|cluster| cluster.map(|it| it.is_infrastructure_provisioned));
+        let changed = Cluster::changed(old, new).or(new.filter(|_| was != is));
+        changed.inspect(|cluster| wake.for_cluster(&ObjectKey::of(*cluster)));
+    });
+    let wake = waker.clone();
+    provider.infrastructure_clusters.subscribe(move |old, new| {
+        new.or(old).inspect(|changed| wake.for_cluster(&changed.parent()));
+    });
+    let wake = waker.clone();
+    provider.machines.subscribe(move |old, new| {
+        let Some(machine) = new.or(old) else { return };
+        wake.for_machine(&ObjectKey::of(machine), &machine.parent());
+        // It may have kept a Host from the others by naming it.
+        if old.is_some_and(|old| {
+            old.spec.claim.is_none() && old.host_name() != new.and_then(|it| it.host_name())
+        }) {
+            wake.for_cluster(&machine.parent());
+        }
+    });
+    provider.owners.subscribe(move |old, new| {
+        if let Some(owner) = new.or(old).filter(|owner| !owner.parent_name().is_empty()) {
+            let cluster = ObjectKey::new(owner.namespace().unwrap_or_default(), &owner.spec.cluster_name);
+            waker.for_machine(&owner.parent(), &cluster);
+        }
+    });
+}
+
+/// Queues what a change bears on. The caches hold it, so it must not keep them alive in turn.
+#[derive(Clone)]
+struct Waker {
+    queue: Arc<Queue<Task>>,
+    infrastructure_clusters: Weak<Cache<HostgateCluster>>,
+    machines: Weak<Cache<HostgateMachine>>,
+    hosts: Weak<Cache<Host>>,
+}
+
+impl Waker {
+    fn for_host(&self, host: &Host) {
+        let (key, cluster) = (ObjectKey::of(host), host.parent());
+        self.for_endpoint(&cluster);
+        let Some(machines) = self.machines.upgrade() else { return };
+        // An unbound Host can go to any Cluster.
+        let nearby = if cluster.name.is_empty() {
+            machines.in_namespace(&key.namespace)
+        } else {
+            machines.children_of(&cluster)
+        };
+        let concerned =
+            nearby.iter().filter(|it| it.spec.claim.is_none() || it.host_name() == Some(host.name()));
+        concerned.for_each(|machine| self.queue.add(Task::Machine(ObjectKey::of(&**machine))));
+        self.queue.add(Task::Host(key));
+    }
+
+    fn for_endpoint(&self, cluster: &ObjectKey) {
+        let owned =
+            self.infrastructure_clusters.upgrade().into_iter().flat_map(|all| all.children_of(cluster));
+        owned.for_each(|owned| self.queue.add(Task::Cluster(ObjectKey::of(&*owned))));
+    }
+
+    fn for_cluster(&self, cluster: &ObjectKey) {
+        self.for_endpoint(cluster);
+        let machines = self.machines.upgrade().into_iter().flat_map(|all| all.children_of(cluster));
+        machines.for_each(|machine| self.queue.add(Task::Machine(ObjectKey::of(&*machine))));
+    }
+
+    fn for_machine(&self, machine: &ObjectKey, cluster: &ObjectKey) {
+        self.queue.add(Task::Machine(machine.clone()));
+        let bound = self.hosts.upgrade().into_iter().flat_map(|all| all.children_of(cluster));
+        let held =
+            bound.filter(|host| host.spec.machine.as_ref().is_some_and(|claim| claim.name == machine.name));
+        held.for_each(|host| self.queue.add(Task::Host(ObjectKey::of(&*host))));
+    }
+}
