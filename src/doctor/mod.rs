@@ -2,6 +2,7 @@
 
 mod access;
 mod pods;
+mod provider;
 mod rights;
 mod webhooks;
 
@@ -52,5 +53,6 @@ pub async fn examine(config: &Config, show: &mut dyn FnMut(Finding<'_>) -> Resul
         return findings.0(Finding::Skipped(why));
     }
     access::check(&client, config, &mut findings).await?;
-    rights::check(&client, &mut findings).await
+    rights::check(&client, &mut findings).await?;
+    provider::check(&client, &mut findings).await
 }

@@ -26,7 +26,10 @@ fn it_passes_a_sound_installation_and_names_each_fault_with_its_fix() {
     });
     let report = hostgate.cli("doctor").run().ok();
     assert!(report.contains("carry a credential-id"), "{report}");
-    let not_ok: Vec<&str> = report.lines().filter(|line| !line.starts_with("ok ")).collect();
+    let not_ok: Vec<&str> = report
+        .lines()
+        .filter(|line| !line.starts_with("ok ") && !line.starts_with("skip  Provider"))
+        .collect();
     assert!(
         matches!(not_ok[..], [problem, fix] if problem.starts_with("warn  a host can read any other Host")
             && fix.contains("examples/authorization.yaml")),
@@ -136,4 +139,35 @@ fn it_warns_of_a_pod_that_is_not_ready_and_of_a_cluster_crd_without_conditions()
     ] {
         assert!(report.contains(warning), "{report}");
     }
+}
+
+#[test]
+fn it_names_what_the_provider_lacks() {
+    let hostgate = own();
+    let (plane, _server) = (&hostgate.plane, hostgate.serve(""));
+    let crds = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+    assert!(!plane.admin.get(crds).to_string().contains("HostgateMachine"));
+    let is_wanted = |object: &serde_json::Value| {
+        object["metadata"]["name"] == "hostgate-provider"
+            || object["spec"]["names"]["kind"] == "HostgateCluster"
+    };
+    let with_provider =
+        documents(&hostgate.cli("manifests --feature-gates=SecureAccess=true,Provider=true").run().ok());
+    with_provider.iter().filter(|object| is_wanted(object)).for_each(|object| plane.apply(object));
+    let without = documents(&hostgate.cli("manifests --feature-gates=SecureAccess=true").run().ok());
+    plane.apply(without.iter().find(|object| object["kind"] == "Deployment").unwrap());
+    let report = hostgate.cli("doctor").run().ends(1, "3 check(s) failed");
+    for finding in ["hostgateclustertemplates", "serves no Machines at v1beta2", "lacks Provider=true"] {
+        assert!(report.lines().any(|line| line.starts_with("FAIL") && line.contains(finding)), "{report}");
+    }
+
+    let is_missing = |object: &&serde_json::Value| {
+        ["Deployment", "CustomResourceDefinition"].iter().any(|kind| object["kind"] == *kind)
+    };
+    with_provider.iter().filter(is_missing).for_each(|object| plane.apply(object));
+    let report = hostgate.cli("doctor").run().ends(1, "1 check(s) failed");
+    assert!(
+        report.contains("ok    the provider's CRDs are installed") && report.contains("runs the provider"),
+        "{report}"
+    );
 }

@@ -50,16 +50,6 @@ pub fn gate(cluster: &Value) -> (bool, &str) {
 pub const WAITING: (bool, &str) = (true, "waiting");
 pub const RELEASED: (bool, &str) = (false, "released");
 
-/// Returns once the gate has dealt with a later change than any made so far, so that "nothing happened" means it.
-pub fn settle(site: &Site<'_>) {
-    let name = site.sandbox.fresh("marker");
-    site.add_ready_host(&name, serde_json::json!({"spec": {"clusterName": name}}));
-    site.add_cluster(&name, &[]);
-    site.await_cluster(&name, "HostsReported", "");
-    site.admin.delete(&site.cluster_path(&name)).ok();
-    site.admin.delete(&site.host_path(&name)).ok();
-}
-
 /// Runs `work` on each item at once.
 pub fn together<T: Send, R: Send>(
     items: impl IntoIterator<Item = T>,
