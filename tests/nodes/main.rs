@@ -4,6 +4,7 @@
 mod boxes;
 mod joining;
 mod pods;
+mod provider;
 
 use std::path::PathBuf;
 

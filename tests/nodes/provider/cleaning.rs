@@ -1,0 +1,86 @@
+//! The orders that wipe a box, and what follows them.
+
+use serde_json::{Value, json};
+use testbed::{text, until};
+
+use super::{CONSENT, Fleet, management};
+use crate::lab;
+
+#[test]
+fn a_deleted_machine_cleans_its_box_with_retries_and_only_then_does_the_next_get_it() {
+    let lab = lab();
+    let management = management(&lab);
+    let _server = management.hostgate.serve("");
+    let fleet = Fleet::new(&lab, &management);
+    let (site, member) = (&fleet.site, fleet.boot("box", "", CONSENT));
+    fleet.add_machine("first", json!({"hostSelector": {}}));
+    fleet.await_machine("first", "Provisioned", "");
+    site.cli("host clean box").ends(1, "runs the Machine first");
+    fleet.add_machine("second", json!({"hostSelector": {}}));
+    fleet.await_machine("second", "WaitingForHost", "box has the Machine first");
+
+    // Stands for the deletion of the Node, which comes after the HostgateMachine's.
+    let first = fleet.path("Machine", "first");
+    let finalizers =
+        |list: &[&str]| drop(site.admin.patch(&first, json!({"metadata": {"finalizers": list}})).ok());
+    finalizers(&["machine.cluster.x-k8s.io", "example.com/node"]);
+    member.machine.write("/opt/stuck", "");
+    site.admin.delete(&first).ok();
+    fleet.await_machine("first", "CleaningUp", "cleaning has failed on the Host box");
+    member.machine.sh("rm /opt/stuck").ok();
+    fleet.await_gone("HostgateMachine", "first");
+    assert!(text(&fleet.await_state("box", "Dirty")["dirty"]).contains("waits for its old Machine"));
+    member.machine.sh("test ! -e /etc/given/key; test ! -e /run/cluster-api/bootstrap-success.complete").ok();
+    fleet.await_machine("second", "WaitingForHost", "box is dirty");
+
+    finalizers(&[]);
+    fleet.await_machine("second", "Provisioned", "");
+    site.admin.delete(&fleet.path("Machine", "second")).ok();
+    site.admin.await_object(&site.host_path("box"), "is back in the pool", |host| {
+        host["spec"]["clusterName"].is_null()
+    });
+    assert_eq!((member.runs().join(" "), member.wipes()), ("first second".into(), 2));
+}
+
+#[test]
+fn a_silent_box_does_not_hold_up_a_deletion_and_cleans_when_it_returns() {
+    let lab = lab();
+    let management = management(&lab);
+    let _server = management.hostgate.serve("--host-timeout=10s");
+    let fleet = Fleet::new(&lab, &management);
+    let mut member = fleet.boot("box", "--cluster=edge", CONSENT);
+    fleet.add_machine("first", json!({}));
+    fleet.await_machine("first", "Provisioned", "");
+    member.agent = None;
+    let silent = fleet.await_condition("first", "HostReporting", "ReportTimedOut", "");
+    assert_eq!(testbed::condition(&silent, "Ready")["reason"], "Provisioned");
+    fleet.site.admin.delete(&fleet.path("Machine", "first")).ok();
+    fleet.await_gone("Machine", "first");
+    fleet.add_machine("second", json!({}));
+    fleet.await_machine("second", "WaitingForHost", "box is dirty");
+    assert_eq!(member.wipes(), 0);
+
+    member.restart();
+    fleet.await_machine("second", "Provisioned", "");
+    assert_eq!((member.runs().join(" "), member.wipes()), ("first second".into(), 1));
+}
+
+#[test]
+fn a_host_with_a_plan_cleans_only_with_a_command_for_it_and_is_then_unbound() {
+    let lab = lab();
+    let management = management(&lab);
+    let _server = management.hostgate.serve("");
+    let fleet = Fleet::new(&lab, &management);
+    let site = &fleet.site;
+    let mut member = fleet.boot("box", "--cluster=edge", "--provisioner=/usr/bin/true");
+    let path = site.host_path("box");
+    site.admin.await_object(&path, "has applied", |host| host["status"]["report"]["appliedPlan"].is_string());
+    site.cli("host clean box").ends(1, "start the agent with --cleanup");
+    member.flags += " --cleanup=/opt/wipe";
+    member.restart();
+    until("the order is taken", || site.cli("host clean box").code == Some(0));
+    let host = site.admin.await_object(&path, "is unbound", |host| host["spec"]["clusterName"].is_null());
+    let left = [&host["spec"]["plan"], &host["spec"]["cleanup"], &host["status"]["report"]["appliedPlan"]];
+    assert_eq!((left, member.wipes()), ([&Value::Null; 3], 1));
+    assert!(site.cli("host clean box").ok().contains("nothing to clean"));
+}

@@ -1,0 +1,129 @@
+//! Mishaps and restores, none of which may wipe a box or run its data again.
+
+use serde_json::{Value, json};
+use testbed::{merged, text};
+
+use super::{CONSENT, Fleet, management};
+use crate::lab;
+
+/// What a backup keeps of an object.
+fn backup(object: Value) -> Value {
+    let assigned = json!({
+        "uid": null, "resourceVersion": null, "creationTimestamp": null, "managedFields": null, "ownerReferences": null,
+    });
+    merged(object, json!({"metadata": assigned, "status": null}))
+}
+
+/// Deletes an object past its finalizers.
+fn erase(fleet: &Fleet<'_>, path: &str) {
+    let admin = fleet.site.admin;
+    admin.call("DELETE", path, &json!({"propagationPolicy": "Orphan"})).ok();
+    testbed::until("it is gone", || {
+        let mut finalizers = admin.read(path).body["metadata"]["finalizers"].take();
+        finalizers.as_array_mut().into_iter().for_each(|all| all.retain(|it| it == "orphan"));
+        admin.patch(path, json!({"metadata": {"finalizers": finalizers}})).code == 404
+    });
+}
+
+#[test]
+fn a_stray_deletion_of_a_hostgate_machine_or_a_host_wipes_nothing() {
+    let lab = lab();
+    let management = management(&lab);
+    let _server = management.hostgate.serve("");
+    let fleet = Fleet::new(&lab, &management);
+    let (site, mut member) = (&fleet.site, fleet.boot("box", "--cluster=edge", CONSENT));
+    let recording = site.admin.record(&[&site.hosts()]);
+    fleet.add_machine("m", json!({}));
+    fleet.await_machine("m", "Provisioned", "");
+
+    site.admin.delete(&site.host_path("box")).ok();
+    fleet.await_condition("m", "HostReporting", "HostMissing", "does not exist");
+    member.kubeconfig = fleet.kubeconfig("");
+    member.restart();
+    fleet.await_condition("m", "HostReporting", "Reporting", "");
+
+    let path = fleet.path("HostgateMachine", "m");
+    site.admin.delete(&path).ok();
+    fleet.await_machine("m", "Provisioned", "its deletion waits for its Machine's");
+    site.admin.patch(&path, json!({"metadata": {"finalizers": null}})).ok();
+    assert!(text(&fleet.await_state("box", "Dirty")["dirty"]).contains("hostgate host clean"));
+    site.cli("host clean box").ends(1, "runs the Machine m");
+    site.admin.delete(&fleet.path("Machine", "m")).ok();
+    fleet.await_gone("Machine", "m");
+    fleet.add_machine("next", json!({}));
+    fleet.await_machine("next", "WaitingForHost", "box is dirty");
+    fleet.await_reports("box");
+    assert!(recording.history().iter().all(|host| host["spec"]["cleanup"].is_null()));
+    assert_eq!((member.runs().concat(), member.wipes()), ("m".into(), 0));
+
+    site.cli("host clean box").ok();
+    fleet.await_machine("next", "Provisioned", "");
+    assert_eq!(member.wipes(), 1);
+}
+
+#[test]
+fn neither_an_older_host_nor_a_move_or_restore_under_new_uids_wipes_or_runs_anything() {
+    let lab = lab();
+    let management = management(&lab);
+    let _server = management.hostgate.serve("");
+    let fleet = Fleet::new(&lab, &management);
+    let (site, mut member) = (&fleet.site, fleet.boot("box", "--cluster=edge", CONSENT));
+    let recording = site.admin.record(&[&site.hosts()]);
+    fleet.add_machine("first", json!({}));
+    fleet.await_machine("first", "Provisioned", "");
+    site.admin.delete(&fleet.path("Machine", "first")).ok();
+    fleet.add_machine("second", json!({}));
+    let id = fleet.await_machine("second", "Provisioned", "")["spec"]["claim"]["id"].take();
+    let await_mended = |member: &super::Member<'_>| {
+        site.admin.await_object(&site.host_path("box"), "has its Machine again", |host| {
+            host["spec"]["machine"]["id"] == id && host["spec"]["cleanup"].is_null()
+        });
+        fleet.await_state("box", "Ready");
+        fleet.await_reports("box");
+        assert_eq!((member.runs().join(" "), member.wipes()), ("first second".into(), 1));
+    };
+
+    // From before any Machine, and from the moment of the first one's order to clean.
+    let history = recording.history();
+    let joined = history.iter().find(|host| host["status"]["report"].is_object());
+    for older in [joined, history.iter().find(|host| host["spec"]["cleanup"].is_object())] {
+        member.agent = None;
+        site.admin.delete(&site.host_path("box")).ok();
+        site.admin.create(&site.hosts(), &backup(older.unwrap().clone())).ok();
+        member.restart();
+        await_mended(&member);
+    }
+
+    // The order of `clusterctl move`: pause, copy, mark, delete. A restore has the same effect without the mark.
+    for is_a_move in [true, false] {
+        site.admin.patch(&site.cluster_path("edge"), json!({"spec": {"paused": true}})).ok();
+        fleet.await_condition("second", "Paused", "Paused", "");
+        site.admin.await_object(&fleet.path("Machine", "second"), "is paused", |it| {
+            testbed::condition(it, "Paused")["status"] == "True"
+        });
+        let objects = [
+            ("HostgateMachine", "second"),
+            ("Machine", "second"),
+            ("HostgateCluster", "edge"),
+            ("Cluster", "edge"),
+        ];
+        let saved = objects.map(|(kind, name)| backup(site.admin.get(&fleet.path(kind, name))));
+        for (kind, name) in objects {
+            if is_a_move {
+                let mark = json!({"clusterctl.cluster.x-k8s.io/delete-for-move": ""});
+                site.admin.patch(&fleet.path(kind, name), json!({"metadata": {"annotations": mark}})).ok();
+            }
+            erase(&fleet, &fleet.path(kind, name));
+        }
+        fleet.await_state("box", "Dirty");
+        for ((kind, _), object) in objects.into_iter().zip(saved).rev() {
+            fleet.create(kind, object);
+        }
+        site.admin.patch(&site.cluster_path("edge"), json!({"spec": {"paused": false}})).ok();
+        assert_eq!(
+            fleet.await_machine("second", "Provisioned", "")["status"]["initialization"]["provisioned"],
+            true
+        );
+        await_mended(&member);
+    }
+}
