@@ -118,9 +118,7 @@ fn a_replica_that_acts_on_an_old_view_makes_no_second_initial_host_and_no_surplu
     }
     drop(fresh);
     stale.resume();
-    until("its late claim has landed", || {
-        stale.writes().iter().any(|write| write.ends_with(&pool.host_path("b")))
-    });
+    until("its late writes are answered", || !stale.has_writes_in_flight());
     until("b is free", || pool.host("b")["spec"]["clusterName"].is_null());
     assert_eq!(site.cluster("edge")["metadata"]["annotations"]["hostgate.dev/initial-host"], "a");
     assert_eq!(["a", "b"].map(|name| text(&site.host(name)["spec"]["plan"]["role"])), ["initial", "member"]);

@@ -2,6 +2,8 @@
 
 use jiff::{SignedDuration, Timestamp};
 
+use crate::api::time;
+
 /// How far Kubernetes' own signer sets back the start of a certificate.
 const USUAL_BACKDATING: SignedDuration = SignedDuration::from_mins(5);
 
@@ -20,8 +22,8 @@ impl Validity {
         let (_, certificate) = x509_parser::parse_x509_certificate(block.contents()).ok()?;
         (public_key == certificate.public_key().raw).then_some(())?;
         Some(Self {
-            not_before: Timestamp::from_second(certificate.validity().not_before.timestamp()).ok()?,
-            not_after: Timestamp::from_second(certificate.validity().not_after.timestamp()).ok()?,
+            not_before: time::from_second(certificate.validity().not_before.timestamp()),
+            not_after: time::from_second(certificate.validity().not_after.timestamp()),
             spread: certificate.raw_serial().last().copied()?,
         })
     }

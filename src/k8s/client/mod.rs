@@ -49,8 +49,11 @@ pub fn connect(config: Config) -> Result<Client> {
     let token_file = TokenFile::of(&config.auth_info)?;
     let other_login = match token_file {
         Some(_) => None,
-        None => config
-            .auth_layer()
+        // kube panics on a plugin's token that HTTP cannot carry, and offers no way to see the token first.
+        None => std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| config.auth_layer()))
+            .map_err(|_| {
+                anyhow::anyhow!("the credential plugin printed a token with a line break; mend the plugin")
+            })?
             .map_err(|error| anyhow::Error::from_boxed(login::without_output(error.into())))?,
     };
     // No retry layer: kube's would retry for minutes behind the caller's own backoff.

@@ -25,6 +25,8 @@ struct State {
     writes: Vec<String>,
     attempts: Vec<String>,
     is_stalled: bool,
+    /// Each write holds a clone until it is answered or given up.
+    in_flight: Arc<()>,
     /// The path and query of each read.
     reads: Vec<String>,
     watches: watch::Sender<Watches>,
@@ -112,6 +114,10 @@ impl Tripwire {
         self.state.blocking_lock().watches.send_modify(|watches| watches.are_held = true);
     }
 
+    pub fn has_writes_in_flight(&self) -> bool {
+        Arc::strong_count(&self.state.blocking_lock().in_flight) > 1
+    }
+
     pub fn resume(&self) {
         self.state.blocking_lock().is_stalled = false;
     }
@@ -145,6 +151,7 @@ async fn forward(request: Request, account: Api, state: Arc<Mutex<State>>) -> Re
             response
         };
     }
+    let _in_flight = state.lock().await.in_flight.clone();
     state.lock().await.attempts.push(write.clone());
     while state.lock().await.is_stalled {
         tokio::time::sleep(std::time::Duration::from_millis(5)).await;
