@@ -297,9 +297,7 @@ impl<'a> Machine<'a> {
         self.worker.undo_plan().await?;
         // In this order, a crash at any point ends in another cleaning or in a machine that is known to be clean.
         self.store.update(|record| record.is_adoption_spent = true)?;
-        self.folder
-            .update(|state| (state.applied_plan, state.adopts) = (None, false))
-            .map_err(anyhow::Error::msg)?;
+        self.folder.update(|state| (state.applied_plan, state.adopts) = (None, false))?;
         self.finish(id, |record| record.attempted_plan = None)
     }
 
