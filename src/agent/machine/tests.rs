@@ -235,6 +235,13 @@ async fn a_run_past_its_time_is_killed_and_has_failed() {
 }
 
 #[tokio::test]
+async fn a_script_that_is_killed_has_failed_even_with_a_success_file() {
+    let site = Site::new();
+    let why = bootstrap(&site.start(), json!({"runcmd": [SUCCEED, "kill $$"]})).await.unwrap_err();
+    assert!(why.starts_with("it was cut short by signal: 15"), "{why}");
+}
+
+#[tokio::test]
 async fn a_run_that_is_cut_short_has_failed_for_every_later_agent() {
     let site = Site::new();
     let (machine, config) = (site.start(), json!({"runcmd": [SUCCEED, "echo once >> begun", "sleep 600"]}));

@@ -88,6 +88,8 @@ impl Worker {
         shell.arg(&path).envs(env.iter().copied());
         let status = self.runner.run(shell, output).await?.context("cannot run /bin/sh")?;
         remove_file(&path)?;
+        // At a shutdown, the shell can get its signal before the agent does.
+        ensure!(status.code().is_some(), "it was cut short by {status}; {}", summary(output));
         Ok(Some(status))
     }
 
