@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod boxes;
+mod cloud_init;
 mod joining;
 mod pods;
 mod provider;
