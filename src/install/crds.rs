@@ -23,10 +23,15 @@ fn schema(crd: &mut Value) -> &mut Value {
     schema
 }
 
+/// With whole bounds as integers, as kustomize and Helm print them.
+fn written(crd: &Value) -> String {
+    yaml::write(crd).unwrap().replace(".0\n", "\n")
+}
+
 fn host() -> String {
     let mut crd = json!(HostSchema::crd());
     schema(&mut crd);
-    yaml::write(&crd).unwrap()
+    written(&crd)
 }
 
 fn provider() -> String {
@@ -50,7 +55,7 @@ fn provider() -> String {
         } else {
             spec["default"] = json!({});
         }
-        yaml::write(&crd).unwrap()
+        written(&crd)
     });
     documents.join("---\n")
 }

@@ -49,8 +49,8 @@ spec:
                   port:
                     description: 6443 if it is not given.
                     format: int32
-                    maximum: 65535.0
-                    minimum: 0.0
+                    maximum: 65535
+                    minimum: 0
                     nullable: true
                     type: integer
                 type: object
@@ -174,8 +174,8 @@ spec:
                           port:
                             description: 6443 if it is not given.
                             format: int32
-                            maximum: 65535.0
-                            minimum: 0.0
+                            maximum: 65535
+                            minimum: 0
                             nullable: true
                             type: integer
                         type: object
