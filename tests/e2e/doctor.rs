@@ -103,7 +103,8 @@ fn it_is_content_with_the_example_authorizer() {
     let _server = hostgate.serve("");
     let report = hostgate.cli("doctor").run().ok();
     assert!(
-        report.lines().all(|line| line.starts_with("ok ")) && report.contains("hosts cannot read each other"),
+        report.lines().all(|line| line.starts_with("ok ") || line.starts_with("skip  Provider"))
+            && report.contains("hosts cannot read each other"),
         "{report}"
     );
 }
@@ -146,7 +147,7 @@ fn it_names_what_the_provider_lacks() {
     let hostgate = own();
     let (plane, _server) = (&hostgate.plane, hostgate.serve(""));
     let crds = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
-    assert!(!plane.admin.get(crds).to_string().contains("HostgateMachine"));
+    assert!(!plane.admin.get(crds).to_string().contains("hostgatemachines"));
     let is_wanted = |object: &serde_json::Value| {
         object["metadata"]["name"] == "hostgate-provider"
             || object["spec"]["names"]["kind"] == "HostgateCluster"

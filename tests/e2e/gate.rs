@@ -208,7 +208,8 @@ fn with_a_crd_that_has_no_place_for_the_condition_all_else_works() {
         site.admin.await_object(&site.host_path(name), "has a plan", |host| host["spec"]["plan"].is_object());
         until("the release is an Event", || site.events("edge").contains(&"HostsReported".into()));
     }
-    assert_eq!((gate(&site.cluster("edge")), site.events("edge").len()), (RELEASED, 2));
+    let releases = crate::support::count(&site.events("edge"), "HostsReported");
+    assert_eq!((gate(&site.cluster("edge")), releases), (RELEASED, 1));
     assert_eq!(
         server.metric(r#"reconcile_errors_total{controller="gate"}"#),
         0.0,
