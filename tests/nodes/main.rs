@@ -3,6 +3,7 @@
 
 mod boxes;
 mod cloud_init;
+mod clusters;
 mod joining;
 mod pods;
 mod provider;
