@@ -18,7 +18,7 @@ WITH_GO := PATH="$$PATH:$(CURDIR)/.tools/golang/bin"
 ifeq ($(HOSTGATE_BINARY),)
 STATIC_BINARY := dist
 endif
-WITH_STATIC_BINARY := HOSTGATE_BINARY="$(or $(HOSTGATE_BINARY),$(CURDIR)/dist/hostgate)"
+NODE_BINARY := $(or $(HOSTGATE_BINARY),$(CURDIR)/dist/hostgate)
 
 # Absolute, because cargo runs each crate's tests in its own folder. $(abspath) would split at spaces.
 ifeq ($(KUBE_BIN_DIR),)
@@ -46,6 +46,10 @@ build: ## Build the debug binary
 demo: $(CONTROL_PLANE) demo-build ## Show the main job on a local control plane
 	@"$(TARGET_DIR)/debug/examples/demo"
 
+demo-nodes: node-tools $(STATIC_BINARY) ## Show boxes becoming a cluster, with Cluster API and kubeadm (needs root)
+	cargo build --locked --example demo_nodes
+	@"$(TARGET_DIR)/debug/examples/demo_nodes" "$(NODE_BINARY)"
+
 dev: $(CONTROL_PLANE) demo-build ## Run the demo and leave it running, for kubectl
 	@"$(TARGET_DIR)/debug/examples/demo" --keep
 
@@ -53,7 +57,7 @@ test: $(CONTROL_PLANE) test-tools ## Run the unit and end-to-end tests
 	cargo test --locked --workspace
 
 test-nodes: node-tools $(STATIC_BINARY) ## Run the tests with Cluster API, kubeadm and boxes, or only TESTS (needs root)
-	$(WITH_STATIC_BINARY) cargo test --locked --test nodes -- --test-threads=1 $(TESTS)
+	HOSTGATE_BINARY="$(NODE_BINARY)" cargo test --locked --test nodes -- --test-threads=1 $(TESTS)
 
 lint: test-tools lint-tools go-toolchain ## Check code, chart, alert rules and dependencies (needs promtool on PATH)
 	cargo fmt --all --check
@@ -61,6 +65,7 @@ lint: test-tools lint-tools go-toolchain ## Check code, chart, alert rules and d
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy --locked --test nodes -- -D warnings
 	$(LINT_BIN)/shellcheck .ci/run $(wildcard scripts/*.sh examples/*.sh tests/lab/*.sh)
+	scripts/check-template.sh $(LINT_BIN)/shellcheck
 	cd tests/tools && $(WITH_GO) go mod tidy -diff
 	$(LINT_BIN)/ruff check scripts
 	$(LINT_BIN)/ruff format --check scripts
@@ -69,7 +74,7 @@ lint: test-tools lint-tools go-toolchain ## Check code, chart, alert rules and d
 	promtool test rules manifests/monitoring/alerts.test.yaml
 	$(LINT_BIN)/cargo-deny --locked check licenses bans sources
 
-bench: $(CONTROL_PLANE) ## Run the benchmarks, or only those in ARMS (needs h2load on PATH)
+bench: $(CONTROL_PLANE) $(if $(filter nodes,$(or $(ARMS),nodes)),node-tools) ## Run the benchmarks, or only those in ARMS (needs h2load on PATH; the arm nodes needs root)
 	cargo bench --locked --bench bench -- $(ARMS)
 
 certs: ## Write a CA and a serving certificate for localhost into certs/

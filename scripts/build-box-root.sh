@@ -5,7 +5,7 @@ set -euo pipefail
 
 suite=bookworm
 packages=(
-  systemd systemd-sysv dbus libnss-myhostname cloud-init curl procps iproute2
+  systemd systemd-sysv dbus libnss-myhostname cloud-init curl jq procps iproute2
   containerd runc containernetworking-plugins iptables conntrack catatonit
 )
 

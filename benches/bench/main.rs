@@ -7,6 +7,7 @@ mod fleet;
 mod flood;
 mod joins;
 mod measure;
+mod nodes;
 mod reviews;
 
 // The empty webhook runs on hostgate's own HTTP server, which is not part of its public interface.
@@ -20,7 +21,7 @@ mod http;
 mod limiter;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_hostgate");
-const ARMS: [(&str, fn()); 7] = [
+const ARMS: [(&str, fn()); 8] = [
     ("creates", creates::run),
     ("reviews", reviews::run),
     ("joins", joins::at_full_speed),
@@ -28,6 +29,7 @@ const ARMS: [(&str, fn()); 7] = [
     ("one-host", joins::one_host),
     ("flood", flood::run),
     ("fleet", fleet::run),
+    ("nodes", nodes::run),
 ];
 
 fn main() {
@@ -36,6 +38,9 @@ fn main() {
         && command == empty::COMMAND
     {
         return empty::serve(port.parse().unwrap());
+    }
+    if chosen == [nodes::COMMAND] {
+        return nodes::measure();
     }
     let names = ARMS.map(|(name, _)| name);
     assert!(chosen.iter().all(|name| names.contains(&name.as_str())), "ARMS must be among {names:?}");
