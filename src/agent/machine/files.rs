@@ -4,7 +4,7 @@ use std::{
     collections::BTreeSet,
     fs::{self, OpenOptions, Permissions},
     io::{self, ErrorKind, Write},
-    os::unix::fs::{OpenOptionsExt, PermissionsExt, chown, fchown},
+    os::unix::fs::{OpenOptionsExt, PermissionsExt, fchown},
     path::{Path, PathBuf},
 };
 
@@ -32,17 +32,14 @@ pub fn write(root: &Path, file: &File) -> Result<()> {
             name.as_ref().map(|name| id_of(name, &root.join(table))).transpose()
         };
         let (user, group) = (id(&file.user, "etc/passwd")?, id(&file.group, "etc/group")?);
-        for folder in missing(path.parent().unwrap_or(root)).iter().rev() {
-            fs::create_dir(folder)?;
-            chown(folder, user, group)?;
-        }
+        fs::create_dir_all(path.parent().unwrap_or(root))?;
         let mut options = OpenOptions::new();
         // A pipe at that path must not hang the agent.
         options.create(true).write(true).mode(0o600).custom_flags(OFlags::NONBLOCK.bits().cast_signed());
         let mut opened = options.append(file.append).truncate(!file.append).open(&path)?;
-        // In this order: a new owner clears the setuid bit, and nobody else may read the content for a moment.
-        fchown(&opened, user, group)?;
+        // The mode first, as under cloud-init, so that the owner clears a setuid bit. The content comes last.
         opened.set_permissions(Permissions::from_mode(file.mode))?;
+        fchown(&opened, user, group)?;
         Ok(opened.write_all(&file.content)?)
     };
     write().with_context(|| format!("cannot write {}", path.display()))
