@@ -1,6 +1,6 @@
 //! The agent does with bootstrap data what the real cloud-init does, and refuses the rest before it changes anything.
 
-use std::io::Write;
+use std::{collections::BTreeSet, io::Write};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use flate2::{Compression, write::GzEncoder};
@@ -224,6 +224,8 @@ fn what_cannot_be_carried_out_fails_clearly_and_leaves_the_box_unchanged() {
         let [reason, message] = outcome(&site, name);
         assert!(reason == "BootstrapFailed" && message.contains(words), "{name}: {reason}: {message}");
         assert!(!(message + &agent.log()).contains("hunter2"), "{name} is quoted");
-        assert!(before.contains("/etc/passwd:") && listing() == before, "{name} has changed the box");
+        let [before, after] = [before, listing()].map(|all| all.lines().map(String::from).collect::<BTreeSet<_>>());
+        assert!(before.iter().any(|line| line.starts_with("/etc/passwd:")));
+        assert_eq!(Vec::from_iter(before.symmetric_difference(&after)), [""; 0], "{name} has changed the box");
     }
 }

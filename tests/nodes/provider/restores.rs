@@ -50,7 +50,7 @@ fn a_stray_deletion_of_a_hostgate_machine_or_a_host_wipes_nothing() {
     site.cli("host clean box").ends(1, "runs the Machine m");
     site.admin.delete(&fleet.path("Machine", "m")).ok();
     fleet.await_gone("Machine", "m");
-    fleet.add_machine("next", json!({}));
+    fleet.add_machine("next", json!({"hostSelector": {}}));
     fleet.await_machine("next", "WaitingForHost", "box is dirty");
     fleet.await_reports("box");
     assert!(recording.history().iter().all(|host| host["spec"]["cleanup"].is_null()));

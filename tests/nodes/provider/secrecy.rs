@@ -55,7 +55,7 @@ fn data_is_sealed_only_to_the_key_that_the_host_itself_last_sent_from_its_first_
     let _server = management.hostgate.serve("--host-timeout=10m");
     let fleet = Fleet::new(&lab, &management);
     let (site, path) = (&fleet.site, fleet.site.host_path("box"));
-    let token = site.token("--cluster=edge --uses=2");
+    let token = site.token("--uses=2");
     let (old, neighbour) = (site.enrol("box", &token), site.enrol("neighbour", &token));
     let recording = site.admin.record(&[&site.hosts()]);
     let [first, second, thief] = [(); 3].map(|()| Key::new());
@@ -65,7 +65,7 @@ fn data_is_sealed_only_to_the_key_that_the_host_itself_last_sent_from_its_first_
 
     // A person cannot consent for a host.
     thief.report(site, site.admin, "box", "disk").ok();
-    fleet.add_machine("m", json!({"hostName": "box"}));
+    fleet.add_machine("m", json!({"hostName": "box", "hostSelector": {}}));
     fleet.await_machine("m", "WaitingForHost", "box has an agent without --run-bootstrap");
     first.report(site, &old, "box", "disk").ok();
     await_sealed(&first);
