@@ -71,7 +71,9 @@ fn the_crd_files_match_the_rust_types() {
         ("chart/templates/provider-crds.yaml", &gated),
     ] {
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("manifests").join(file);
-        if std::env::var_os("UPDATE_CRD").is_some() {
+        // The binary embeds these files, so a needless write would cost a build.
+        if std::env::var_os("UPDATE_CRD").is_some() && fs::read_to_string(&path).ok().as_ref() != Some(wanted)
+        {
             fs::write(&path, wanted).unwrap();
         }
         assert!(fs::read_to_string(&path).unwrap() == *wanted, "{file} is stale; run `make crd`");
