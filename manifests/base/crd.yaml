@@ -321,6 +321,10 @@ spec:
                         maxLength: 64
                         nullable: true
                         type: string
+                      onlyNotedPlans:
+                        default: false
+                        description: The agent had no provisioner for any plan so far, so nothing was done for them.
+                        type: boolean
                       run:
                         description: The bootstrap that the machine has begun, until it is cleaned.
                         nullable: true

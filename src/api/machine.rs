@@ -72,6 +72,8 @@ pub struct AgentReport {
     pub run: Option<Run>,
     /// The last bootstrap failed, even if the machine has been cleaned since.
     pub last_run_failed: bool,
+    /// The agent had no provisioner for any plan so far, so nothing was done for them.
+    pub only_noted_plans: bool,
     /// The id of the Host's cleanup order, once nothing of what it names is left or will ever run.
     #[schemars(length(max = 64))]
     pub cleaned: Option<String>,

@@ -33,6 +33,9 @@ fn with_plan(host: &Arc<Host>, plan: Option<Plan>) -> (Arc<Host>, Host) {
 
 /// For a waiting Cluster whose Hosts are all there. `None` lets it be released.
 pub fn while_waiting(cluster: &Cluster, hosts: &[Arc<Host>], rule: &ReadyRule) -> Option<Step> {
+    if let Some(step) = withdraw_unused(hosts) {
+        return Some(step);
+    }
     let Settings { initial_host, plan_uid, .. } = &cluster.settings;
     let uid = plan_uid.as_deref().unwrap_or(cluster.uid());
     // A plan with another UID is from an earlier Cluster of this name.
@@ -75,6 +78,9 @@ pub fn once_released(cluster: &Cluster, hosts: &[Arc<Host>], rule: &ReadyRule) -
     if cluster.is_paused() {
         return None;
     }
+    if let Some(step) = withdraw_unused(hosts) {
+        return Some(step);
+    }
     let evidence = Evidence::of_released(cluster, hosts);
     let record = missing_record(cluster, hosts, rule, &evidence);
     if !record.is_empty() {
@@ -84,6 +90,16 @@ pub fn once_released(cluster: &Cluster, hosts: &[Arc<Host>], rule: &ReadyRule) -
         let roll::Progress::Next(host, plan) = roll::progress(cluster, hosts) else { return None };
         Some(Step::Write(vec![with_plan(host, Some(plan))]))
     })
+}
+
+/// A box that was first started without `--run-bootstrap` has a plan, which would keep every Machine away.
+fn withdraw_unused(hosts: &[Arc<Host>]) -> Option<Step> {
+    let is_unused = |host: &&Arc<Host>| {
+        let has_done_nothing = host.agent().is_some_and(|agent| agent.only_noted_plans)
+            && host.report().is_some_and(|report| report.applied_plan.is_none());
+        host.spec.plan.is_some() && host.spec.cleanup.is_none() && host.runs_bootstrap() && has_done_nothing
+    };
+    Some(Step::Write(vec![with_plan(hosts.iter().find(is_unused)?, None)]))
 }
 
 fn is_due_a_plan(host: &Host, rule: &ReadyRule) -> bool {

@@ -224,8 +224,13 @@ fn what_cannot_be_carried_out_fails_clearly_and_leaves_the_box_unchanged() {
         let [reason, message] = outcome(&site, name);
         assert!(reason == "BootstrapFailed" && message.contains(words), "{name}: {reason}: {message}");
         assert!(!(message + &agent.log()).contains("hunter2"), "{name} is quoted");
-        let [before, after] = [before, listing()].map(|all| all.lines().map(String::from).collect::<BTreeSet<_>>());
+        let [before, after] =
+            [before, listing()].map(|all| all.lines().map(String::from).collect::<BTreeSet<_>>());
         assert!(before.iter().any(|line| line.starts_with("/etc/passwd:")));
-        assert_eq!(Vec::from_iter(before.symmetric_difference(&after)), [""; 0], "{name} has changed the box");
+        assert_eq!(
+            Vec::from_iter(before.symmetric_difference(&after)),
+            [""; 0],
+            "{name} has changed the box"
+        );
     }
 }

@@ -19,7 +19,7 @@ use super::{
     pace::{self, Outlook},
     record::{Begun, Record, Store},
     route::main_address,
-    work::{System, Worker},
+    work::{PLAN_INPUT, System, Worker},
 };
 use crate::{
     agent::state::Folder,
@@ -71,6 +71,11 @@ impl<'a> Machine<'a> {
         let store = Store::open(&state_dir)?;
         if let Err(error) = store.update(|_| {}) {
             tracing::warn!("this host cannot get a Machine yet: {}", explain(&error));
+        }
+        // An older agent may have run a provisioner since, and leaves only its input behind.
+        let only_noted_plans = store.get().only_noted_plans && !state_dir.join(PLAN_INPUT).exists();
+        if settings.run_bootstrap && only_noted_plans {
+            folder.update_eventually(|state| state.applied_plan = None);
         }
         let cleanup = settings.cleanup.as_ref().map(std::path::absolute).transpose()?;
         Ok(Self {
@@ -128,6 +133,7 @@ impl<'a> Machine<'a> {
             main_address: main_address().map(|address| address.to_string()),
             run: record.run.map(|Begun { id, phase, message, .. }| Run { id, phase, message }),
             last_run_failed: record.last_run_failed,
+            only_noted_plans: record.only_noted_plans,
             cleaned,
             cleanup_error,
         }
@@ -194,7 +200,16 @@ impl<'a> Machine<'a> {
 
     /// Call this before the provisioner: a plan that fails halfway needs cleaning too.
     pub fn note_attempt(&self, plan_hash: &str) -> Result<()> {
-        self.store.update(|record| record.attempted_plan = Some(plan_hash.into()))
+        self.store.update(|record| {
+            (record.attempted_plan, record.only_noted_plans) = (Some(plan_hash.into()), false)
+        })
+    }
+
+    /// Call this before a first plan counts as applied for want of a provisioner. If `--run-bootstrap` was only
+    /// forgotten, the box can then still become a Machine.
+    pub fn note_idle_plan(&self) {
+        // If this cannot be stored, the plan is taken for a real one.
+        let _ = self.store.update(|record| record.only_noted_plans = record.attempted_plan.is_none());
     }
 
     /// Takes each step as it comes due, for ever.

@@ -27,7 +27,7 @@ const KUBEADM_TRACES: [&str; 2] = ["etc/kubernetes/kubelet.conf", "etc/kubernete
 const SCRIPT: &str = "bootstrap.sh";
 const BOOTSTRAP_OUTPUT: &str = "bootstrap.log";
 const CLEANUP_OUTPUT: &str = "cleanup.log";
-const PLAN_INPUT: &str = "plan.json";
+pub const PLAN_INPUT: &str = "plan.json";
 
 /// The machine to change. A test gives a folder as its root.
 pub struct System {

@@ -119,7 +119,8 @@ impl<'a> Provisioning<'a> {
         // A run whose outcome cannot be recorded would be repeated by every restart.
         self.folder.check_writable().map_err(Failure::Disk)?;
         let State { adopts, applied_plan, .. } = self.folder.state();
-        let is_adopted = adopts && applied_plan.is_none();
+        let is_first = applied_plan.is_none();
+        let is_adopted = adopts && is_first;
         if let Some(provisioner) = self.agent.provisioner.as_ref().filter(|_| !is_adopted) {
             self.machine.note_attempt(&plan.hash).map_err(|error| self.fail(&plan, &error))?;
             tracing::info!(role = %plan.role, version = plan.version, hash = plan.hash, "provisioning");
@@ -127,6 +128,8 @@ impl<'a> Provisioning<'a> {
                 .apply(&plan)
                 .await
                 .map_err(|error| self.fail(&plan, &anyhow::Error::from_boxed(error)))?;
+        } else if is_first && !is_adopted {
+            self.machine.note_idle_plan();
         }
         *self.failure.lock() = None;
         tracing::info!(hash = plan.hash, adopted = is_adopted, "the plan is applied");

@@ -205,3 +205,27 @@ fn data_that_cannot_be_delivered_ties_up_no_host_and_a_host_that_failed_goes_las
     assert_eq!(fleet.await_machine("next", "Provisioned", "")["spec"]["hostName"], "b");
     assert!(!fleet.site.events("next").contains(&"ProviderIDMissing".into()));
 }
+
+#[test]
+fn a_box_that_consents_late_gets_its_machine_unless_it_has_run_or_adopted_a_plan() {
+    let lab = lab();
+    let management = management(&lab);
+    let _server = management.hostgate.serve("");
+    let fleet = Fleet::new(&lab, &management);
+    let mut boxes = [("adopted", "--adopt"), ("provisioned", "--provisioner=/usr/bin/true"), ("unaware", "")]
+        .map(|(name, flags)| fleet.boot(name, "--cluster=edge", flags));
+    for member in &mut boxes {
+        let path = fleet.site.host_path(&member.machine.name);
+        fleet
+            .site
+            .admin
+            .await_object(&path, "has applied", |it| it["status"]["report"]["appliedPlan"].is_string());
+        member.flags = format!("--interval=500ms {CONSENT}");
+        member.restart();
+        fleet.await_reports(&member.machine.name);
+    }
+    fleet.add_machine("first", json!({}));
+    assert_eq!(fleet.await_machine("first", "Provisioned", "")["spec"]["hostName"], "unaware");
+    fleet.add_machine("second", json!({}));
+    fleet.await_machine("second", "WaitingForHost", "adopted has a plan; provisioned has a plan");
+}
