@@ -215,7 +215,7 @@ fn what_cannot_be_carried_out_fails_clearly_and_leaves_the_box_unchanged() {
         let host = lab.boot(name, Boot::Light);
         let agent = host.agent(&kubeconfig, "--run-bootstrap").spawn();
         site.await_host(name, "Reporting");
-        let listing = || host.task("find", &format!("{EVERYTHING} -printf %p:%s:%C@\\n")).run().ok();
+        let listing = || host.task("find", &format!("{EVERYTHING} -printf %p:%s:%T@:%m:%U\\n")).run().ok();
         let before = listing();
         match data {
             Some(data) => add_machine(&site, name, by_secret(&site, name, data), false),
