@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::{
     condition::Condition,
     identity::Identity,
-    machine::{AgentReport, CleanupOrder, MachineClaim, Run, SealedBootstrap},
+    machine::{AgentReport, CleanupOrder, MachineClaim, Run},
+    sealed::Sealed,
     names::annotation,
     plan::{Plan, Role},
 };
@@ -92,8 +93,9 @@ pub struct HostStatus {
     pub conditions: Vec<Condition>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_denial: Option<LastDenial>,
+    /// The bootstrap data of the Machine with this id, until the agent has taken it. Written by hostgate.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub bootstrap: Option<SealedBootstrap>,
+    pub bootstrap: Option<Sealed>,
     /// A Machine may soon claim this Host, so until then its agent reports more often.
     #[serde(default, deserialize_with = "super::time::optional", skip_serializing_if = "Option::is_none")]
     pub machine_expected_until: Option<Timestamp>,

@@ -36,17 +36,6 @@ pub struct CleanupOrder {
     pub plan: Option<String>,
 }
 
-/// Bootstrap data that only the running agent can open. Written by hostgate.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct SealedBootstrap {
-    /// The id of the Machine that it is for.
-    pub id: String,
-    /// The sealing key that it was sealed to.
-    pub recipient: String,
-    /// In base64.
-    pub ciphertext: String,
-}
-
 /// The part of a report that counts only as the host itself last sent it. Admission undoes anyone else's edit.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]

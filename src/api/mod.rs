@@ -12,6 +12,7 @@ pub(crate) mod names;
 pub(crate) mod owner_machine;
 pub(crate) mod plan;
 pub(crate) mod refusal;
+pub(crate) mod sealed;
 pub(crate) mod selector;
 pub(crate) mod settings;
 pub(crate) mod subject;

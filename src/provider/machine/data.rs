@@ -11,7 +11,8 @@ use crate::{
     api::{
         host::Host,
         infrastructure::MachineReason as Reason,
-        machine::{SealedBootstrap, provider_id},
+        machine::provider_id,
+        sealed::Sealed,
         subject::ObjectKey,
         text::quoted,
     },
@@ -46,10 +47,10 @@ impl Data {
         })
     }
 
-    pub fn seal(&self, host: &Host, id: &str) -> Result<SealedBootstrap, Obstacle> {
+    pub fn seal(&self, host: &Host, id: &str) -> Result<Sealed, Obstacle> {
         let recipient = host.agent().and_then(|agent| agent.sealing_key.clone()).unwrap_or_default();
         match seal::seal(&recipient, &ObjectKey::of(host), Purpose::Bootstrap { id }, &self.0) {
-            Ok(ciphertext) => Ok(SealedBootstrap { id: id.into(), recipient, ciphertext }),
+            Ok(ciphertext) => Ok(Sealed { id: id.into(), recipient, ciphertext }),
             Err(error @ seal::Error::TooLarge) => Err((Reason::BootstrapFailed, error.to_string())),
             Err(error) => {
                 Err((Reason::Bootstrapping, format!("cannot seal to the Host {}: {error}", host.name())))
