@@ -38,6 +38,7 @@ pub fn decide(facts: &Facts<'_>) -> Result<Grant, Denial> {
             namespace_in_scope(facts, token)?;
             name_in_scope(facts, token)?;
             not_revoked(facts)?;
+            key_in_scope(facts, token)?;
             not_from_before_a_reset(facts)?;
             join(facts, token)
         }
@@ -48,6 +49,7 @@ pub fn decide(facts: &Facts<'_>) -> Result<Grant, Denial> {
         Requester::ByohToken(_) => {
             let token = live_token(facts)?;
             name_in_scope(facts, token)?;
+            key_in_scope(facts, token)?;
             let is_new = !token.ledger.has_paid_for(&facts.request.host, &facts.request.key);
             Ok(Grant { host: None, spends_a_use: token.scope.is_limited() && is_new })
         }
@@ -105,6 +107,19 @@ fn not_revoked(facts: &Facts<'_>) -> Result<(), Denial> {
     Reason::HostRevoked.unless(!facts.host.is_some_and(Host::is_revoked), || {
         let host = &facts.request.host;
         format!("the Host {host} is revoked; to use the name again, run `hostgate host reset --unrevoke`, or delete it")
+    })
+}
+
+/// A handover puts one token on every box. It must not bring back a box that was removed or reset since.
+fn key_in_scope(facts: &Facts<'_>, token: &Token) -> Result<(), Denial> {
+    let identity = facts.host.and_then(Host::identity);
+    let is_held = identity.is_some_and(|identity| identity.key(&facts.request.key).is_some());
+    Reason::OutOfScope.unless(is_held || !token.scope.recover_only, || {
+        format!(
+            "the token {} only certifies keys that Hosts hold, and no Host {} holds this one; move or restore that \
+             Host, or join with another token",
+            token.id, facts.request.host
+        )
     })
 }
 

@@ -58,6 +58,9 @@ pub struct Create {
     /// Leave each request pending until `hostgate host approve`
     #[arg(long)]
     manual: bool,
+    /// Admit nobody new: only give new certificates to hosts whose Hosts hold their keys, however many
+    #[arg(long, conflicts_with_all = ["uses", "label"])]
+    recover_only: bool,
     #[command(flatten)]
     handout: Handout,
 }
@@ -123,9 +126,10 @@ impl Handout {
 pub async fn run(command: Command, target: &Target) -> Result<()> {
     match command {
         Command::Create(create) => {
-            let Create { cluster, host, existing_only, uses, label, manual, handout } = *create;
+            let Create { cluster, host, existing_only, uses, label, manual, recover_only, handout } = *create;
             let labels = label.into_iter().collect();
-            let scope = Scope { namespace: None, cluster, host, existing_only, uses, labels, manual };
+            let uses = if recover_only { 0 } else { uses };
+            let scope = Scope { namespace: None, cluster, host, existing_only, uses, labels, manual, recover_only };
             print(&handout.mint(target, scope).await?.text)
         }
         Command::List(format) => {
@@ -154,7 +158,7 @@ fn as_table(tokens: &[TokenView]) -> Result<String> {
         if let Some(error) = error {
             return [id, "", "", "", "", "", error].map(String::from);
         }
-        let flags = [(scope.existing_only, "existing-only"), (scope.manual, "manual")];
+        let flags = [(scope.existing_only, "existing-only"), (scope.manual, "manual"), (scope.recover_only, "recover-only")];
         let flags = flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag.to_owned());
         let notes: Vec<String> =
             flags.chain(scope.labels.iter().map(|(key, value)| format!("{key}={value}"))).collect();

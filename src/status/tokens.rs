@@ -22,6 +22,7 @@ pub struct TokenView {
 impl TokenView {
     pub fn admits_new_hosts(&self) -> bool {
         self.error.is_none()
+            && !self.scope.recover_only
             && self.expires.is_none_or(|expires| expires > Timestamp::now())
             && self.used.is_none_or(|used| used < self.scope.uses as usize)
     }

@@ -24,6 +24,8 @@ pub struct Scope {
     pub uses: u32,
     pub labels: BTreeMap<String, String>,
     pub manual: bool,
+    /// It certifies only keys that Hosts hold already, and so admits nobody new.
+    pub recover_only: bool,
 }
 
 pub fn uses(text: &str) -> Result<u32, String> {
@@ -65,6 +67,7 @@ impl Scope {
                 self.labels = value.split_terminator(',').map(syntax::label).collect::<Result<_, _>>()?
             }
             "manual" => self.manual = flag()?,
+            "recover-only" => self.recover_only = flag()?,
             _ => return Err("is under an unknown annotation".into()),
         }
         Ok(())
@@ -80,6 +83,7 @@ impl Scope {
             ("uses", Some(self.uses.to_string())),
             ("labels", (!labels.is_empty()).then(|| labels.join(","))),
             ("manual", self.manual.then(|| "true".into())),
+            ("recover-only", self.recover_only.then(|| "true".into())),
         ]
         .into_iter()
         .filter_map(|(field, value)| Some((format!("{PREFIX}{field}"), value?)))

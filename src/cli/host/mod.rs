@@ -64,7 +64,7 @@ async fn revoke(client: &Client, key: &ObjectKey) -> Result<()> {
     say(&format!("host {key} revoked"))?;
     for id in token_ids {
         let finding = match store::read(client, &id, TOKEN_GROUP).await {
-            Ok(Ok(token)) if !token.has_expired(Timestamp::now()) => "",
+            Ok(Ok(token)) if !token.has_expired(Timestamp::now()) && !token.scope.recover_only => "",
             Err(_) => "cannot tell whether ",
             Ok(_) => continue,
         };
