@@ -13,7 +13,10 @@ use super::{
     state::Folder,
     trouble::{Kind, Trouble, fatal},
 };
-use crate::{api::host::Report, backoff::Backoff};
+use crate::{
+    api::{host::Report, machine::AgentReport},
+    backoff::Backoff,
+};
 
 /// How reports reach the API server: with the host's own certificate, or with a client that it was given.
 enum Reporter<'a> {
@@ -31,6 +34,11 @@ impl<'a> Reporter<'a> {
         })
     }
 
+    fn handover_id(&self) -> Option<String> {
+        let Self::Certified(driver) = self else { return None };
+        Some(driver.handover()?.id.clone())
+    }
+
     /// Tries until a report is accepted, or until `patience` for a kind of trouble runs out.
     async fn report(
         &mut self,
@@ -45,7 +53,8 @@ impl<'a> Reporter<'a> {
         let (mut since, mut last) = (Instant::now(), None::<Trouble>);
         loop {
             let report = provisioning.report();
-            let report = Report { agent: Some(machine.report(report.time.clone())), ..report };
+            let agent = AgentReport { handover: self.handover_id(), ..machine.report(report.time.clone()) };
+            let report = Report { agent: Some(agent), ..report };
             let outcome = match self {
                 Self::Certified(reporter) => reporter.report(&report).await,
                 Self::Plain(reporter) => reporter.report(&report).await,
@@ -54,7 +63,13 @@ impl<'a> Reporter<'a> {
                 Ok(host) => {
                     machine.offer(&host);
                     provisioning.offer(host.plan().filter(|_| machine.admits_plans()));
-                    last.inspect(|_| tracing::info!("reporting again"));
+                    last.take().inspect(|_| tracing::info!("reporting again"));
+                    // Someone is waiting for the confirmation.
+                    if let Self::Certified(driver) = self
+                        && driver.take_handover(&host, machine.key())
+                    {
+                        continue;
+                    }
                     return Ok(());
                 }
                 Err(trouble) => trouble,

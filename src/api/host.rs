@@ -9,10 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     condition::Condition,
+    handover::Handover,
     identity::Identity,
     machine::{AgentReport, CleanupOrder, MachineClaim, Run},
     sealed::Sealed,
-    names::annotation,
+    names::{annotation, label},
     plan::{Plan, Role},
 };
 
@@ -96,6 +97,8 @@ pub struct HostStatus {
     /// The bootstrap data of the Machine with this id, until the agent has taken it. Written by hostgate.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bootstrap: Option<Sealed>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub handover: Option<Handover>,
     /// A Machine may soon claim this Host, so until then its agent reports more often.
     #[serde(default, deserialize_with = "super::time::optional", skip_serializing_if = "Option::is_none")]
     pub machine_expected_until: Option<Timestamp>,
@@ -236,6 +239,17 @@ impl Host {
     pub fn agent(&self) -> Option<&AgentReport> {
         let report = self.report()?;
         report.agent.as_ref().filter(|agent| agent.time.is_some() && agent.time == report.time)
+    }
+
+    /// The key that secrets may be sealed to. Only a host with an identity of its own has one.
+    pub fn sealing_key(&self) -> Option<&str> {
+        let may_have_secrets = self.spec.identity.is_some() && !self.is_revoked() && !self.is_deleting();
+        self.agent()?.sealing_key.as_deref().filter(|_| may_have_secrets)
+    }
+
+    /// Whether hostgate has labelled it for `clusterctl move`.
+    pub fn is_marked_for_a_move(&self) -> bool {
+        self.labels().get(label::MOVE).is_some_and(|value| value == label::HANDED_OVER)
     }
 
     /// Whether the host consents to be a Machine.

@@ -69,6 +69,9 @@ pub struct AgentReport {
     /// Why the last try to clean failed.
     #[schemars(length(max = 1024))]
     pub cleanup_error: Option<String>,
+    /// The id of the handover that the agent has stored, and would follow.
+    #[schemars(length(max = 64))]
+    pub handover: Option<String>,
 }
 
 /// One run of bootstrap data.

@@ -4,6 +4,7 @@ pub(crate) mod cluster;
 pub(crate) mod condition;
 pub(crate) mod csr;
 pub(crate) mod denial;
+pub(crate) mod handover;
 pub(crate) mod host;
 pub(crate) mod identity;
 pub(crate) mod infrastructure;

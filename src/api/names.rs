@@ -23,6 +23,9 @@ pub mod label {
     pub const IGNORE: &str = "hostgate.dev/ignore";
     /// On a Namespace, for an installation with `--opt-in`.
     pub const ENABLED: &str = "hostgate.dev/enabled";
+    /// `clusterctl move` takes along whatever has this label. hostgate adds and removes only its own value.
+    pub const MOVE: &str = "clusterctl.cluster.x-k8s.io/move";
+    pub const HANDED_OVER: &str = "handed-over";
 }
 
 pub mod annotation {
@@ -45,6 +48,8 @@ pub mod annotation {
 
     /// On a HostgateCluster whose endpoint is this Host's own address.
     pub const ENDPOINT_HOST: &str = "hostgate.dev/endpoint-host";
+    /// On a HostgateMachine: `clusterctl move` waits while it is there. The value says why.
+    pub const BLOCK_MOVE: &str = "clusterctl.cluster.x-k8s.io/block-move";
     /// On what `clusterctl move` deletes after copying it.
     pub const DELETE_FOR_MOVE: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
 

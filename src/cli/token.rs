@@ -85,7 +85,7 @@ pub struct Handout {
     output: Form,
 }
 
-fn https_url(text: &str) -> Result<String, &'static str> {
+pub fn https_url(text: &str) -> Result<String, &'static str> {
     let is_https = text.parse::<Uri>().is_ok_and(|url| url.scheme_str() == Some("https"));
     if is_https { Ok(text.into()) } else { Err("must be a URL such as https://HOST:6443") }
 }

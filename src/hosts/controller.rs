@@ -1,12 +1,13 @@
-//! Keeps each Host's `Ready` condition true, and its identity free of retired certificates.
+//! Keeps what hostgate derives on each Host up to date: its `Ready` condition, its identity and its handover.
 
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use jiff::Timestamp;
 use kube::Client;
+use serde_json::json;
 
-use super::{on_news, state::ReadyRule};
+use super::{handover, on_news, state::ReadyRule};
 use crate::{
     api::{host::Host, names::HOSTGATE, subject::ObjectKey},
     k8s::{cache::Cache, hosts, queue::Queue},
@@ -31,12 +32,17 @@ async fn reconcile(
 ) -> Result<Option<Duration>> {
     let Some(mut host) = cache.get(&key) else { return Ok(None) };
     // Admission goes by the last report already. A backup holds only the spec, so that must say the same.
-    let mut tidied = Host::clone(&host);
+    let mut tidied = handover::record::labelled(Host::clone(&host), Timestamp::now());
     tidied.spec.identity = host.identity();
     if tidied != *host {
         hosts::save_through(cache, client, &host, &tidied).await?;
+        host = cache.get(&key).unwrap_or(host);
     }
     let rule = ReadyRule::now(cache, timeout);
+    if handover::record::has_stale_text(&host, rule.now) {
+        let without_text = json!({ "handover": { "sealed": null } });
+        host = cache.refresh(hosts::patch_status_of(client, &host, without_text).await?);
+    }
     // The silence may be the watch's and not the host's, so the API server has the last word.
     if rule.new_ready_condition(&host).is_some_and(|condition| !condition.is_true()) {
         let Some(live) = hosts::get(client, &key).await? else { return Ok(None) };
@@ -46,7 +52,7 @@ async fn reconcile(
         let revision = host.metadata.resource_version.as_deref().filter(|_| !condition.is_true());
         cache.refresh(hosts::apply_conditions(client, &key, revision, HOSTGATE, &[condition]).await?);
     }
-    Ok(rule.changes_in(&host))
+    Ok(rule.changes_in(&host).into_iter().chain(handover::record::expires_in(&host, rule.now)).min())
 }
 
 /// Sets the metrics on Hosts.

@@ -1,6 +1,7 @@
 //! Hosts: the rule for their state, the controller of their `Ready` condition, and what a person can do to one.
 
 pub mod controller;
+pub mod handover;
 pub mod reset;
 pub mod revoke;
 pub mod state;

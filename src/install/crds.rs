@@ -15,6 +15,8 @@ use crate::{
 };
 
 const HEADER: &str = "# Generated from src/api by `make crd`.\n";
+/// `clusterctl move` looks only at the kinds with this label.
+const SEEN_BY_MOVE: &str = "clusterctl.cluster.x-k8s.io";
 
 fn schema(crd: &mut Value) -> &mut Value {
     let schema = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
@@ -30,6 +32,7 @@ fn written(crd: &Value) -> String {
 
 fn host() -> String {
     let mut crd = json!(HostSchema::crd());
+    crd["metadata"]["labels"][SEEN_BY_MOVE] = json!("");
     schema(&mut crd);
     written(&crd)
 }
@@ -45,7 +48,7 @@ fn provider() -> String {
         let mut crd = json!(crd);
         // Cluster API finds the version that meets its contract by this label.
         crd["metadata"]["labels"] =
-            json!({"app.kubernetes.io/name": "hostgate", "cluster.x-k8s.io/v1beta2": "v1alpha1"});
+            json!({"app.kubernetes.io/name": "hostgate", "cluster.x-k8s.io/v1beta2": "v1alpha1", SEEN_BY_MOVE: ""});
         crd["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
         let is_template = crd["spec"]["names"]["kind"].as_str().unwrap().ends_with("Template");
         let spec = &mut schema(&mut crd)["properties"]["spec"];

@@ -28,6 +28,14 @@ pub struct Endpoint {
     proxy_url: Option<String>,
 }
 
+/// What a handover seals: all that a host needs to get a certificate from another API server.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Destination {
+    pub cluster: Endpoint,
+    pub namespace: String,
+    pub token: String,
+}
+
 pub enum Login<'a> {
     Token(&'a str),
     Certificate { certificate: &'a str, key: &'a str },
@@ -64,6 +72,11 @@ impl Endpoint {
             config.tls_server_name = None;
         }
         Self::of(&config)
+    }
+
+    /// The same server, through the proxy of `other`: that belongs to the site, and not to the server.
+    pub fn with_proxy_of(&self, other: &Self) -> Self {
+        Self { proxy_url: other.proxy_url.clone(), ..self.clone() }
     }
 
     fn document(&self, namespace: &str, login: &Login<'_>) -> Value {

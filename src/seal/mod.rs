@@ -28,6 +28,8 @@ pub const MAX_SEALED_LENGTH: usize = (KEY_BYTES + MAX_COMPRESSED_BYTES + TAG_BYT
 pub enum Purpose<'a> {
     /// The bootstrap data of the Machine with this id.
     Bootstrap { id: &'a str },
+    /// The handover with this id.
+    Handover { id: &'a str },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
@@ -97,6 +99,7 @@ impl Key {
 fn context(host: &ObjectKey, purpose: Purpose) -> Vec<u8> {
     let (purpose, id) = match purpose {
         Purpose::Bootstrap { id } => ("bootstrap", id),
+        Purpose::Handover { id } => ("handover", id),
     };
     ["hostgate.dev/seal/v1", &host.namespace, &host.name, purpose, id]
         .iter()

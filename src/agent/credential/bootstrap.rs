@@ -53,6 +53,11 @@ impl Bootstrap {
         Ok(Self::new(Endpoint::of(&config)?, namespace, token))
     }
 
+    /// Tells this file from one with another server or token.
+    pub fn fingerprint(&self) -> String {
+        sha256_hex(serde_json::json!([self.endpoint, self.namespace, self.digest]).to_string().as_bytes())
+    }
+
     pub async fn connect(&self) -> Result<Client> {
         self.endpoint.connect(&self.namespace, &Login::Token(self.token.expose_secret())).await
     }

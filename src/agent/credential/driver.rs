@@ -2,24 +2,29 @@
 
 use std::{path::Path, time::Duration};
 
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use super::{
     bootstrap::Bootstrap,
+    handover::{self, Follower},
     keys::{KeyStore, SoftwareKeys},
-    lifecycle::{self, Action, Answer, Event, Facts, Lifecycle, Reply, Request, Wait},
-    request::{self, PATIENCE, pause_between_polls},
+    lifecycle::{self, Action, Answer, Event, Facts, Lifecycle, Request},
+    request,
     send::Connections,
 };
 use crate::{
     agent::{
         Agent,
         facts::host_name,
-        state::{Credential, Folder},
+        state::{Credential, Credentials, Folder},
         trouble::{Kind, Trouble, fatal},
     },
-    api::host::{Host, Report},
+    api::{
+        host::{Host, Report},
+        text::printable,
+    },
     k8s::error::explain,
+    seal::Key,
 };
 
 /// Reports with the host's own certificate, and gets a new one when the answers call for it.
@@ -30,6 +35,11 @@ pub struct Driver<'a> {
     keys: Box<dyn KeyStore>,
     connections: Connections,
     lifecycle: Lifecycle,
+    handovers: handover::Store,
+    /// While the own server fails, and there is a handover.
+    follower: Option<Follower>,
+    /// Why the last handover could not be stored.
+    handover_error: Option<String>,
     started: Instant,
     /// The problems that are logged already, and still last.
     logged: Vec<String>,
@@ -58,13 +68,75 @@ impl<'a> Driver<'a> {
             keys: Box::new(SoftwareKeys),
             connections: Connections::default(),
             lifecycle: Lifecycle::new(credentials, agent.cert_lifetime),
+            handovers: handover::Store::open(&agent.state_dir),
+            follower: None,
+            handover_error: None,
             started: Instant::now(),
             logged: Vec::new(),
         })
     }
 
-    /// Runs one round of the lifecycle.
+    /// Reports to the host's own server or, if that fails, to that of a handover.
     pub async fn report(&mut self, report: &Report) -> Result<Host, Trouble> {
+        let trouble = match self.run_round(report).await {
+            Ok(host) => {
+                self.follower = None;
+                return Ok(host);
+            }
+            Err(trouble) => trouble,
+        };
+        let Some(handover) = self.handover().cloned() else { return Err(trouble) };
+        let Lifecycle { credentials, lifetime_seconds, .. } = &self.lifecycle;
+        let follower = Follower::resume(self.follower.take(), &handover, credentials, *lifetime_seconds);
+        match self.follower.insert(follower).try_once(&handover.to, &*self.keys, report).await {
+            Ok((credential, host)) => {
+                self.switch_to(credential).await;
+                Ok(host)
+            }
+            Err(there) => {
+                // A Host that is gone here may yet arrive there, for as long as the token lasts.
+                let may_arrive = trouble.kind == Kind::Fatal && there.kind != Kind::Unauthorized;
+                let (kind, server) = (if may_arrive { there.kind } else { trouble.kind }, &handover.to.cluster.server);
+                let message = format!("{}; and at {server}, from the handover: {}", trouble.message, there.message);
+                Err(kind.because(printable(&message, 3000)))
+            }
+        }
+    }
+
+    /// The handover that this host would follow.
+    pub fn handover(&self) -> Option<&handover::Handover> {
+        let Credentials { current, next, .. } = &self.lifecycle.credentials;
+        self.handovers.for_credential(current.as_ref().or(next.as_ref())?)
+    }
+
+    /// Stores the handover that the answer to a report holds. Returns whether it is new.
+    pub fn take_handover(&mut self, host: &Host, key: &Key) -> bool {
+        let Some(current) = &self.lifecycle.credentials.current else { return false };
+        let taken = self.handovers.take(host, key, current);
+        self.handover_error =
+            taken.as_ref().err().map(|error| format!("cannot store the handover: {}", explain(error)));
+        taken.ok().flatten().inspect(|new| tracing::info!(server = new.to.cluster.server, "stored a handover")).is_some()
+    }
+
+    async fn switch_to(&mut self, credential: Credential) {
+        tracing::info!(server = credential.endpoint.server, "followed the handover");
+        let Credentials { current, next, .. } = &self.lifecycle.credentials;
+        // With an old certificate, the token may still be needed once the old CA is withdrawn.
+        let has_used_token = current.iter().chain(next).all(|held| held.certificate != credential.certificate);
+        let left_behind = self.read_bootstrap_file().await.ok().map(|file| file.fingerprint());
+        self.lifecycle.switch_to(credential);
+        self.folder.update_eventually(|state| {
+            state.set_credentials(&self.lifecycle.credentials);
+            state.outdated_bootstrap = left_behind.or(state.outdated_bootstrap.take());
+        });
+        if has_used_token && self.folder.error().is_none() {
+            self.handovers.remove();
+        }
+        self.follower = None;
+    }
+
+    /// Runs one round of the lifecycle.
+    async fn run_round(&mut self, report: &Report) -> Result<Host, Trouble> {
         let name = host_name(self.agent.name.as_deref());
         let mut facts = Facts { bootstrap: self.read_bootstrap().await, name, uptime: Duration::ZERO };
         let (mut event, mut accepted) = (Event::Start, None);
@@ -78,7 +150,7 @@ impl<'a> Driver<'a> {
             }
             let happened = match action {
                 Action::Report(credential, wait) => {
-                    let (reply, host) = self.send(&credential, wait, report).await;
+                    let (reply, host) = self.connections.send(&*self.keys, &credential, wait, report).await;
                     accepted = host.or(accepted);
                     Ok(Event::Reported(reply))
                 }
@@ -98,7 +170,18 @@ impl<'a> Driver<'a> {
         accepted.ok_or_else(|| Kind::Transient.because("no report was accepted"))
     }
 
+    /// A file that still names the server from before a handover must never lead back there.
     async fn read_bootstrap(&self) -> Result<Bootstrap, String> {
+        let mut bootstrap = self.read_bootstrap_file().await?;
+        if let Some(current) = &self.lifecycle.credentials.current
+            && self.folder.state().outdated_bootstrap == Some(bootstrap.fingerprint())
+        {
+            (bootstrap.endpoint, bootstrap.namespace) = (current.endpoint.clone(), current.host.namespace.clone());
+        }
+        Ok(bootstrap)
+    }
+
+    async fn read_bootstrap_file(&self) -> Result<Bootstrap, String> {
         let path = self.bootstrap_path.ok_or("no --bootstrap-kubeconfig is given")?;
         Bootstrap::read(path, self.agent.namespace.as_deref()).await.map_err(|error| explain(&error))
     }
@@ -106,26 +189,6 @@ impl<'a> Driver<'a> {
     fn save(&self) -> Result<(), Trouble> {
         let saved = self.folder.update(|state| state.set_credentials(&self.lifecycle.credentials));
         saved.map_err(|error| Kind::Transient.because(error.to_string()))
-    }
-
-    async fn send(&mut self, credential: &Credential, wait: Wait, report: &Report) -> (Reply, Option<Host>) {
-        let connection = match self.connections.get(&*self.keys, credential).await {
-            Ok(connection) => connection,
-            Err(trouble) => return (Reply::Failed(trouble), None),
-        };
-        if wait == Wait::Briefly {
-            let silence = || (Reply::Failed(Kind::Transient.because("no answer: timed out")), None);
-            return timeout(PATIENCE, connection.send(report)).await.unwrap_or_else(|_| silence());
-        }
-        let started = Instant::now();
-        loop {
-            match connection.send(report).await {
-                (Reply::NotRecorded(_), _) if wait == Wait::UntilRecorded && started.elapsed() < PATIENCE => {
-                    pause_between_polls(started).await
-                }
-                answer => return answer,
-            }
-        }
     }
 
     async fn request(&mut self, request: &Request, facts: &Facts) -> Result<Answer, Trouble> {
@@ -156,7 +219,7 @@ impl<'a> Driver<'a> {
             facts.bootstrap.as_ref().err().filter(|_| self.bootstrap_path.is_some_and(Path::exists));
         let unreadable = unreadable.map(|why| format!("ignoring the bootstrap kubeconfig: {why}"));
         let disk_error = self.folder.error();
-        let problems: Vec<String> = self.lifecycle.problems().chain(unreadable).collect();
+        let problems: Vec<String> = self.lifecycle.problems().chain(unreadable).chain(self.handover_error.clone()).collect();
         for problem in problems.iter().filter(|problem| !self.logged.contains(problem)) {
             // The folder has logged its own.
             if !disk_error.as_ref().is_some_and(|error| problem.ends_with(error)) {

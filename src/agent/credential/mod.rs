@@ -4,7 +4,8 @@
 
 mod bootstrap;
 mod driver;
-pub mod keys;
+pub mod handover;
+mod keys;
 mod lifecycle;
 mod renewal;
 mod request;

@@ -5,16 +5,18 @@ use axum::http::{Request, header::DATE};
 use jiff::Timestamp;
 use kube::{Client, client::Body, core::Status};
 use serde_json::{Value, json};
+use tokio::time::{Instant, timeout};
 
 use super::{
     keys::{KeyStore, damaged},
-    lifecycle::{Receipt, Reply},
+    lifecycle::{Receipt, Reply, Wait},
     renewal::Validity,
+    request::{PATIENCE, pause_between_polls},
 };
 use crate::{
     agent::{
         state::{Credential, Credentials},
-        trouble::{Trouble, call},
+        trouble::{Kind, Trouble, call},
     },
     api::{
         host::{Host, Report},
@@ -49,6 +51,37 @@ impl Connections {
         Ok(open)
     }
 
+    /// The Host comes back if the report is accepted.
+    pub async fn send(
+        &mut self,
+        keys: &dyn KeyStore,
+        credential: &Credential,
+        wait: Wait,
+        report: &Report,
+    ) -> (Reply, Option<Host>) {
+        let connection = match self.get(keys, credential).await {
+            Ok(connection) => connection,
+            Err(trouble) => return (Reply::Failed(trouble), None),
+        };
+        if wait == Wait::Briefly {
+            let silence = || (Reply::Failed(Kind::Transient.because("no answer: timed out")), None);
+            return timeout(PATIENCE, connection.send(report)).await.unwrap_or_else(|_| silence());
+        }
+        let started = Instant::now();
+        loop {
+            match connection.send(report).await {
+                (Reply::NotRecorded(_), _) if wait == Wait::UntilRecorded && started.elapsed() < PATIENCE => {
+                    pause_between_polls(started).await
+                }
+                answer => return answer,
+            }
+        }
+    }
+
+    pub fn close_all(&mut self) {
+        self.0.clear();
+    }
+
     pub fn close_unused(&mut self, held: &Credentials) {
         self.0.retain(|open| held.current.iter().chain(&held.next).any(|held| open.is_for(held)));
     }
@@ -59,8 +92,7 @@ impl Connection {
         self.credential.certificate == other.certificate && self.credential.endpoint == other.endpoint
     }
 
-    /// The Host comes back if the report is accepted.
-    pub async fn send(&self, report: &Report) -> (Reply, Option<Host>) {
+    async fn send(&self, report: &Report) -> (Reply, Option<Host>) {
         let error = match patch(&self.client, &self.credential.host, report).await {
             Ok(host) => {
                 let receipt = host.received_at().map(|at| Receipt { at, validity: self.validity });

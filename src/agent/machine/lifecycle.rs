@@ -91,6 +91,11 @@ impl<'a> Machine<'a> {
         })
     }
 
+    /// The key that this process opens all sealed text with.
+    pub fn key(&self) -> &Key {
+        &self.key
+    }
+
     /// `None` before the first report.
     fn ask<T>(&self, question: impl FnOnce(&Facts) -> T) -> Option<T> {
         let (host, mut record) = (self.host.borrow(), self.store.get());
@@ -136,6 +141,7 @@ impl<'a> Machine<'a> {
             only_noted_plans: record.only_noted_plans,
             cleaned,
             cleanup_error,
+            ..AgentReport::default()
         }
     }
 

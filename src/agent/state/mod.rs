@@ -37,6 +37,9 @@ pub struct State {
     /// `--adopt` was given, perhaps to a run that ended before there was a plan.
     #[serde(default)]
     pub adopts: bool,
+    /// The fingerprint of a bootstrap kubeconfig whose server this host has left by a handover.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outdated_bootstrap: Option<String>,
 }
 
 /// The part of the state that joining, renewal and recovery work on.

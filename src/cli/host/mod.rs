@@ -1,6 +1,7 @@
 //! `hostgate host`.
 
 mod approve;
+mod handover;
 pub mod list;
 mod reset;
 
@@ -32,6 +33,8 @@ pub enum Command {
     Unbind(Name),
     /// Order a Host without a live Machine to wipe what it ran
     Clean(Name),
+    /// Tell hosts of another API server, address or CA, which they turn to once this one no longer accepts them
+    Handover(handover::Args),
 }
 
 #[derive(clap::Args)]
@@ -55,6 +58,7 @@ pub async fn run(command: Command, target: &Target) -> Result<()> {
         Command::Revoke(name) => revoke(&client, &name.key(&client)).await,
         Command::Reset(args) => reset::run(&args, &client, target).await,
         Command::Unbind(name) => unbind(&client, &name.key(&client)).await,
+        Command::Handover(args) => handover::run(&args, &client, target).await,
         Command::Clean(name) => clean(&client, &name.key(&client)).await,
     }
 }

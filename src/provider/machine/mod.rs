@@ -3,6 +3,7 @@
 mod data;
 mod decide;
 mod deletion;
+mod moving;
 mod observe;
 #[cfg(test)]
 mod tests;
@@ -23,6 +24,7 @@ use crate::{
         host::{Host, READY},
         infrastructure::{self, FINALIZER, HostClaim, HostgateMachine, MachineReason},
         machine::provider_id,
+        names::annotation::BLOCK_MOVE,
         owner_machine::{self, Machine},
         subject::ObjectKey,
     },
@@ -51,7 +53,11 @@ pub async fn reconcile(provider: &Provider, key: &ObjectKey) -> Result<Option<Du
     }
     let work = Work { provider, facts: gather(provider, machine).await? };
     let machine = &*work.facts.machine;
-    if status::is_paused(machine, work.facts.cluster.as_deref()) && !deletion::is_for_a_move(machine) {
+    let is_paused = status::is_paused(machine, work.facts.cluster.as_deref());
+    if let Some(why) = moving::change(&work.facts, is_paused) {
+        return work.patch(json!({ "metadata": { "annotations": { BLOCK_MOVE: why } } })).await.map(|()| None);
+    }
+    if is_paused && !deletion::is_for_a_move(machine) {
         return work.show(None).await.map(|()| None);
     }
     match decide::decide(&work.facts) {

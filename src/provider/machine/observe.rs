@@ -5,7 +5,10 @@ use std::{net::IpAddr, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use kube::ResourceExt;
 
-use super::decide::{Facts, is_on_another_disk};
+use super::{
+    decide::{Facts, is_on_another_disk},
+    moving,
+};
 use crate::{
     api::{
         condition::Condition,
@@ -25,7 +28,8 @@ const EXPECTING_HOSTS: usize = 5;
 
 /// `ready` is `None` while the Machine is paused.
 pub fn status(facts: &Facts, ready: Option<(MachineReason, &str)>) -> InfrastructureStatus {
-    let paused = status::paused_condition(ready.is_none());
+    let mut paused = status::paused_condition(ready.is_none());
+    paused.message = moving::note(facts).filter(|_| ready.is_none()).unwrap_or_default();
     let ready = ready.map(|(reason, message)| {
         Condition::new(READY, reason == MachineReason::Provisioned, reason.into(), printable(message, 1500))
     });

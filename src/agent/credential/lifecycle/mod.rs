@@ -16,6 +16,7 @@ mod tests;
 use std::time::Duration;
 
 use jiff::Timestamp;
+pub use requesting::shorter_lifetime;
 
 use super::{bootstrap::Bootstrap, renewal::Validity};
 use crate::{
@@ -123,7 +124,7 @@ pub enum Answer {
 pub struct Lifecycle {
     /// The only part that outlives the process.
     pub credentials: Credentials,
-    lifetime_seconds: i32,
+    pub lifetime_seconds: i32,
     /// The uptime at which the next certificate arrived.
     issued_at: Duration,
     renewal_retry: Option<Retry>,
@@ -205,6 +206,13 @@ impl Lifecycle {
             round: Round::default(),
             step: Step::Idle,
         }
+    }
+
+    /// Leaves the old server behind, for a credential that has reported elsewhere.
+    pub fn switch_to(&mut self, credential: Credential) {
+        let held = &mut self.credentials;
+        (held.current, held.next, held.ejected) = (Some(credential), None, None);
+        (self.renewal_retry, self.endpoint_retry) = (None, None);
     }
 
     /// What is wrong although reports are accepted.

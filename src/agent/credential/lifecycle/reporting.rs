@@ -30,7 +30,7 @@ impl Setback {
 
 impl Reply {
     /// `None` if the report was accepted.
-    fn trouble(&self) -> Option<Trouble> {
+    pub fn trouble(&self) -> Option<Trouble> {
         Some(match self {
             Self::Accepted(_) => return None,
             Self::Expired => Kind::Refused.because("the certificate has expired"),

@@ -234,7 +234,7 @@ impl Lifecycle {
 }
 
 /// The limit that a denial states, else half; `None` if no shorter lifetime exists.
-fn shorter_lifetime(asked: i32, denial: &str) -> Option<i32> {
+pub fn shorter_lifetime(asked: i32, denial: &str) -> Option<i32> {
     let stated = LifetimeLimit::from_message(denial).and_then(|limit| limit.seconds.try_into().ok());
     Some(stated.unwrap_or(asked / 2).max(MIN_LIFETIME_SECONDS)).filter(|shorter| *shorter < asked)
 }

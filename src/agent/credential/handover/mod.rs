@@ -1,0 +1,7 @@
+//! The way to another API server, which the agent keeps for when its own no longer accepts it.
+
+mod follow;
+mod store;
+
+pub use follow::Follower;
+pub use store::{Handover, Store};

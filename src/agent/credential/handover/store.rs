@@ -1,0 +1,98 @@
+//! `handover.json`. It is a file of its own, which an older agent leaves alone.
+
+use std::{
+    fs,
+    io::ErrorKind,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Result, anyhow, ensure};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    agent::state::Credential,
+    api::{host::Host, syntax},
+    k8s::{
+        endpoint::{Destination, Endpoint},
+        error::explain,
+    },
+    private_file::write_private,
+    seal::{Key, Purpose},
+};
+
+const FORMAT: u32 = 1;
+
+/// It has no `Debug`, so that the token cannot be logged.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Handover {
+    format: u32,
+    pub id: String,
+    /// The server that gave it.
+    from: Endpoint,
+    pub to: Destination,
+}
+
+impl Handover {
+    fn checked(self) -> Result<Self> {
+        let Destination { cluster, namespace, token } = &self.to;
+        let is_sound = cluster.server.starts_with("https://")
+            && syntax::is_namespace(namespace)
+            && token.bytes().all(|byte| byte.is_ascii_graphic());
+        ensure!(self.format == FORMAT && is_sound, "it is damaged, or for a newer agent");
+        Ok(self)
+    }
+}
+
+pub struct Store {
+    path: PathBuf,
+    held: Option<Handover>,
+}
+
+impl Store {
+    /// A file that cannot be read counts as none. The reports then confirm none, which holds a move.
+    pub fn open(state_dir: &Path) -> Self {
+        let path = state_dir.join("handover.json");
+        let read = match fs::read(&path) {
+            Ok(json) => parse::<Handover>(&json).and_then(Handover::checked).map(Some),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(error.into()),
+        };
+        let held = read.unwrap_or_else(|error| {
+            tracing::warn!("ignoring {}: {}; run `hostgate host handover` again", path.display(), explain(&error));
+            None
+        });
+        Self { path, held }
+    }
+
+    /// A host that has gone to a third server since, by a new token, must not be led back.
+    pub fn for_credential(&self, credential: &Credential) -> Option<&Handover> {
+        self.held.as_ref().filter(|held| [&held.from, &held.to.cluster].contains(&&credential.endpoint))
+    }
+
+    /// Stores the handover that the answer to a report holds. Returns it if it is new.
+    pub fn take(&mut self, host: &Host, key: &Key, current: &Credential) -> Result<Option<&Handover>> {
+        let sealed = host.status.handover.as_ref().and_then(|handover| handover.sealed.as_ref());
+        let Some(sealed) = sealed.filter(|sealed| sealed.recipient == key.public()) else { return Ok(None) };
+        if self.for_credential(current).is_some_and(|held| held.id == sealed.id) {
+            return Ok(None);
+        }
+        ensure!(syntax::is_label_value(&sealed.id), "its id is damaged");
+        let plain = key.open(&current.host, Purpose::Handover { id: &sealed.id }, &sealed.ciphertext)?;
+        let mut to: Destination = parse(&plain)?;
+        to.cluster = to.cluster.with_proxy_of(&current.endpoint);
+        let new = Handover { format: FORMAT, id: sealed.id.clone(), from: current.endpoint.clone(), to }.checked()?;
+        write_private(&self.path, &serde_json::to_vec_pretty(&new)?)?;
+        Ok(Some(self.held.insert(new)))
+    }
+
+    pub fn remove(&mut self) {
+        // If it stays, it only leads to where the host is.
+        let _ = fs::remove_file(&self.path);
+        self.held = None;
+    }
+}
+
+/// The parser's own message can quote the token.
+fn parse<T: serde::de::DeserializeOwned>(json: &[u8]) -> Result<T> {
+    serde_json::from_slice(json).map_err(|_| anyhow!("it is damaged, or for a newer agent"))
+}
