@@ -53,7 +53,7 @@ impl<'a> Reporter<'a> {
         let (mut since, mut last) = (Instant::now(), None::<Trouble>);
         loop {
             let report = provisioning.report();
-            let agent = AgentReport { handover: self.handover_id(), ..machine.report(report.time.clone()) };
+            let agent = AgentReport { needs_secret: provisioning.needs_secret(), handover: self.handover_id(), ..machine.report(report.time.clone()) };
             let report = Report { agent: Some(agent), ..report };
             let outcome = match self {
                 Self::Certified(reporter) => reporter.report(&report).await,
@@ -62,7 +62,7 @@ impl<'a> Reporter<'a> {
             let trouble = match outcome {
                 Ok(host) => {
                     machine.offer(&host);
-                    provisioning.offer(host.plan().filter(|_| machine.admits_plans()));
+                    provisioning.offer(&host);
                     last.take().inspect(|_| tracing::info!("reporting again"));
                     // Someone is waiting for the confirmation.
                     if let Self::Certified(driver) = self
@@ -103,7 +103,7 @@ impl<'a> Reporter<'a> {
                 return trouble;
             }
             tokio::select! {
-                () = sleep(delay.min(machine.pace()).mul_f64(1.0 - fastrand::f64() / 10.0)) => {}
+                () = sleep(delay.min(machine.pace()).min(provisioning.pace()).mul_f64(1.0 - fastrand::f64() / 10.0)) => {}
                 () = provisioning.finished.notified() => {}
                 () = machine.news.notified() => {}
             }
@@ -143,6 +143,11 @@ pub async fn once(agent: &Agent) -> Result<(), Trouble> {
             trouble = reporter.keep_reporting(agent, &provisioning, &machine) => return Err(trouble),
         }
     } else {
+        tokio::select! {
+            biased;
+            arrived = provisioning.await_secret() => arrived.map_err(|why| Kind::Refused.because(why))?,
+            trouble = reporter.keep_reporting(agent, &provisioning, &machine) => return Err(trouble),
+        }
         provisioning.apply().await
     };
     let Some(outcome) = outcome else { return Ok(()) };

@@ -56,6 +56,8 @@ pub struct Cluster {
     pub(crate) infrastructure_name: Option<String>,
     pub(crate) is_infrastructure_provisioned: bool,
     pub(crate) endpoint: Option<ApiEndpoint>,
+    pub(crate) pod_cidrs: Vec<String>,
+    pub(crate) service_cidrs: Vec<String>,
     is_v1beta1: bool,
     topology_version: Option<String>,
     infrastructure_kind: Option<String>,
@@ -255,6 +257,21 @@ struct StoredSpec {
     topology: Option<Topology>,
     infrastructure_ref: Option<Reference>,
     control_plane_endpoint: Option<ApiEndpoint>,
+    #[serde(default)]
+    cluster_network: Network,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Network {
+    pods: Ranges,
+    services: Ranges,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Ranges {
+    cidr_blocks: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -302,6 +319,8 @@ impl From<Stored> for Cluster {
             topology_version: spec.topology.and_then(|topology| topology.version).filter(|v| !v.is_empty()),
             is_infrastructure_provisioned: status.initialization.infrastructure_provisioned,
             endpoint: spec.control_plane_endpoint,
+            pod_cidrs: spec.cluster_network.pods.cidr_blocks,
+            service_cidrs: spec.cluster_network.services.cidr_blocks,
             infrastructure_name: spec
                 .infrastructure_ref
                 .as_ref()

@@ -1,6 +1,6 @@
 //! The `Host` resource. Its doc comments are the CRD's descriptions.
 
-use std::time::Duration;
+use std::{net::IpAddr, time::Duration};
 
 use jiff::Timestamp;
 use kube::{CustomResource, ResourceExt};
@@ -15,6 +15,7 @@ use super::{
     sealed::Sealed,
     names::{annotation, label},
     plan::{Plan, Role},
+    plan_context::PlanContext,
 };
 
 pub const READY: &str = "Ready";
@@ -59,6 +60,8 @@ pub struct HostSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plan: Option<Plan>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub plan_context: Option<PlanContext>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub machine: Option<MachineClaim>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cleanup: Option<CleanupOrder>,
@@ -97,6 +100,12 @@ pub struct HostStatus {
     /// The bootstrap data of the Machine with this id, until the agent has taken it. Written by hostgate.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bootstrap: Option<Sealed>,
+    /// The secret of the Cluster with this UID, while the agent needs it. Written by hostgate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plan_secret: Option<Sealed>,
+    /// Why the agent cannot have that secret. Written by hostgate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plan_secret_error: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub handover: Option<Handover>,
     /// A Machine may soon claim this Host, so until then its agent reports more often.
@@ -239,6 +248,11 @@ impl Host {
     pub fn agent(&self) -> Option<&AgentReport> {
         let report = self.report()?;
         report.agent.as_ref().filter(|agent| agent.time.is_some() && agent.time == report.time)
+    }
+
+    /// It ends up in kubeconfigs, certificates and commands, so nothing but an address may pass.
+    pub fn main_address(&self) -> Option<IpAddr> {
+        self.agent()?.main_address.as_ref()?.parse().ok()
     }
 
     /// The key that secrets may be sealed to. Only a host with an identity of its own has one.

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::{cluster, condition::Condition, subject::ObjectKey};
 
 pub const FINALIZER: &str = "hostgate.dev/cleanup";
+pub const DEFAULT_PORT: u16 = 6443;
 pub const HOST_REPORTING: &str = "HostReporting";
 
 /// The endpoint of a cluster that is made of Hosts.

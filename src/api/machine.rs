@@ -69,6 +69,8 @@ pub struct AgentReport {
     /// Why the last try to clean failed.
     #[schemars(length(max = 1024))]
     pub cleanup_error: Option<String>,
+    /// The agent has a plan to apply, and needs the Cluster's secret for it.
+    pub needs_secret: bool,
     /// The id of the handover that the agent has stored, and would follow.
     #[schemars(length(max = 64))]
     pub handover: Option<String>,

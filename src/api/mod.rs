@@ -12,6 +12,7 @@ pub(crate) mod machine;
 pub(crate) mod names;
 pub(crate) mod owner_machine;
 pub(crate) mod plan;
+pub(crate) mod plan_context;
 pub(crate) mod refusal;
 pub(crate) mod sealed;
 pub(crate) mod selector;
@@ -28,3 +29,4 @@ pub(crate) mod templates;
 
 pub use cluster::Cluster;
 pub use plan::{Plan, Role};
+pub use plan_context::{ControlPlaneEndpoint, PlanDetails};

@@ -43,6 +43,8 @@ pub mod annotation {
     /// On a Cluster: members have joined the cluster of this initial Host. It outlives their Hosts.
     /// The prefix is another, since earlier releases take an unknown `hostgate.dev/` key for a typo.
     pub const MEMBERS_JOINED: &str = "plans.hostgate.dev/members-joined";
+    /// On a Cluster whose secret has been delivered: a digest of it, so that no other takes its place.
+    pub const SECRET_DIGEST: &str = "plans.hostgate.dev/secret-digest";
     /// On a Host whose plan has a version that only the machine vouches for, and so is given to no other.
     pub const UNVERIFIED_VERSION: &str = "hostgate.dev/unverified-version";
 

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{identity::sha256_hex, syntax};
+use super::{PlanDetails, identity::sha256_hex, syntax};
 
 /// A Host's part in its Cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
@@ -39,6 +39,8 @@ pub struct Plan {
     /// A digest of the UID, the role and the version.
     #[schemars(length(max = 128))]
     pub hash: String,
+    #[serde(skip)]
+    details: Option<Box<PlanDetails>>,
 }
 
 impl Plan {
@@ -53,7 +55,17 @@ impl Plan {
             role,
             version: version.map(Into::into),
             hash,
+            details: None,
         }
+    }
+
+    /// What the agent knows beside the plan. Only the plan that a provisioner is given has it.
+    pub fn details(&self) -> Option<&PlanDetails> {
+        self.details.as_deref()
+    }
+
+    pub(crate) fn with_details(self, details: PlanDetails) -> Self {
+        Self { details: Some(details.into()), ..self }
     }
 
     /// Whether hostgate could have made this plan.

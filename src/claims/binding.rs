@@ -33,7 +33,7 @@ pub fn committed(mut host: Host) -> Host {
 /// Back in the pool, without a plan.
 pub fn unbound(host: Host) -> Host {
     let mut host = committed(host);
-    (host.spec.cluster_name, host.spec.plan) = (None, None);
+    (host.spec.cluster_name, host.spec.plan, host.spec.plan_context) = (None, None, None);
     host
 }
 

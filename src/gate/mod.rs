@@ -67,7 +67,7 @@ impl Gate {
     /// Runs until it is dropped, and retries every error. Several may run at once.
     pub async fn run(&self) {
         let caches = Caches::default();
-        tokio::join!(caches.follow(&self.client, ClusterScope::Gated), self.run_on(&caches));
+        tokio::join!(caches.follow(&self.client, ClusterScope::Gated), self.run_on(&caches, false));
     }
 
     pub(crate) fn timeout(&self) -> Duration {
@@ -75,11 +75,11 @@ impl Gate {
     }
 
     /// The same, on caches that the caller keeps filled.
-    pub(crate) async fn run_on(&self, caches: &Caches) {
+    pub(crate) async fn run_on(&self, caches: &Caches, is_beside_the_provider: bool) {
         let (client, host_timeout) = (&self.client, self.host_timeout);
         let mut sources = self.sources.clone();
         sources.push(Arc::new(ByoHosts::new(client, self.byoh)));
-        sources.push(Arc::new(Pool::new(client, caches, host_timeout)));
+        sources.push(Arc::new(Pool::new(client, caches, host_timeout, is_beside_the_provider)));
         let gate = Controller::new(client, &caches.clusters, &sources);
         let draws_on_the_pool = &|cluster: &Cluster| {
             !self.sources.iter().any(|source| source.serves(cluster))

@@ -171,7 +171,8 @@ pub fn is_news(old: &Host, new: &Host, now: Timestamp, timeout: Duration) -> boo
         let applied = host.report().map(|report| (&report.applied_plan, &report.plan));
         let reported = (host.last_credential(), applied, host.plan_error().is_some());
         let agent = host.agent().map(|agent| AgentReport { time: None, ..agent.clone() });
-        let status = (&host.status.conditions, &host.status.bootstrap, &host.status.handover);
+        let sealed = (&host.status.bootstrap, &host.status.plan_secret, &host.status.handover);
+        let status = (&host.status.conditions, sealed);
         (names, &host.spec, status, host.presence(now, timeout), reported, agent)
     });
     old != new

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use kube::{Client, api::Patch};
 use serde_json::{Value, json};
 
-use super::assign::Step;
+use super::{assign::Step, context::Shared};
 use crate::{
     api::{Cluster, host::Host, names::HOSTGATE, subject::ObjectKey},
     claims::{self, binding},
@@ -18,6 +18,8 @@ pub struct Planner {
     pub client: Client,
     pub caches: Caches,
     pub host_timeout: Duration,
+    /// The provider runs, and delivers a secret for each Cluster.
+    pub has_secrets: bool,
 }
 
 impl Planner {
@@ -44,12 +46,27 @@ impl Planner {
                     if confirmed.is_none() {
                         confirmed = Some(self.confirm(cluster).await?);
                     }
+                    // In the same write as the plan, or a provisioner could start without it.
+                    let shared = Shared::of(confirmed.as_deref().unwrap_or(cluster), &hosts, self.has_secrets);
                     for (old, new) in writes {
-                        self.save(&old, &new).await?;
+                        self.save(&old, &shared.given_to(new)).await?;
                     }
                 }
             }
         }
+    }
+
+    /// Brings up to date what the Hosts are told beside their plans.
+    pub async fn inform(&self, cluster: &Cluster) -> Result<()> {
+        let hosts = self.caches.hosts.children_of(&ObjectKey::of(cluster));
+        let shared = Shared::of(cluster, &hosts, self.has_secrets);
+        for host in hosts.iter().filter(|_| !cluster.is_paused()) {
+            let informed = shared.given_to(Host::clone(host));
+            if informed.spec != host.spec {
+                self.save(host, &informed).await?;
+            }
+        }
+        Ok(())
     }
 
     /// A plan starts a provisioner, so it is never written on the word of a cache alone.

@@ -1,7 +1,5 @@
 //! A HostgateCluster is provisioned once it has an endpoint.
 
-use std::net::IpAddr;
-
 use anyhow::Result;
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -13,14 +11,13 @@ use crate::{
         Cluster,
         condition::Condition,
         host::{Host, READY},
-        infrastructure::{ApiEndpoint, HostgateCluster},
+        infrastructure::{ApiEndpoint, DEFAULT_PORT, HostgateCluster},
         names::annotation::{ENDPOINT_HOST, INITIAL_HOST},
         subject::ObjectKey,
     },
     k8s::index::Indexed,
 };
 
-const DEFAULT_PORT: i32 = 6443;
 /// Cluster API's mark on infrastructure that something else looks after.
 const MANAGED_BY: &str = "cluster.x-k8s.io/managed-by";
 
@@ -37,15 +34,13 @@ fn decide(own: &HostgateCluster, cluster: &Cluster, initial: Option<&Host>) -> S
     let port_of = |endpoint: &ApiEndpoint| endpoint.port.filter(|port| *port != 0);
     let at = |host: &str, port: Option<i32>| ApiEndpoint {
         host: Some(host.into()),
-        port: port.or(Some(DEFAULT_PORT)),
+        port: port.or(Some(DEFAULT_PORT.into())),
     };
     if let Some(host) = given.host() {
         return if port_of(&given).is_some() { Step::Ready } else { Step::Fill(at(host, None), None) };
     }
     let initial = initial.filter(|host| host.cluster_name() == Some(cluster.name()));
-    // It ends up in kubeconfigs and certificates, so nothing but an address may pass.
-    let address = initial.and_then(|host| host.agent()?.main_address.as_ref()?.parse::<IpAddr>().ok());
-    let address = address.map(|address| address.to_string());
+    let address = initial.and_then(Host::main_address).map(|address| address.to_string());
     let name = cluster.settings.initial_host.clone();
     // Cluster API copies an endpoint only once, so one that the Cluster has is final.
     if let Some((host, endpoint)) =

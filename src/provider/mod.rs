@@ -10,6 +10,7 @@
 mod cluster;
 mod host;
 mod machine;
+mod plan_secret;
 mod status;
 mod wake;
 
@@ -75,7 +76,10 @@ impl Provider {
                 match task {
                     Task::Cluster(key) => cluster::reconcile(self, &key).await.map(|()| None),
                     Task::Machine(key) => machine::reconcile(self, &key).await,
-                    Task::Host(key) => host::reconcile(self, &key).await.map(|()| None),
+                    Task::Host(key) => {
+                        host::reconcile(self, &key).await?;
+                        plan_secret::reconcile(self, &key).await
+                    }
                 }
             };
             queue.run("provider", WORKERS, reconcile).await;

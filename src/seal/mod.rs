@@ -30,6 +30,8 @@ pub enum Purpose<'a> {
     Bootstrap { id: &'a str },
     /// The handover with this id.
     Handover { id: &'a str },
+    /// The secret for the plans of the Cluster with this UID.
+    PlanSecret { cluster_uid: &'a str },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
@@ -100,6 +102,7 @@ fn context(host: &ObjectKey, purpose: Purpose) -> Vec<u8> {
     let (purpose, id) = match purpose {
         Purpose::Bootstrap { id } => ("bootstrap", id),
         Purpose::Handover { id } => ("handover", id),
+        Purpose::PlanSecret { cluster_uid } => ("plan-secret", cluster_uid),
     };
     ["hostgate.dev/seal/v1", &host.namespace, &host.name, purpose, id]
         .iter()

@@ -117,7 +117,7 @@ impl Server {
             tokio::join!(
                 caches.follow(&self.client, scope),
                 OptionFuture::from(provider.as_ref().map(Provider::run)),
-                self.gate.run_on(&caches),
+                self.gate.run_on(&caches, self.is_provider),
                 OptionFuture::from(self.approver.as_ref().map(Approver::run)),
             );
         };

@@ -18,10 +18,10 @@ rules:
   - apiGroups: [cluster.x-k8s.io]
     resources: [machines]
     verbs: [get, list, watch]
-  # A Machine names its bootstrap Secret, so hostgate never lists or watches them.
+  # A Machine names its bootstrap Secret, and plans have CLUSTER-hostgate, so hostgate never lists or watches them.
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [get]
+    verbs: [get, create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -5,7 +5,7 @@ mod decide;
 mod files;
 mod lifecycle;
 mod output;
-mod pace;
+pub(super) mod pace;
 mod record;
 mod route;
 mod runner;

@@ -12,6 +12,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail};
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process_group};
+use serde::Serialize;
 use tokio::{
     io::AsyncReadExt,
     process::{ChildStderr, Command},
@@ -19,7 +20,7 @@ use tokio::{
 };
 
 use super::Provisioner;
-use crate::{BoxError, BoxFuture, api::Plan, private_file::write_private};
+use crate::{BoxError, BoxFuture, api::{Plan, PlanDetails}, private_file::write_private};
 
 /// How much of the end of the program's standard error goes into a report.
 const TAIL_BYTES: usize = 400;
@@ -30,6 +31,17 @@ pub struct Executable {
     path: PathBuf,
     plan_file: PathBuf,
     time_limit: Duration,
+}
+
+/// The JSON on the program's standard input.
+#[derive(Serialize)]
+struct Input<'a> {
+    #[serde(flatten)]
+    plan: &'a Plan,
+    #[serde(flatten)]
+    details: Option<&'a PlanDetails>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    secret: Option<&'a str>,
 }
 
 struct Run {
@@ -72,14 +84,28 @@ impl Executable {
                 self.plan_file.display()
             );
         }
-        write_private(&self.plan_file, format!("{}\n", serde_json::to_string(plan)?).as_bytes())?;
+        self.write_input(plan, plan.details().and_then(PlanDetails::secret))?;
         let input = File::open(&self.plan_file)?;
         input.try_lock()?;
         Ok(input)
     }
 
+    fn write_input(&self, plan: &Plan, secret: Option<&str>) -> Result<()> {
+        let line = serde_json::to_string(&Input { plan, details: plan.details(), secret })? + "\n";
+        write_private(&self.plan_file, line.as_bytes())
+    }
+
     async fn run(&self, plan: &Plan) -> Result<()> {
-        let (path, input) = (self.path.display(), self.locked_input(plan)?);
+        let outcome = self.run_on(self.locked_input(plan)?).await;
+        // The secret stays on the disk no longer than it must. Failing at that is no reason to provision again.
+        if plan.details().is_some_and(|details| details.secret().is_some()) {
+            let _ = self.write_input(plan, None);
+        }
+        outcome
+    }
+
+    async fn run_on(&self, input: File) -> Result<()> {
+        let path = self.path.display();
         let mut command = Command::new(&self.path);
         command.process_group(0).stdin(input.try_clone()?).stdout(std::io::stderr()).stderr(Stdio::piped());
         let mut child = command.spawn().with_context(|| format!("cannot run {path}"))?;

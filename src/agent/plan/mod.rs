@@ -1,6 +1,7 @@
 //! Applying the Host's plan.
 
 mod executable;
+mod offer;
 mod provisioning;
 
 pub use executable::Executable;

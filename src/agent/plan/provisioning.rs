@@ -5,17 +5,18 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, watch},
-    time::timeout,
+    time::{Instant, timeout},
 };
 
+use super::offer::Offer;
 use crate::{
     BoxError, BoxFuture,
     agent::{
         Agent, facts,
-        machine::Machine,
+        machine::{Machine, pace},
         state::{Folder, State},
     },
-    api::{Plan, host::Report, text::printable},
+    api::{Plan, PlanDetails, host::{Host, Report}, text::printable},
     backoff::Backoff,
     k8s::error::explain,
 };
@@ -37,7 +38,7 @@ pub trait Provisioner: Send + Sync + 'static {
     /// Called when the plan's hash differs from the last that was applied, and never twice at once.
     ///
     /// After an error, or if the agent stops midway, it is called again, so it must be safe to repeat.
-    /// The error's text is reported on the Host.
+    /// The error's text is reported on the Host. [`Plan::details`] has the Cluster's endpoint, its secret and more.
     fn apply<'a>(&'a self, plan: &'a Plan) -> BoxFuture<'a, Result<(), BoxError>>;
 }
 
@@ -51,10 +52,12 @@ pub struct Provisioning<'a> {
     agent: &'a Agent,
     folder: &'a Folder,
     machine: &'a Machine<'a>,
-    plan: watch::Sender<Option<Plan>>,
+    offer: watch::Sender<Option<Offer>>,
+    /// Since when the provisioner has been waiting for the Cluster's secret.
+    waiting_since: Mutex<Option<Instant>>,
     /// The hash of the plan that last failed, and why.
     failure: Mutex<Option<(String, String)>>,
-    /// There is an outcome to report.
+    /// There is an outcome to report, or a secret to ask for.
     pub finished: Notify,
 }
 
@@ -64,27 +67,63 @@ impl<'a> Provisioning<'a> {
             agent,
             folder,
             machine,
-            plan: watch::Sender::default(),
+            offer: watch::Sender::default(),
+            waiting_since: Mutex::default(),
             failure: Mutex::default(),
             finished: Notify::new(),
         }
     }
 
     /// Takes the plan that the answer to a report holds.
-    pub fn offer(&self, plan: Option<&Plan>) {
+    pub fn offer(&self, host: &Host) {
+        let offer = Offer::of(host, self.machine.key()).filter(|_| self.machine.admits_plans());
         let adopts = self.machine.admits_adoption(self.agent.adopt);
         self.folder.update_eventually(|state| {
             state.adopts |= adopts;
-            plan.inspect(|plan| state.learn_plan(plan));
+            offer.as_ref().inspect(|offer| state.learn_plan(&offer.plan));
         });
-        self.plan.send_if_modified(|known| std::mem::replace(known, plan.cloned()).as_ref() != plan);
+        self.offer.send_if_modified(|known| std::mem::replace(known, offer.clone()) != offer);
+        let mut waiting_since = self.waiting_since.lock();
+        if !self.is_waiting() {
+            *waiting_since = None;
+        } else if waiting_since.is_none() {
+            tracing::info!("the provisioner is waiting for the Cluster's secret, which comes once that has its endpoint");
+            *waiting_since = Some(Instant::now());
+            self.finished.notify_one();
+        }
     }
 
-    fn unapplied(&self) -> Option<Plan> {
-        self.plan
-            .borrow()
-            .clone()
-            .filter(|plan| Some(&plan.hash) != self.folder.state().applied_plan.as_ref())
+    fn unapplied(&self) -> Option<Offer> {
+        let offer = self.offer.borrow().clone();
+        offer.filter(|offer| Some(&offer.plan.hash) != self.folder.state().applied_plan.as_ref())
+    }
+
+    /// `None` if the next plan is only to be recorded.
+    fn provisioner(&self) -> Option<&dyn Provisioner> {
+        let State { adopts, applied_plan, .. } = self.folder.state();
+        self.agent.provisioner.as_deref().filter(|_| !adopts || applied_plan.is_some())
+    }
+
+    /// hostgate keeps the sealed secret in the Host for as long as this is reported.
+    pub fn needs_secret(&self) -> bool {
+        self.provisioner().is_some() && self.unapplied().is_some_and(|offer| offer.has_secret)
+    }
+
+    fn is_waiting(&self) -> bool {
+        self.provisioner().is_some() && self.unapplied().is_some_and(|offer| offer.is_incomplete())
+    }
+
+    /// The longest that the next report may wait.
+    pub fn pace(&self) -> Duration {
+        let is_eager = self.waiting_since.lock().is_some_and(|since| since.elapsed() < pace::EAGER_FOR);
+        if is_eager { pace::QUICK_INTERVAL } else { Duration::MAX }
+    }
+
+    /// A secret is sealed to a new process only after its first report, so reports must go on meanwhile.
+    pub async fn await_secret(&self) -> Result<(), String> {
+        let mut offers = self.offer.subscribe();
+        let arrival = async { while self.is_waiting() && offers.changed().await.is_ok() {} };
+        timeout(pace::EAGER_FOR, arrival).await.map_err(|_| "the Cluster's secret has not come; is hostgate up?".into())
     }
 
     /// A plan counts as applied only once the disk says so, since a restart would otherwise apply it again.
@@ -94,7 +133,7 @@ impl<'a> Provisioning<'a> {
             .failure
             .lock()
             .clone()
-            .filter(|(hash, _)| self.unapplied().is_some_and(|plan| plan.hash == *hash));
+            .filter(|(hash, _)| self.unapplied().is_some_and(|offer| offer.plan.hash == *hash));
         let saved = self.folder.saved_state();
         Report {
             plan: saved.whole_plan().cloned(),
@@ -110,46 +149,51 @@ impl<'a> Provisioning<'a> {
         Some(outcome.map_err(|(Failure::Provisioner(why) | Failure::Disk(why))| why))
     }
 
-    async fn apply_plan(&self, plan: Plan) -> Result<(), Failure> {
+    async fn apply_plan(&self, offer: Offer) -> Result<(), Failure> {
         let _turn = self.machine.turn().await;
         // It may have waited for a cleaning.
-        if self.unapplied().as_ref() != Some(&plan) {
+        if self.unapplied().as_ref() != Some(&offer) || self.is_waiting() {
             return Ok(());
         }
         // A run whose outcome cannot be recorded would be repeated by every restart.
         self.folder.check_writable().map_err(Failure::Disk)?;
-        let State { adopts, applied_plan, .. } = self.folder.state();
-        let is_first = applied_plan.is_none();
-        let is_adopted = adopts && is_first;
-        if let Some(provisioner) = self.agent.provisioner.as_ref().filter(|_| !is_adopted) {
-            self.machine.note_attempt(&plan.hash).map_err(|error| self.fail(&plan, &error))?;
+        let (state, plan) = (self.folder.state(), &offer.plan);
+        let is_first = state.applied_plan.is_none();
+        let is_adopted = state.adopts && is_first;
+        if let Some(provisioner) = self.provisioner() {
+            if let Some(why) = &offer.obstacle {
+                return Err(self.fail(&offer, &anyhow::anyhow!("cannot get the Cluster's secret: {why}")));
+            }
+            self.machine.note_attempt(&plan.hash).map_err(|error| self.fail(&offer, &error))?;
+            let details = PlanDetails { previous: state.whole_plan().cloned(), ..offer.details.clone() };
             tracing::info!(role = %plan.role, version = plan.version, hash = plan.hash, "provisioning");
             provisioner
-                .apply(&plan)
+                .apply(&plan.clone().with_details(details))
                 .await
-                .map_err(|error| self.fail(&plan, &anyhow::Error::from_boxed(error)))?;
+                .map_err(|error| self.fail(&offer, &anyhow::Error::from_boxed(error)))?;
         } else if is_first && !is_adopted {
             self.machine.note_idle_plan();
         }
         *self.failure.lock() = None;
         tracing::info!(hash = plan.hash, adopted = is_adopted, "the plan is applied");
-        self.folder.update_eventually(|state| state.set_applied(&plan));
+        self.folder.update_eventually(|state| state.set_applied(plan));
         self.folder.catch_up().map_err(Failure::Disk)
     }
 
-    fn fail(&self, plan: &Plan, error: &anyhow::Error) -> Failure {
-        let why = printable(&explain(error), 1000);
-        *self.failure.lock() = Some((plan.hash.clone(), why.clone()));
+    fn fail(&self, offer: &Offer, error: &anyhow::Error) -> Failure {
+        let why = explain(error);
+        let why = printable(&offer.details.secret.as_ref().map(|secret| secret.blank(&why)).unwrap_or(why), 1000);
+        *self.failure.lock() = Some((offer.plan.hash.clone(), why.clone()));
         Failure::Provisioner(why)
     }
 
     pub async fn run(&self) {
-        let mut plans = self.plan.subscribe();
+        let mut offers = self.offer.subscribe();
         let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_mins(5));
         loop {
             let mut retry_in = Duration::MAX;
-            if let Some(plan) = self.unapplied() {
-                match self.apply_plan(plan).await {
+            if let Some(offer) = self.unapplied().filter(|_| !self.is_waiting()) {
+                match self.apply_plan(offer).await {
                     Ok(()) => {}
                     Err(Failure::Disk(_)) => retry_in = self.agent.interval,
                     Err(Failure::Provisioner(why)) => {
@@ -159,7 +203,7 @@ impl<'a> Provisioning<'a> {
                 }
                 self.finished.notify_one();
             }
-            if timeout(retry_in, plans.changed()).await.is_ok() {
+            if timeout(retry_in, offers.changed()).await.is_ok() {
                 backoff.reset();
             }
         }

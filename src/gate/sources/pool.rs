@@ -20,8 +20,8 @@ const NAMED_IN_MESSAGE: usize = 5;
 pub struct Pool(Planner);
 
 impl Pool {
-    pub fn new(client: &Client, caches: &Caches, host_timeout: Duration) -> Self {
-        Self(Planner { client: client.clone(), caches: caches.clone(), host_timeout })
+    pub fn new(client: &Client, caches: &Caches, host_timeout: Duration, has_secrets: bool) -> Self {
+        Self(Planner { client: client.clone(), caches: caches.clone(), host_timeout, has_secrets })
     }
 }
 
@@ -57,7 +57,8 @@ impl HostSource for Pool {
     fn tend<'a>(&'a self, cluster: &'a Cluster) -> BoxFuture<'a, Result<(), BoxError>> {
         Box::pin(async move {
             self.0.caches.hosts.listed().await.context("cannot list Hosts")?;
-            self.0.carry_out(cluster, assign::once_released).await.map_err(boxed)
+            self.0.carry_out(cluster, assign::once_released).await.map_err(boxed)?;
+            self.0.inform(cluster).await.map_err(boxed)
         })
     }
 }

@@ -1,6 +1,6 @@
 //! What a HostgateMachine's status says, and which Hosts should expect to be claimed next.
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -57,7 +57,7 @@ fn host_reporting(facts: &Facts) -> Option<Condition> {
 }
 
 fn addresses(host: &Host) -> Vec<Address> {
-    let main = host.agent().and_then(|agent| agent.main_address.as_ref()?.parse::<IpAddr>().ok());
+    let main = host.main_address();
     let all =
         [("Hostname", Some(host.name().to_owned())), ("InternalIP", main.map(|address| address.to_string()))];
     all.into_iter()
