@@ -53,7 +53,11 @@ impl<'a> Reporter<'a> {
         let (mut since, mut last) = (Instant::now(), None::<Trouble>);
         loop {
             let report = provisioning.report();
-            let agent = AgentReport { needs_secret: provisioning.needs_secret(), handover: self.handover_id(), ..machine.report(report.time.clone()) };
+            let agent = AgentReport {
+                needs_secret: provisioning.needs_secret(),
+                handover: self.handover_id(),
+                ..machine.report(report.time.clone())
+            };
             let report = Report { agent: Some(agent), ..report };
             let outcome = match self {
                 Self::Certified(reporter) => reporter.report(&report).await,

@@ -12,10 +12,10 @@ use super::{
     handover::Handover,
     identity::Identity,
     machine::{AgentReport, CleanupOrder, MachineClaim, Run},
-    sealed::Sealed,
     names::{annotation, label},
     plan::{Plan, Role},
     plan_context::PlanContext,
+    sealed::Sealed,
 };
 
 pub const READY: &str = "Ready";

@@ -95,7 +95,8 @@ impl ClusterSecret {
             self.0.as_bytes().windows(SHORTEST_BLANKED).any(|part| part.eq_ignore_ascii_case(window))
         };
         let mut blanked = text.as_bytes().to_vec();
-        for (start, _) in text.as_bytes().windows(SHORTEST_BLANKED).enumerate().filter(|(_, it)| is_part(it)) {
+        for (start, _) in text.as_bytes().windows(SHORTEST_BLANKED).enumerate().filter(|(_, it)| is_part(it))
+        {
             blanked[start..start + SHORTEST_BLANKED].fill(b'*');
         }
         String::from_utf8_lossy(&blanked).into()

@@ -256,6 +256,10 @@ mod tests {
             ("k", |t| t.expires = Some(now()), None, Err(TokenInvalid)),
             ("k", |t| t.scope.namespace = Some("other".into()), None, Err(OutOfScope)),
             ("k", |t| t.scope.host = Some("box-*".into()), None, Err(OutOfScope)),
+            ("k", |t| t.scope.recover_only = true, None, Err(OutOfScope)),
+            ("k", |t| t.scope.recover_only = true, Some(json!({})), Err(OutOfScope)),
+            ("k", |t| t.scope.recover_only = true, enrolled(json!({})), Err(OutOfScope)),
+            ("old", |t| t.scope.recover_only = true, enrolled(json!({})), Ok(false)),
             ("k", |t| t.scope.existing_only = true, None, Err(OutOfScope)),
             ("k", |t| t.scope.existing_only = true, Some(json!({})), Ok(true)),
             (

@@ -103,6 +103,7 @@ fn the_reference_lists_exactly_the_names_reasons_and_metrics_that_exist() {
         uses: 1,
         labels,
         manual: true,
+        recover_only: true,
     };
     let scope = scope.annotations();
     // A family shows only once it has a series.
@@ -112,7 +113,10 @@ fn the_reference_lists_exactly_the_names_reasons_and_metrics_that_exist() {
     let metrics = page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
     for (heading, names) in [
         ("Labels", vec![label::GATE, label::IGNORE, label::ENABLED]),
-        ("Cluster annotations", [&annotation::ON_CLUSTERS[..], &[annotation::MEMBERS_JOINED]].concat()),
+        (
+            "Cluster annotations",
+            [&annotation::ON_CLUSTERS[..], &[annotation::MEMBERS_JOINED, annotation::SECRET_DIGEST]].concat(),
+        ),
         (
             "Host annotations",
             vec![annotation::CLAIMED_BY, annotation::RESET_AT, annotation::UNVERIFIED_VERSION],

@@ -129,7 +129,8 @@ pub async fn run(command: Command, target: &Target) -> Result<()> {
             let Create { cluster, host, existing_only, uses, label, manual, recover_only, handout } = *create;
             let labels = label.into_iter().collect();
             let uses = if recover_only { 0 } else { uses };
-            let scope = Scope { namespace: None, cluster, host, existing_only, uses, labels, manual, recover_only };
+            let scope =
+                Scope { namespace: None, cluster, host, existing_only, uses, labels, manual, recover_only };
             print(&handout.mint(target, scope).await?.text)
         }
         Command::List(format) => {
@@ -158,7 +159,11 @@ fn as_table(tokens: &[TokenView]) -> Result<String> {
         if let Some(error) = error {
             return [id, "", "", "", "", "", error].map(String::from);
         }
-        let flags = [(scope.existing_only, "existing-only"), (scope.manual, "manual"), (scope.recover_only, "recover-only")];
+        let flags = [
+            (scope.existing_only, "existing-only"),
+            (scope.manual, "manual"),
+            (scope.recover_only, "recover-only"),
+        ];
         let flags = flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag.to_owned());
         let notes: Vec<String> =
             flags.chain(scope.labels.iter().map(|(key, value)| format!("{key}={value}"))).collect();

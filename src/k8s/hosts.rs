@@ -55,7 +55,11 @@ pub async fn save(client: &Client, old: Option<&Host>, new: &Host) -> Result<Hos
 pub async fn save_through(cache: &Cache<Host>, client: &Client, old: &Host, new: &Host) -> Result<()> {
     let saved = cache.refresh(save(client, Some(old), new).await?);
     // An outdated CRD or another webhook can drop part of a write, which would then be repeated for ever.
-    ensure!(saved.spec == new.spec, "the API server did not keep a change to the Host {}; apply today's Host CRD", new.name());
+    ensure!(
+        saved.spec == new.spec,
+        "the API server did not keep a change to the Host {}; apply today's Host CRD",
+        new.name()
+    );
     Ok(())
 }
 

@@ -3,10 +3,7 @@
 use std::sync::Arc;
 
 use crate::api::{
-    Cluster, ControlPlaneEndpoint,
-    host::Host,
-    infrastructure::DEFAULT_PORT,
-    plan_context::PlanContext,
+    Cluster, ControlPlaneEndpoint, host::Host, infrastructure::DEFAULT_PORT, plan_context::PlanContext,
 };
 
 /// The part that is the same for all Hosts of a Cluster.
@@ -19,8 +16,9 @@ impl<'a> Shared<'a> {
     pub fn of(cluster: &Cluster, hosts: &'a [Arc<Host>], has_secret: bool) -> Self {
         let usable = || hosts.iter().map(Arc::as_ref).filter(|host| !host.is_revoked());
         // The first plans are written together, so the initial Host may not have its own yet.
-        let named = usable()
-            .find(|host| cluster.names_as_initial(host.name()) && (host.plan().is_none() || host.is_initial()));
+        let named = usable().find(|host| {
+            cluster.names_as_initial(host.name()) && (host.plan().is_none() || host.is_initial())
+        });
         let initial = named.or_else(|| usable().find(|host| host.is_initial()));
         let control_plane_endpoint = cluster.endpoint.as_ref().and_then(|endpoint| {
             let port = endpoint.port.and_then(|port| port.try_into().ok()).filter(|port| *port != 0);
@@ -45,7 +43,8 @@ impl<'a> Shared<'a> {
         }
         // Nothing can be sealed to a host without an identity, so it must not wait for that.
         context.has_secret &= host.spec.identity.is_some();
-        host.spec.plan_context = Some(context).filter(|it| host.plan().is_some() && *it != PlanContext::default());
+        host.spec.plan_context =
+            Some(context).filter(|it| host.plan().is_some() && *it != PlanContext::default());
         host
     }
 }
@@ -90,7 +89,8 @@ mod tests {
         assert_eq!(told(json!({}), &consenting("b", json!({}))), Value::Null);
 
         let restored = json!({"status": {"report": {"credentialID": "none"}}});
-        let informed = consenting("b", merged(planned(Role::Member), json!({"spec": {"planContext": whole}})));
+        let informed =
+            consenting("b", merged(planned(Role::Member), json!({"spec": {"planContext": whole}})));
         assert_eq!(told(restored, &informed), whole);
     }
 }

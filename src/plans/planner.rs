@@ -47,7 +47,8 @@ impl Planner {
                         confirmed = Some(self.confirm(cluster).await?);
                     }
                     // In the same write as the plan, or a provisioner could start without it.
-                    let shared = Shared::of(confirmed.as_deref().unwrap_or(cluster), &hosts, self.has_secrets);
+                    let shared =
+                        Shared::of(confirmed.as_deref().unwrap_or(cluster), &hosts, self.has_secrets);
                     for (old, new) in writes {
                         self.save(&old, &shared.given_to(new)).await?;
                     }

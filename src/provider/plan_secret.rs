@@ -38,18 +38,26 @@ enum Need<'a> {
     None,
     /// It asks, and the Cluster is not ready for that.
     Later,
-    Now { recipient: &'a str, cluster_uid: &'a str },
+    Now {
+        recipient: &'a str,
+        cluster_uid: &'a str,
+    },
 }
 
 fn need<'a>(host: &'a Host, cluster: Option<&Cluster>) -> Need<'a> {
     let asks = host.agent().is_some_and(|agent| agent.needs_secret) && host.spec.cleanup.is_none();
-    let (true, Some(recipient), Some(plan)) = (asks, host.sealing_key(), host.plan()) else { return Need::None };
+    let (true, Some(recipient), Some(plan)) = (asks, host.sealing_key(), host.plan()) else {
+        return Need::None;
+    };
     let is_due = cluster.is_some_and(|cluster| {
         // A Host keeps its plan from an earlier Cluster of this name.
         let is_own = plan.cluster_uid == cluster.settings.plan_uid.as_deref().unwrap_or(cluster.uid());
         // The agent waits for the secret, and so for an endpoint that hostgate fills in only after the release.
-        let has_endpoint = host.spec.plan_context.as_ref().is_some_and(|it| it.control_plane_endpoint.is_some());
-        is_own && !cluster.is_deleting() && (has_endpoint || cluster.infrastructure_kind() != Some("HostgateCluster"))
+        let has_endpoint =
+            host.spec.plan_context.as_ref().is_some_and(|it| it.control_plane_endpoint.is_some());
+        is_own
+            && !cluster.is_deleting()
+            && (has_endpoint || cluster.infrastructure_kind() != Some("HostgateCluster"))
     });
     if is_due { Need::Now { recipient, cluster_uid: &plan.cluster_uid } } else { Need::Later }
 }
@@ -74,11 +82,14 @@ fn judge(cluster: &Cluster, stored: Option<&Secret>) -> Result<Option<ClusterSec
     let delivered = cluster.annotation(SECRET_DIGEST);
     let Some(stored) = stored else { return if delivered.is_some() { lost("is gone") } else { Ok(None) } };
     let value = stored.data.as_ref().and_then(|data| ClusterSecret::parse(&data.get("value")?.0));
-    let is_anothers = infrastructure::owner(stored, "Cluster").is_some_and(|owner| owner.uid != cluster.uid());
+    let is_anothers =
+        infrastructure::owner(stored, "Cluster").is_some_and(|owner| owner.uid != cluster.uid());
     match (value, delivered) {
         (None, _) => refuse("must hold 64 hex digits under the key `value`; mend or delete it"),
         (Some(value), Some(delivered)) if digest(&value) != delivered => lost("has changed"),
-        (Some(_), None) if is_anothers => refuse("is an earlier Cluster's; delete it, if it does not go by itself"),
+        (Some(_), None) if is_anothers => {
+            refuse("is an earlier Cluster's; delete it, if it does not go by itself")
+        }
         (Some(value), _) => Ok(Some(value)),
     }
 }
@@ -94,7 +105,10 @@ async fn create(secrets: &Api<Secret>, cluster: &Cluster) -> Result<ClusterSecre
         "metadata": metadata, "type": "cluster.x-k8s.io/secret", "immutable": true, "stringData": { "value": value },
     });
     let params = PostParams { field_manager: Some(HOSTGATE.into()), ..PostParams::default() };
-    secrets.create(&params, &serde_json::from_value(secret)?).await.context("cannot create the Cluster's Secret")?;
+    secrets
+        .create(&params, &serde_json::from_value(secret)?)
+        .await
+        .context("cannot create the Cluster's Secret")?;
     ClusterSecret::parse(value.as_bytes()).context("the new secret is malformed")
 }
 
@@ -130,7 +144,12 @@ pub async fn reconcile(provider: &Provider, key: &ObjectKey) -> Result<Option<Du
                 return Ok(None);
             }
             let sealed = obtain(client, cluster).await?.and_then(|secret| {
-                let text = seal::seal(recipient, key, Purpose::PlanSecret { cluster_uid }, secret.reveal().as_bytes());
+                let text = seal::seal(
+                    recipient,
+                    key,
+                    Purpose::PlanSecret { cluster_uid },
+                    secret.reveal().as_bytes(),
+                );
                 let ciphertext = text.map_err(|error| error.to_string())?;
                 Ok(Sealed { id: cluster_uid.into(), recipient: recipient.into(), ciphertext })
             });
@@ -141,7 +160,10 @@ pub async fn reconcile(provider: &Provider, key: &ObjectKey) -> Result<Option<Du
     if (&sealed, &error) != (stored, &host.status.plan_secret_error) {
         let change = json!({ "planSecret": sealed, "planSecretError": error });
         let written = cache.refresh(hosts::patch_status_of(client, &host, change).await?);
-        ensure!(written.status.plan_secret == sealed, "the API server did not keep the secret; apply today's Host CRD");
+        ensure!(
+            written.status.plan_secret == sealed,
+            "the API server did not keep the secret; apply today's Host CRD"
+        );
     }
     Ok((need == Need::Later || error.is_some()).then_some(RECHECK))
 }
@@ -162,7 +184,8 @@ mod tests {
             "spec": {"plan": Plan::new("edge", "uid-1", Role::Member, None)},
             "status": {"report": {"agent": {"needsSecret": true}}},
         });
-        let endpoint = json!({"spec": {"planContext": {"controlPlaneEndpoint": {"host": "edge", "port": 1}}}});
+        let endpoint =
+            json!({"spec": {"planContext": {"controlPlaneEndpoint": {"host": "edge", "port": 1}}}});
         let own_kind = json!({"spec": {"infrastructureRef": {"kind": "HostgateCluster"}}});
         for (on_host, on_cluster, wanted) in [
             (json!({}), json!({}), "Now"),
@@ -195,7 +218,10 @@ mod tests {
         let delivered = || json!(digest(&value));
         assert_eq!(verdict(Value::Null, None), Ok(None));
         assert_eq!(verdict(Value::Null, Some(stored(&[b'a'; 64], "uid-1"))), Ok(Some(value.clone())));
-        assert_eq!(verdict(delivered(), Some(stored(&[b'a'; 64], "before a restore"))), Ok(Some(value.clone())));
+        assert_eq!(
+            verdict(delivered(), Some(stored(&[b'a'; 64], "before a restore"))),
+            Ok(Some(value.clone()))
+        );
         for (delivered, stored, words) in [
             (delivered(), None, "is gone"),
             (delivered(), Some(stored(&[b'b'; 64], "uid-1")), "has changed"),

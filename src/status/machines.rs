@@ -27,7 +27,10 @@ pub struct MachineView {
 fn view(machine: &HostgateMachine) -> MachineView {
     let condition = |kind| machine.status.as_ref()?.condition(kind);
     let silence = condition(HOST_REPORTING).filter(|reporting| !reporting.is_true());
-    let messages = [condition(READY), silence, condition("Paused")].into_iter().flatten().map(|condition| &condition.message);
+    let messages = [condition(READY), silence, condition("Paused")]
+        .into_iter()
+        .flatten()
+        .map(|condition| &condition.message);
     MachineView {
         name: infrastructure::owner(machine, "Machine")
             .map_or_else(|| machine.name_any(), |owner| owner.name.clone()),

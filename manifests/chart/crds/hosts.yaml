@@ -4,6 +4,7 @@ kind: CustomResourceDefinition
 metadata:
   labels:
     app.kubernetes.io/name: hostgate
+    clusterctl.cluster.x-k8s.io: ""
   name: hosts.hostgate.dev
 spec:
   group: hostgate.dev
@@ -191,6 +192,43 @@ spec:
                 - hash
                 - role
                 type: object
+              planContext:
+                description: What the host must know of its Cluster, which it cannot read, to carry out its plan. Written by hostgate.
+                nullable: true
+                properties:
+                  controlPlaneEndpoint:
+                    description: The address of a cluster's API.
+                    nullable: true
+                    properties:
+                      host:
+                        description: A name or an IP address.
+                        type: string
+                      port:
+                        description: The TCP port.
+                        format: int32
+                        maximum: 65535
+                        minimum: 0
+                        type: integer
+                    required:
+                    - host
+                    - port
+                    type: object
+                  hasSecret:
+                    description: The Cluster has a secret, which the agent waits for before it runs its provisioner.
+                    type: boolean
+                  initialAddress:
+                    description: The main address of the initial Host.
+                    nullable: true
+                    type: string
+                  podCIDRs:
+                    items:
+                      type: string
+                    type: array
+                  serviceCIDRs:
+                    items:
+                      type: string
+                    type: array
+                type: object
               revoked:
                 description: "Bans the name: no certificate reports for it, and no token joins as it."
                 nullable: true
@@ -210,14 +248,14 @@ spec:
             nullable: true
             properties:
               bootstrap:
-                description: Bootstrap data that only the running agent can open. Written by hostgate.
+                description: The bootstrap data of the Machine with this id, until the agent has taken it. Written by hostgate.
                 nullable: true
                 properties:
                   ciphertext:
                     description: In base64.
                     type: string
                   id:
-                    description: The id of the Machine that it is for.
+                    description: The id of what it is for.
                     type: string
                   recipient:
                     description: The sealing key that it was sealed to.
@@ -253,6 +291,47 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              handover:
+                description: Where the agent may turn once this API server no longer accepts it. Written by `hostgate host handover`.
+                nullable: true
+                properties:
+                  expires:
+                    description: When its token ends.
+                    format: date-time
+                    type: string
+                  id:
+                    description: A random id, which the agent reports once it has stored the handover.
+                    type: string
+                  isMove:
+                    default: false
+                    description: It leads to another cluster, and not to a new address or CA of this one.
+                    type: boolean
+                  sealed:
+                    description: The server, its CAs, the namespace and the token, until the agent has taken them.
+                    nullable: true
+                    properties:
+                      ciphertext:
+                        description: In base64.
+                        type: string
+                      id:
+                        description: The id of what it is for.
+                        type: string
+                      recipient:
+                        description: The sealing key that it was sealed to.
+                        type: string
+                    required:
+                    - ciphertext
+                    - id
+                    - recipient
+                    type: object
+                  server:
+                    description: The other server's address.
+                    type: string
+                required:
+                - expires
+                - id
+                - server
+                type: object
               lastDenial:
                 description: The last certificate request for this name that hostgate denied.
                 nullable: true
@@ -276,6 +355,28 @@ spec:
               machineExpectedUntil:
                 description: A Machine may soon claim this Host, so until then its agent reports more often.
                 format: date-time
+                nullable: true
+                type: string
+              planSecret:
+                description: The secret of the Cluster with this UID, while the agent needs it. Written by hostgate.
+                nullable: true
+                properties:
+                  ciphertext:
+                    description: In base64.
+                    type: string
+                  id:
+                    description: The id of what it is for.
+                    type: string
+                  recipient:
+                    description: The sealing key that it was sealed to.
+                    type: string
+                required:
+                - ciphertext
+                - id
+                - recipient
+                type: object
+              planSecretError:
+                description: Why the agent cannot have that secret. Written by hostgate.
                 nullable: true
                 type: string
               report:
@@ -312,6 +413,11 @@ spec:
                         maxLength: 64
                         nullable: true
                         type: string
+                      handover:
+                        description: The id of the handover that the agent has stored, and would follow.
+                        maxLength: 64
+                        nullable: true
+                        type: string
                       lastRunFailed:
                         default: false
                         description: The last bootstrap failed, even if the machine has been cleaned since.
@@ -321,6 +427,10 @@ spec:
                         maxLength: 64
                         nullable: true
                         type: string
+                      needsSecret:
+                        default: false
+                        description: The agent has a plan to apply, and needs the Cluster's secret for it.
+                        type: boolean
                       onlyNotedPlans:
                         default: false
                         description: The agent had no provisioner for any plan so far, so nothing was done for them.

@@ -96,8 +96,10 @@ impl<'a> Driver<'a> {
             Err(there) => {
                 // A Host that is gone here may yet arrive there, for as long as the token lasts.
                 let may_arrive = trouble.kind == Kind::Fatal && there.kind != Kind::Unauthorized;
-                let (kind, server) = (if may_arrive { there.kind } else { trouble.kind }, &handover.to.cluster.server);
-                let message = format!("{}; and at {server}, from the handover: {}", trouble.message, there.message);
+                let (kind, server) =
+                    (if may_arrive { there.kind } else { trouble.kind }, &handover.to.cluster.server);
+                let message =
+                    format!("{}; and at {server}, from the handover: {}", trouble.message, there.message);
                 Err(kind.because(printable(&message, 3000)))
             }
         }
@@ -115,14 +117,19 @@ impl<'a> Driver<'a> {
         let taken = self.handovers.take(host, key, current);
         self.handover_error =
             taken.as_ref().err().map(|error| format!("cannot store the handover: {}", explain(error)));
-        taken.ok().flatten().inspect(|new| tracing::info!(server = new.to.cluster.server, "stored a handover")).is_some()
+        taken
+            .ok()
+            .flatten()
+            .inspect(|new| tracing::info!(server = new.to.cluster.server, "stored a handover"))
+            .is_some()
     }
 
     async fn switch_to(&mut self, credential: Credential) {
         tracing::info!(server = credential.endpoint.server, "followed the handover");
         let Credentials { current, next, .. } = &self.lifecycle.credentials;
         // With an old certificate, the token may still be needed once the old CA is withdrawn.
-        let has_used_token = current.iter().chain(next).all(|held| held.certificate != credential.certificate);
+        let has_used_token =
+            current.iter().chain(next).all(|held| held.certificate != credential.certificate);
         let left_behind = self.read_bootstrap_file().await.ok().map(|file| file.fingerprint());
         self.lifecycle.switch_to(credential);
         self.folder.update_eventually(|state| {
@@ -176,7 +183,8 @@ impl<'a> Driver<'a> {
         if let Some(current) = &self.lifecycle.credentials.current
             && self.folder.state().outdated_bootstrap == Some(bootstrap.fingerprint())
         {
-            (bootstrap.endpoint, bootstrap.namespace) = (current.endpoint.clone(), current.host.namespace.clone());
+            (bootstrap.endpoint, bootstrap.namespace) =
+                (current.endpoint.clone(), current.host.namespace.clone());
         }
         Ok(bootstrap)
     }
@@ -219,7 +227,8 @@ impl<'a> Driver<'a> {
             facts.bootstrap.as_ref().err().filter(|_| self.bootstrap_path.is_some_and(Path::exists));
         let unreadable = unreadable.map(|why| format!("ignoring the bootstrap kubeconfig: {why}"));
         let disk_error = self.folder.error();
-        let problems: Vec<String> = self.lifecycle.problems().chain(unreadable).chain(self.handover_error.clone()).collect();
+        let problems: Vec<String> =
+            self.lifecycle.problems().chain(unreadable).chain(self.handover_error.clone()).collect();
         for problem in problems.iter().filter(|problem| !self.logged.contains(problem)) {
             // The folder has logged its own.
             if !disk_error.as_ref().is_some_and(|error| problem.ends_with(error)) {

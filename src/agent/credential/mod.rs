@@ -4,8 +4,8 @@
 
 mod bootstrap;
 mod driver;
-pub mod handover;
-mod keys;
+mod handover;
+pub mod keys;
 mod lifecycle;
 mod renewal;
 mod request;

@@ -20,7 +20,11 @@ use tokio::{
 };
 
 use super::Provisioner;
-use crate::{BoxError, BoxFuture, api::{Plan, PlanDetails}, private_file::write_private};
+use crate::{
+    BoxError, BoxFuture,
+    api::{Plan, PlanDetails},
+    private_file::write_private,
+};
 
 /// How much of the end of the program's standard error goes into a report.
 const TAIL_BYTES: usize = 400;

@@ -21,10 +21,13 @@ impl Offer {
     pub fn of(host: &Host, key: &Key) -> Option<Self> {
         let (plan, context) = (host.plan()?.clone(), host.spec.plan_context.clone().unwrap_or_default());
         let sealed = host.status.plan_secret.as_ref().filter(|_| context.has_secret);
-        let sealed = sealed.filter(|sealed| sealed.id == plan.cluster_uid && sealed.recipient == key.public());
+        let sealed =
+            sealed.filter(|sealed| sealed.id == plan.cluster_uid && sealed.recipient == key.public());
         let opened = sealed.map(|sealed| {
             let purpose = Purpose::PlanSecret { cluster_uid: &plan.cluster_uid };
-            let plain = key.open(&ObjectKey::of(host), purpose, &sealed.ciphertext).map_err(|error| error.to_string())?;
+            let plain = key
+                .open(&ObjectKey::of(host), purpose, &sealed.ciphertext)
+                .map_err(|error| error.to_string())?;
             ClusterSecret::parse(&plain).ok_or_else(|| "it is not 64 hex digits".to_owned())
         });
         let obstacle = opened.clone().map_or(host.status.plan_secret_error.clone(), Result::err);
@@ -38,7 +41,12 @@ impl Offer {
             previous: None,
             secret: opened.and_then(Result::ok),
         };
-        Some(Self { plan, details, has_secret: context.has_secret, obstacle: obstacle.filter(|_| context.has_secret) })
+        Some(Self {
+            plan,
+            details,
+            has_secret: context.has_secret,
+            obstacle: obstacle.filter(|_| context.has_secret),
+        })
     }
 
     /// Whether its secret is still on the way.

@@ -16,7 +16,11 @@ use crate::{
         machine::{Machine, pace},
         state::{Folder, State},
     },
-    api::{Plan, PlanDetails, host::{Host, Report}, text::printable},
+    api::{
+        Plan, PlanDetails,
+        host::{Host, Report},
+        text::printable,
+    },
     backoff::Backoff,
     k8s::error::explain,
 };
@@ -87,7 +91,9 @@ impl<'a> Provisioning<'a> {
         if !self.is_waiting() {
             *waiting_since = None;
         } else if waiting_since.is_none() {
-            tracing::info!("the provisioner is waiting for the Cluster's secret, which comes once that has its endpoint");
+            tracing::info!(
+                "the provisioner is waiting for the Cluster's secret, which comes once that has its endpoint"
+            );
             *waiting_since = Some(Instant::now());
             self.finished.notify_one();
         }
@@ -123,7 +129,9 @@ impl<'a> Provisioning<'a> {
     pub async fn await_secret(&self) -> Result<(), String> {
         let mut offers = self.offer.subscribe();
         let arrival = async { while self.is_waiting() && offers.changed().await.is_ok() {} };
-        timeout(pace::EAGER_FOR, arrival).await.map_err(|_| "the Cluster's secret has not come; is hostgate up?".into())
+        timeout(pace::EAGER_FOR, arrival)
+            .await
+            .map_err(|_| "the Cluster's secret has not come; is hostgate up?".into())
     }
 
     /// A plan counts as applied only once the disk says so, since a restart would otherwise apply it again.
@@ -182,7 +190,8 @@ impl<'a> Provisioning<'a> {
 
     fn fail(&self, offer: &Offer, error: &anyhow::Error) -> Failure {
         let why = explain(error);
-        let why = printable(&offer.details.secret.as_ref().map(|secret| secret.blank(&why)).unwrap_or(why), 1000);
+        let why =
+            printable(&offer.details.secret.as_ref().map(|secret| secret.blank(&why)).unwrap_or(why), 1000);
         *self.failure.lock() = Some((offer.plan.hash.clone(), why.clone()));
         Failure::Provisioner(why)
     }

@@ -117,6 +117,7 @@ mod tests {
             uses: 1000,
             labels: [("a".into(), "b".into()), ("x.io/c".into(), String::new())].into(),
             manual: true,
+            recover_only: true,
         };
         assert_eq!(Scope::read(&scope.annotations()).as_ref(), Ok(&scope));
         assert!(

@@ -60,9 +60,12 @@ async fn offer(args: &Args, client: &Client, target: &Target) -> Result<Offer> {
         Some(file) => load_kubeconfig(Some(file), None).await?,
         None => target.config().await?,
     };
-    let (cluster, namespace) = (Endpoint::for_hosts(&config, args.server.as_deref())?, client.default_namespace());
+    let (cluster, namespace) =
+        (Endpoint::for_hosts(&config, args.server.as_deref())?, client.default_namespace());
     let there = connect(config)?;
-    hosts::list(&there, Some(namespace)).await.context("cannot use the new server; is hostgate installed there?")?;
+    hosts::list(&there, Some(namespace))
+        .await
+        .context("cannot use the new server; is hostgate installed there?")?;
     let token = NewToken::generate(Timestamp::now().checked_add(args.ttl)?)?;
     let scope = Scope { namespace: Some(namespace.into()), recover_only: true, ..Scope::default() };
     store::create(&there, &token, &scope).await?;

@@ -66,7 +66,9 @@ fn next<'a>(host: &'a Host, id: &str, now: Timestamp) -> Step<'a> {
     match (confirmed(host, now).filter(|stored| stored.id == id), host.sealing_key()) {
         _ if host.is_revoked() => end(Verdict::Skipped, "it is revoked"),
         _ if host.is_deleting() => end(Verdict::Skipped, "it is being deleted"),
-        _ if host.spec.identity.is_none() && host.report().is_none() => end(Verdict::Skipped, "it has not joined"),
+        _ if host.spec.identity.is_none() && host.report().is_none() => {
+            end(Verdict::Skipped, "it has not joined")
+        }
         _ if host.spec.identity.is_none() => {
             end(Verdict::NotReached, "it reports with a kubeconfig of yours; give it another")
         }
@@ -74,10 +76,14 @@ fn next<'a>(host: &'a Host, id: &str, now: Timestamp) -> Step<'a> {
             Step::Wait("it has stored the handover, but is not labelled for the move; is hostgate running?")
         }
         (Some(_), _) => Step::End(Verdict::Stored, None),
-        (None, None) if host.report().is_none() => Step::Wait("it has not reported since it joined or was restored"),
+        (None, None) if host.report().is_none() => {
+            Step::Wait("it has not reported since it joined or was restored")
+        }
         (None, None) => end(Verdict::NotReached, "its agent is too old; upgrade it"),
         (None, Some(recipient)) if sealed_to != Some(recipient) => Step::Seal { recipient },
-        (None, Some(_)) if host.is_marked_ready() => Step::Wait("its agent has not stored the handover; see its log"),
+        (None, Some(_)) if host.is_marked_ready() => {
+            Step::Wait("its agent has not stored the handover; see its log")
+        }
         (None, Some(_)) => Step::Wait("it is not reporting"),
     }
 }
@@ -90,7 +96,10 @@ impl Choice {
         if let Some(name) = self.names.iter().find(|name| !found.contains(name)) {
             anyhow::bail!("there is no Host {namespace}/{name}; see `hostgate host list -A`");
         }
-        ensure!(!found.is_empty(), "no Host in the namespace {namespace} is chosen; see `hostgate host list -A`");
+        ensure!(
+            !found.is_empty(),
+            "no Host in the namespace {namespace} is chosen; see `hostgate host list -A`"
+        );
         Ok(found)
     }
 
@@ -115,7 +124,8 @@ impl Offer {
         let started = Instant::now();
         loop {
             let hosts = choice.list(client).await?;
-            let steps = stream::iter(&hosts).map(|host| async move { (host.name(), self.advance(client, host).await) });
+            let steps = stream::iter(&hosts)
+                .map(|host| async move { (host.name(), self.advance(client, host).await) });
             let steps: BTreeMap<_, _> = steps.buffer_unordered(WRITES_AT_ONCE).collect().await;
             let ended = steps.values().filter(|step| step.is_ok()).count();
             progress(ended, steps.len());
@@ -154,7 +164,8 @@ impl Offer {
             sealed: Some(Sealed { id: id.clone(), recipient: recipient.into(), ciphertext }),
         };
         // Not a compare-and-swap, which each report would defeat: text for a key that has gone is only removed.
-        let written = hosts::patch_status(client, &ObjectKey::of(host), json!({ "handover": handover })).await;
+        let written =
+            hosts::patch_status(client, &ObjectKey::of(host), json!({ "handover": handover })).await;
         let has_landed = written.context("cannot write the Host's status")?.status.handover.is_some();
         ensure!(has_landed, "the API server did not keep the handover; apply today's Host CRD");
         Ok(())
@@ -178,7 +189,8 @@ mod tests {
             "sealed": {"id": "h", "recipient": recipient, "ciphertext": ""},
         }}});
         let stored = merged(sealed.clone(), json!({"status": {"report": {"agent": {"handover": "h"}}}}));
-        let labelled = merged(stored.clone(), json!({"metadata": {"labels": {label::MOVE: label::HANDED_OVER}}}));
+        let labelled =
+            merged(stored.clone(), json!({"metadata": {"labels": {label::MOVE: label::HANDED_OVER}}}));
         let restarted = json!({"status": {"handover": {"sealed": {"recipient": "before the restart"}}}});
         for (host, id, words) in [
             (fresh.clone(), "h", "Seal"),

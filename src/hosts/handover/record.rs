@@ -27,7 +27,9 @@ pub fn labelled(mut host: Host, now: Timestamp) -> Host {
 pub fn has_stale_text(host: &Host, now: Timestamp) -> bool {
     host.status.handover.as_ref().is_some_and(|handover| {
         handover.sealed.as_ref().is_some_and(|sealed| {
-            host.sealing_key() != Some(&sealed.recipient) || handover.expires <= now || confirmed(host, now).is_some()
+            host.sealing_key() != Some(&sealed.recipient)
+                || handover.expires <= now
+                || confirmed(host, now).is_some()
         })
     })
 }

@@ -9,12 +9,8 @@ use kube::{Api, Client};
 
 use crate::{
     api::{
-        host::Host,
-        infrastructure::MachineReason as Reason,
-        machine::provider_id,
-        sealed::Sealed,
-        subject::ObjectKey,
-        text::quoted,
+        host::Host, infrastructure::MachineReason as Reason, machine::provider_id, sealed::Sealed,
+        subject::ObjectKey, text::quoted,
     },
     seal::{self, Purpose},
 };

@@ -55,7 +55,10 @@ pub async fn reconcile(provider: &Provider, key: &ObjectKey) -> Result<Option<Du
     let machine = &*work.facts.machine;
     let is_paused = status::is_paused(machine, work.facts.cluster.as_deref());
     if let Some(why) = moving::change(&work.facts, is_paused) {
-        return work.patch(json!({ "metadata": { "annotations": { BLOCK_MOVE: why } } })).await.map(|()| None);
+        return work
+            .patch(json!({ "metadata": { "annotations": { BLOCK_MOVE: why } } }))
+            .await
+            .map(|()| None);
     }
     if is_paused && !deletion::is_for_a_move(machine) {
         return work.show(None).await.map(|()| None);

@@ -58,7 +58,12 @@ pub struct Follower {
 
 impl Follower {
     /// Goes on with `earlier` if that was for the same handover and keys.
-    pub fn resume(earlier: Option<Self>, handover: &Handover, held: &Credentials, lifetime_seconds: i32) -> Self {
+    pub fn resume(
+        earlier: Option<Self>,
+        handover: &Handover,
+        held: &Credentials,
+        lifetime_seconds: i32,
+    ) -> Self {
         let begun_with = (handover.id.clone(), candidates(held, &handover.to));
         earlier.filter(|earlier| earlier.begun_with == begun_with).unwrap_or_else(|| Self {
             attempts: begun_with.1.clone(),
@@ -119,16 +124,23 @@ impl Follower {
                 Answer::Denied { reason, message } => {
                     attempt.request = None;
                     let shorter = shorter_lifetime(self.lifetime_seconds, &message);
-                    self.lifetime_seconds = shorter.filter(|_| reason.parse() == Ok(Reason::LifetimeTooLong)).ok_or_else(
-                        || Kind::Refused.because(printable(&format!("the request was denied ({reason}): {message}"), 1200)),
-                    )?;
+                    self.lifetime_seconds = shorter
+                        .filter(|_| reason.parse() == Ok(Reason::LifetimeTooLong))
+                        .ok_or_else(|| {
+                            Kind::Refused.because(printable(
+                                &format!("the request was denied ({reason}): {message}"),
+                                1200,
+                            ))
+                        })?;
                 }
             }
         }
         self.connections.close_all();
         match self.connections.send(keys, attempt, Wait::UntilRecorded, report).await {
             (_, Some(host)) => Ok((attempt.clone(), host)),
-            (reply, None) => Err(reply.trouble().unwrap_or_else(|| Kind::Transient.because("no report was accepted"))),
+            (reply, None) => {
+                Err(reply.trouble().unwrap_or_else(|| Kind::Transient.because("no report was accepted")))
+            }
         }
     }
 }
@@ -141,7 +153,10 @@ async fn ask(
     lifetime_seconds: i32,
 ) -> Result<Answer, Trouble> {
     let may_exist = credential.request.is_some();
-    let name = credential.request.take().map_or_else(|| request::new_name(&credential.host), |sent| Ok(sent.name))?;
+    let name = credential
+        .request
+        .take()
+        .map_or_else(|| request::new_name(&credential.host), |sent| Ok(sent.name))?;
     credential.request = Some(PendingRequest { name: name.clone(), token: None });
     let Credential { host, key, .. } = credential.clone();
     let request = Request { name, may_exist, host, key, lifetime_seconds, renews: None };
@@ -170,9 +185,18 @@ mod tests {
         };
         let tried = |next: Option<&str>, namespace: &str| -> Vec<String> {
             let (current, next) = (Some(credential("a", Some("of-a"))), Some(credential("b", next)));
-            let to = Destination { cluster: endpoint("https://new"), namespace: namespace.into(), token: "t".into() };
-            let show = |it: Credential| format!("{} {} {} {:?}", it.endpoint.server, it.host, it.key.0, it.certificate);
-            candidates(&Credentials { current, next, ..Credentials::default() }, &to).into_iter().map(show).collect()
+            let to = Destination {
+                cluster: endpoint("https://new"),
+                namespace: namespace.into(),
+                token: "t".into(),
+            };
+            let show = |it: Credential| {
+                format!("{} {} {} {:?}", it.endpoint.server, it.host, it.key.0, it.certificate)
+            };
+            candidates(&Credentials { current, next, ..Credentials::default() }, &to)
+                .into_iter()
+                .map(show)
+                .collect()
         };
         assert_eq!(
             tried(Some("of-b"), "site"),

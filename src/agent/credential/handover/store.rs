@@ -58,7 +58,11 @@ impl Store {
             Err(error) => Err(error.into()),
         };
         let held = read.unwrap_or_else(|error| {
-            tracing::warn!("ignoring {}: {}; run `hostgate host handover` again", path.display(), explain(&error));
+            tracing::warn!(
+                "ignoring {}: {}; run `hostgate host handover` again",
+                path.display(),
+                explain(&error)
+            );
             None
         });
         Self { path, held }
@@ -80,7 +84,8 @@ impl Store {
         let plain = key.open(&current.host, Purpose::Handover { id: &sealed.id }, &sealed.ciphertext)?;
         let mut to: Destination = parse(&plain)?;
         to.cluster = to.cluster.with_proxy_of(&current.endpoint);
-        let new = Handover { format: FORMAT, id: sealed.id.clone(), from: current.endpoint.clone(), to }.checked()?;
+        let new = Handover { format: FORMAT, id: sealed.id.clone(), from: current.endpoint.clone(), to }
+            .checked()?;
         write_private(&self.path, &serde_json::to_vec_pretty(&new)?)?;
         Ok(Some(self.held.insert(new)))
     }
