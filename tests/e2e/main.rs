@@ -11,6 +11,7 @@ mod compatibility;
 mod crashes;
 mod doctor;
 mod gate;
+mod handover;
 mod identity;
 mod install;
 mod kubeconfigs;

@@ -223,3 +223,36 @@ fn resetting_the_initial_host_of_several_needs_a_role() {
     site.agent("replacement", &token, &format!("{} --name=a --once", provisioner.flags())).run().ok();
     assert_eq!(provisioner.runs(), ["member v1.0.0"]);
 }
+
+#[test]
+fn a_provisioner_is_told_of_its_host_and_cluster_and_none_of_that_starts_a_run() {
+    let site = site();
+    let network =
+        json!({"pods": {"cidrBlocks": ["10.1.0.0/16"]}, "services": {"cidrBlocks": ["10.2.0.0/16"]}});
+    let cluster = testbed::Site::annotated(&[("version", "v1.33.4")]);
+    site.try_cluster("edge", testbed::merged(cluster, json!({"spec": {"clusterNetwork": network}}))).ok();
+    let (provisioner, token) = (Provisioner::new(&site), site.token("--cluster=edge --label=rack=a"));
+    let _agent = site.agent("box", &token, &provisioner.flags()).spawn();
+    let host = await_applied(&site, "box", "v1.33.4");
+    let told = json!({
+        "host": "box", "labels": {"rack": "a"}, "controlPlaneEndpoint": {"host": "edge.test", "port": 6443},
+        "podCIDRs": ["10.1.0.0/16"], "serviceCIDRs": ["10.2.0.0/16"],
+        "initialAddress": host["status"]["report"]["agent"]["mainAddress"],
+    });
+    assert_eq!(provisioner.inputs(), [testbed::merged(host["spec"]["plan"].clone(), told)]);
+
+    site.admin
+        .patch(&site.cluster_path("edge"), json!({"spec": {"controlPlaneEndpoint": {"port": 443}}}))
+        .ok();
+    site.admin.await_object(&site.host_path("box"), "is told", |host| {
+        host["spec"]["planContext"]["controlPlaneEndpoint"]["port"] == 443
+    });
+    await_reports(&site, "box");
+    site.annotate("edge", &[("version", "v1.34.3")]);
+    await_applied(&site, "box", "v1.34.3");
+    let [_, upgrade] = &provisioner.inputs()[..] else { panic!("{:?}", provisioner.runs()) };
+    assert_eq!(
+        (&upgrade["previous"], &upgrade["controlPlaneEndpoint"]["port"]),
+        (&host["spec"]["plan"], &json!(443))
+    );
+}

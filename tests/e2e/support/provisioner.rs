@@ -37,9 +37,19 @@ impl<'a> Provisioner<'a> {
 
     /// Each run, as "ROLE VERSION".
     pub fn runs(&self) -> Vec<String> {
-        let plans = self.site.sandbox.read(&format!("{}.runs", self.file));
-        let plans = plans.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-        plans.map(|plan| format!("{} {}", text(&plan["role"]), text(&plan["version"]))).collect()
+        self.inputs()
+            .iter()
+            .map(|plan| format!("{} {}", text(&plan["role"]), text(&plan["version"])))
+            .collect()
+    }
+
+    pub fn inputs(&self) -> Vec<Value> {
+        self.site
+            .sandbox
+            .read(&format!("{}.runs", self.file))
+            .lines()
+            .map(|line| line.parse().unwrap())
+            .collect()
     }
 }
 

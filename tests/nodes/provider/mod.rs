@@ -2,6 +2,7 @@
 
 mod claims;
 mod cleaning;
+mod plan_secret;
 mod restores;
 mod secrecy;
 
@@ -94,13 +95,17 @@ impl<'a> Fleet<'a> {
 
     /// A light box, whose agent joins with these flags for `token create`.
     fn boot(&self, name: &str, token_flags: &str, flags: &str) -> Member<'a> {
+        let mut member = self.boot_without_agent(name, token_flags, flags);
+        member.restart();
+        member
+    }
+
+    fn boot_without_agent(&self, name: &str, token_flags: &str, flags: &str) -> Member<'a> {
         let machine = self.lab.boot(name, Boot::Light);
         machine.write("/opt/wipe", WIPE);
         machine.sh("chmod +x /opt/wipe").ok();
         let (kubeconfig, flags) = (self.kubeconfig(token_flags), format!("--interval=500ms {flags}"));
-        let mut member = Member { agent: None, kubeconfig, flags, machine };
-        member.restart();
-        member
+        Member { agent: None, kubeconfig, flags, machine }
     }
 
     fn kubeconfig(&self, token_flags: &str) -> String {
