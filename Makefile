@@ -1,6 +1,8 @@
 KUBE_PINS := kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16
 TEST_PINS := kubernetes-helm=4.2.0 kustomize=5.8.1 libfaketime=0.9.8
 LINT_PINS := shellcheck=0.11.0 ruff=0.16.9 cargo-deny=0.19.0
+# What the upgrade tests start from.
+OLDER_KUBE_PINS := kubernetes-server=1.33.4 kubernetes-client=1.33.4
 # Only where there is no `go` on PATH.
 GO_PINS := go-nocgo=1.26.3
 
@@ -33,7 +35,7 @@ export RUST_TEST_THREADS ?= 4
 export TEST_TOOLS_DIR := $(CURDIR)/.tools/test
 
 .DEFAULT_GOAL := help
-.PHONY: help build demo dev test lint bench certs crd commands dist image clean
+.PHONY: help build demo dev test lint bench certs crd commands dist image clusterctl clean
 .PHONY: demo-nodes test-nodes demo-build kube-tools test-tools lint-tools go-toolchain node-machine node-tools
 
 help: ## List the targets
@@ -98,6 +100,9 @@ dist: ## Build the static release binary dist/hostgate, with its checksum (needs
 image: dist ## Build the image IMAGE with docker, podman or buildah (or IMAGE_BUILDER)
 	$(or $(IMAGE_BUILDER),$(error make image needs docker, podman or buildah)) build --tag $(IMAGE) .
 
+clusterctl: test-tools ## Write a provider repository for clusterctl into dist/clusterctl
+	scripts/build-clusterctl-repository.sh dist/clusterctl .tools/test/bin/kustomize
+
 clean: ## Remove build output and installed tools
 	cargo clean
 	rm -rf dist .tools
@@ -122,4 +127,5 @@ node-machine:
 
 node-tools: node-machine $(CONTROL_PLANE) test-tools go-toolchain
 	@$(WITH_GO) scripts/build-go-tools.sh .tools/go .tools/test/bin/kustomize
+	@$(INSTALL_TOOLS) older-kube $(OLDER_KUBE_PINS)
 	@scripts/build-box-root.sh .tools/box

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs SHELLCHECK on the script in the cluster template, and checks that its two copies are the same.
+# Runs SHELLCHECK on the script in the cluster templates, and checks that its three copies are the same.
 # Usage: check-template.sh SHELLCHECK
 set -euo pipefail
 
@@ -7,10 +7,12 @@ set -euo pipefail
 script() {
   awk -v wanted="$1" '
     /^ *#!\/bin\/sh$/ && ++seen == wanted { indent = index($0, "#") }
-    indent && /^---$/ { exit }
+    indent && NF && match($0, /[^ ]/) < indent { exit }
     indent { print substr($0, indent) }
-  ' "$(dirname "$0")/../manifests/templates/cluster-template.yaml" | sed -E 's/[$][{][A-Z_]+:=([^}]*)[}]/\1/'
+  ' "$(dirname "$0")"/../manifests/templates/{cluster-template,clusterclass-hostgate}.yaml |
+    sed -E 's/[$][{][A-Z_]+:=([^}]*)[}]/\1/'
 }
 
 diff <(script 1) <(script 2)
+diff <(script 1) <(script 3)
 script 1 | "$1" -

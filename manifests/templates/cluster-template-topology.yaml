@@ -1,0 +1,32 @@
+# The same cluster as in cluster-template.yaml, with the same variables, made from the ClusterClass `hostgate`.
+# Cluster API needs its feature gate ClusterTopology for this.
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: Cluster
+metadata:
+  name: "${CLUSTER_NAME}"
+  annotations:
+    hostgate.dev/min-hosts: "${CONTROL_PLANE_MACHINE_COUNT}"
+spec:
+  clusterNetwork:
+    pods:
+      cidrBlocks: ["${POD_CIDR:=10.244.0.0/16}"]
+    services:
+      cidrBlocks: ["${SERVICE_CIDR:=10.96.0.0/12}"]
+  topology:
+    classRef:
+      name: hostgate
+    version: "${KUBERNETES_VERSION}"
+    controlPlane:
+      replicas: ${CONTROL_PLANE_MACHINE_COUNT}
+    workers:
+      machineDeployments:
+        - class: worker
+          name: workers
+          replicas: ${WORKER_MACHINE_COUNT}
+    variables:
+      - name: controlPlaneHost
+        value: ${CONTROL_PLANE_ENDPOINT_HOST:=""}
+      - name: controlPlanePort
+        value: ${CONTROL_PLANE_ENDPOINT_PORT:=6443}
+      - name: controlPlaneMaxSurge
+        value: ${CONTROL_PLANE_MAX_SURGE:=1}

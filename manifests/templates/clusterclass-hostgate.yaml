@@ -1,0 +1,219 @@
+# The ClusterClass of cluster-template-topology.yaml. clusterctl adds it to that unless the namespace has it already,
+# so KUBERNETES_RELEASE_URL and NODE_STARTUP_TIMEOUT_SECONDS count only for a namespace's first Cluster.
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: ClusterClass
+metadata:
+  name: hostgate
+spec:
+  infrastructure:
+    templateRef:
+      apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
+      kind: HostgateClusterTemplate
+      name: hostgate
+  controlPlane:
+    templateRef:
+      apiVersion: controlplane.cluster.x-k8s.io/v1beta2
+      kind: KubeadmControlPlaneTemplate
+      name: hostgate
+    machineInfrastructure:
+      templateRef: &machines
+        apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
+        kind: HostgateMachineTemplate
+        name: hostgate
+    healthCheck: &health-check
+      checks:
+        # A bootstrap is never run twice. A Machine that has no Node after this long is replaced, and its Host cleaned.
+        nodeStartupTimeoutSeconds: ${NODE_STARTUP_TIMEOUT_SECONDS:=1800}
+        # Not "False", which is also what a Node says while it waits for a network plugin.
+        unhealthyNodeConditions:
+          - type: Ready
+            status: Unknown
+            timeoutSeconds: 900
+  workers:
+    machineDeployments:
+      - class: worker
+        bootstrap:
+          templateRef:
+            apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
+            kind: KubeadmConfigTemplate
+            name: hostgate
+        infrastructure:
+          templateRef: *machines
+        healthCheck: *health-check
+        # One Host at a time is cleaned and used again, so an upgrade needs no spare.
+        rollout:
+          strategy:
+            type: RollingUpdate
+            rollingUpdate:
+              maxSurge: 0
+              maxUnavailable: 1
+  variables:
+    - name: controlPlaneHost
+      required: true
+      schema:
+        openAPIV3Schema:
+          type: string
+          default: ""
+          description: Your load balancer or virtual address. Leave it empty for one control-plane Node.
+    - name: controlPlanePort
+      required: true
+      schema:
+        openAPIV3Schema: {type: integer, default: 6443, minimum: 1, maximum: 65535}
+    - name: controlPlaneMaxSurge
+      required: true
+      schema:
+        openAPIV3Schema:
+          type: integer
+          default: 1
+          enum: [0, 1]
+          description: 1 upgrades onto a spare Host. 0 needs no spare, but three control-plane Nodes.
+  patches:
+    # An empty host is left out, or Cluster API would undo the one that hostgate fills in.
+    - name: endpoint
+      enabledIf: "{{ if .controlPlaneHost }}true{{ end }}"
+      definitions:
+        - selector:
+            apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
+            kind: HostgateClusterTemplate
+            matchResources: {infrastructureCluster: true}
+          jsonPatches:
+            - op: add
+              path: /spec/template/spec/controlPlaneEndpoint
+              valueFrom:
+                template: "{host: {{ .controlPlaneHost | quote }}, port: {{ .controlPlanePort }}}"
+    - name: rollout
+      definitions:
+        - selector: &control-plane
+            apiVersion: controlplane.cluster.x-k8s.io/v1beta2
+            kind: KubeadmControlPlaneTemplate
+            matchResources: {controlPlane: true}
+          jsonPatches:
+            - op: add
+              path: /spec/template/spec/rollout
+              valueFrom:
+                template: "strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: {{ .controlPlaneMaxSurge }}}}"
+    - name: install-kubernetes
+      definitions:
+        - selector: *control-plane
+          jsonPatches:
+            - op: add
+              path: /spec/template/spec/kubeadmConfigSpec/files
+              value: &files
+                - path: /run/install-kubernetes.sh
+                  contentFormat: Template
+                  content: |
+                    #!/bin/sh
+                    # Installs kubeadm and the kubelet, in the control plane's version. It needs systemd, containerd and curl.
+                    set -eu
+                    case $(uname -m) in
+                      x86_64) arch=amd64 ;;
+                      aarch64) arch=arm64 ;;
+                      *) arch=$(uname -m) ;;
+                    esac
+                    release='${KUBERNETES_RELEASE_URL:=https://dl.k8s.io/release}/{{ .controlPlane.version }}'
+                    fetch() { curl --fail --silent --show-error --location --retry 5 --retry-connrefused "$@"; }
+                    for program in kubeadm kubelet; do
+                      url=$release/bin/linux/$arch/$program
+                      file=/usr/local/bin/$program
+                      checksum=$(fetch "$url.sha256")
+                      if ! echo "$checksum  $file" | sha256sum -c >/dev/null 2>&1; then
+                        fetch --output "$file.new" "$url"
+                        echo "$checksum  $file.new" | sha256sum -c
+                        chmod 0755 "$file.new"
+                        mv "$file.new" "$file"
+                      fi
+                    done
+
+                    echo 'net.ipv4.ip_forward = 1' >/etc/sysctl.d/90-kubernetes.conf
+                    sysctl -p /etc/sysctl.d/90-kubernetes.conf
+                    systemctl enable --now containerd
+                    # The kubelet must use containerd's cgroup driver, and kubeadm assumes systemd's.
+                    driver=--cgroup-driver=cgroupfs
+                    if containerd config dump | grep -q 'SystemdCgroup = true'; then driver=; fi
+
+                    cat >/etc/systemd/system/kubelet.service <<END
+                    [Unit]
+                    Description=kubelet
+                    After=containerd.service
+                    ConditionPathExists=/var/lib/kubelet/config.yaml
+                    StartLimitIntervalSec=0
+                    [Service]
+                    EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env
+                    EnvironmentFile=-/etc/default/kubelet
+                    ExecStart=/usr/local/bin/kubelet --config=/var/lib/kubelet/config.yaml \
+                      --bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf \
+                      --kubeconfig=/etc/kubernetes/kubelet.conf $driver \$KUBELET_KUBEADM_ARGS \$KUBELET_EXTRA_ARGS
+                    Restart=always
+                    RestartSec=5
+                    [Install]
+                    WantedBy=multi-user.target
+                    END
+                    systemctl daemon-reload
+                    systemctl enable kubelet
+        - selector:
+            apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
+            kind: KubeadmConfigTemplate
+            matchResources:
+              machineDeploymentClass: {names: [worker]}
+          jsonPatches:
+            - op: add
+              path: /spec/template/spec/files
+              value: *files
+---
+apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
+kind: HostgateClusterTemplate
+metadata:
+  name: hostgate
+spec:
+  template:
+    spec: {}
+---
+apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
+kind: HostgateMachineTemplate
+metadata:
+  name: hostgate
+spec:
+  template:
+    # A hostSelector here chooses among a Cluster's Hosts by label, and lets unbound Hosts be taken too.
+    spec: {}
+---
+apiVersion: controlplane.cluster.x-k8s.io/v1beta2
+kind: KubeadmControlPlaneTemplate
+metadata:
+  name: hostgate
+spec:
+  template:
+    spec:
+      kubeadmConfigSpec:
+        initConfiguration:
+          nodeRegistration:
+            name: "{{ ds.meta_data.local_hostname }}"
+            kubeletExtraArgs:
+              - name: provider-id
+                value: "{{ ds.meta_data.provider_id }}"
+        joinConfiguration:
+          nodeRegistration:
+            name: "{{ ds.meta_data.local_hostname }}"
+            kubeletExtraArgs:
+              - name: provider-id
+                value: "{{ ds.meta_data.provider_id }}"
+        preKubeadmCommands:
+          # Without the exit, the commands after a failed one would still run.
+          - sh /run/install-kubernetes.sh || exit 1
+---
+apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
+kind: KubeadmConfigTemplate
+metadata:
+  name: hostgate
+spec:
+  template:
+    spec:
+      joinConfiguration:
+        nodeRegistration:
+          name: "{{ ds.meta_data.local_hostname }}"
+          kubeletExtraArgs:
+            - name: provider-id
+              value: "{{ ds.meta_data.provider_id }}"
+      preKubeadmCommands:
+        # Without the exit, the commands after a failed one would still run.
+        - sh /run/install-kubernetes.sh || exit 1
