@@ -1,0 +1,187 @@
+#!/usr/bin/env bash
+# A provisioner for `hostgate agent --provisioner`: it installs Kubernetes 1.32 or later with kubeadm, joins the box to
+# its cluster, and upgrades it in place. Each box becomes a control-plane Node that runs workloads too.
+#
+# It needs systemd, containerd, curl and jq on the box, and hostgate with Provider=true for the Cluster's secret.
+# `kubeadm reset` undoes it. These variables are read from the agent's environment:
+#
+#   KUBERNETES_RELEASE_URL  Where to download kubeadm, kubectl and the kubelet: Kubernetes' releases, or a mirror.
+#   KUBEADM_IGNORE_CHECKS   Preflight checks whose errors kubeadm is to ignore, separated by commas.
+#   KUBEADM_SKIP_PHASES     Phases of `kubeadm init` to leave out, separated by commas.
+set -euo pipefail
+
+# `kubeadm reset` empties this folder, and so forgets the box's membership too.
+readonly member_file=/var/lib/kubelet/hostgate-cluster
+readonly begun_file=/etc/kubernetes/hostgate-begun
+# kubeadm prints tokens, and stderr ends up in the Host.
+readonly log=/var/log/provision-kubeadm.log
+export KUBECONFIG=/etc/kubernetes/admin.conf PATH=/usr/local/bin:$PATH
+
+die() {
+  echo "$1" >&2
+  exit 1
+}
+
+run() {
+  "$@" >>"$log" 2>&1 || die "$1 $2 failed; see $log on the host"
+}
+
+# For up to five minutes, since the API server restarts during an upgrade.
+eventually() {
+  local deadline=$((SECONDS + 300))
+  until "$@" >>"$log" 2>&1; do
+    ((SECONDS < deadline)) || die "$1 $2 keeps failing; see $log on the host"
+    sleep 2
+  done
+}
+
+field() {
+  printf '%s' "$input" | jq -r "($1) // empty"
+}
+
+# Every box works out the same token and key from the secret, so none has to be passed from box to box.
+derive() {
+  printf '%s %s' "$1" "$secret" | sha256sum | cut -c "1-$2"
+}
+
+download() {
+  local arch program url checksum
+  arch=$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
+  local fetch=(curl --fail --silent --show-error --location --retry 5 --retry-connrefused)
+  for program; do
+    url=${KUBERNETES_RELEASE_URL:-https://dl.k8s.io/release}/$version/bin/linux/$arch/$program
+    checksum=$("${fetch[@]}" "$url.sha256")
+    if ! echo "$checksum  /usr/local/bin/$program" | sha256sum --check --status 2>/dev/null; then
+      "${fetch[@]}" --output "/usr/local/bin/$program.new" "$url"
+      echo "$checksum  /usr/local/bin/$program.new" | sha256sum --check --status || die "$program fails its checksum"
+      chmod 0755 "/usr/local/bin/$program.new"
+      mv "/usr/local/bin/$program.new" "/usr/local/bin/$program"
+    fi
+  done
+}
+
+prepare_box() {
+  download kubeadm kubectl kubelet
+  echo 'net.ipv4.ip_forward = 1' >/etc/sysctl.d/90-kubernetes.conf
+  run sysctl -p /etc/sysctl.d/90-kubernetes.conf
+  run systemctl enable --now containerd
+  # The kubelet must use containerd's cgroup driver, and kubeadm assumes systemd's.
+  local driver=--cgroup-driver=cgroupfs
+  [[ $(containerd config dump) != *'SystemdCgroup = true'* ]] || driver=
+  cat >/etc/systemd/system/kubelet.service <<END
+[Unit]
+Description=kubelet
+After=containerd.service
+ConditionPathExists=/var/lib/kubelet/config.yaml
+StartLimitIntervalSec=0
+[Service]
+EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env
+EnvironmentFile=-/etc/default/kubelet
+ExecStart=/usr/local/bin/kubelet --config=/var/lib/kubelet/config.yaml --kubeconfig=/etc/kubernetes/kubelet.conf \
+  --bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf $driver \$KUBELET_KUBEADM_ARGS \$KUBELET_EXTRA_ARGS
+Restart=always
+RestartSec=5
+[Install]
+WantedBy=multi-user.target
+END
+  run systemctl daemon-reload
+  run systemctl enable kubelet
+}
+
+# jq quotes every value, and the secrets stay off its command line.
+write_config() {
+  printf '%s' "$input" | TOKEN="$(derive token-id 6).$(derive token 16)" KEY=$(derive certificate-key 64) jq -r \
+    --arg version "$version" --arg endpoint "$endpoint" '
+    def list(name): env[name] // "" | split(",");
+    {name: .host, taints: [], ignorePreflightErrors: list("KUBEADM_IGNORE_CHECKS")} as $node
+    | if .role == "initial" then [{
+        kind: "InitConfiguration", nodeRegistration: $node, certificateKey: env.KEY,
+        skipPhases: (list("KUBEADM_SKIP_PHASES") + ["bootstrap-token"]), bootstrapTokens: [{token: env.TOKEN, ttl: "0s"}]
+      }, {
+        kind: "ClusterConfiguration", clusterName, kubernetesVersion: $version, controlPlaneEndpoint: $endpoint,
+        networking: {podSubnet: (.podCIDRs | join(",")), serviceSubnet: (.serviceCIDRs | join(","))}
+      }] else [{
+        kind: "JoinConfiguration", nodeRegistration: $node, controlPlane: {certificateKey: env.KEY},
+        # The token signs the CA that the server presents, and only members have the token.
+        discovery: {bootstrapToken: {apiServerEndpoint: $endpoint, token: env.TOKEN, unsafeSkipCAVerification: true}}
+      }] end
+    | .[] | "---", ({apiVersion: "kubeadm.k8s.io/v1beta4"} + . | tojson)' >"$config"
+}
+
+become_member() {
+  if [[ -e $begun_file ]]; then
+    # What an earlier run left half made. Nobody can have joined that, since it had no token yet.
+    run kubeadm reset --force
+  elif [[ -e /etc/kubernetes/kubelet.conf ]]; then
+    die "this box is a Node already, and not by this program; run kubeadm reset, or start the agent with --adopt"
+  fi
+  prepare_box
+  mkdir -p "$(dirname "$begun_file")"
+  touch "$begun_file"
+  if [[ $role == initial ]]; then
+    run kubeadm init --config "$config"
+  else
+    # It waits five minutes for the initial box. The agent then runs this again.
+    run kubeadm join --config "$config"
+  fi
+  record_membership
+}
+
+record_membership() {
+  echo "$cluster_uid $version" >"$member_file.new"
+  sync "$member_file.new"
+  mv "$member_file.new" "$member_file"
+  rm -f "$begun_file"
+  sync "$(dirname "$member_file")" "$(dirname "$begun_file")"
+}
+
+# kubeadm would delete the token after a day, and the uploaded certificates after two hours. A box may come years later.
+admit_members() {
+  eventually kubeadm init phase upload-certs --upload-certs --config "$config"
+  eventually kubectl patch secret kubeadm-certs -n kube-system --type merge -p '{"metadata": {"ownerReferences": null}}'
+  eventually kubeadm init phase bootstrap-token --config "$config"
+}
+
+upgrade() {
+  download kubeadm kubectl
+  local checks=(--ignore-preflight-errors "${KUBEADM_IGNORE_CHECKS:-}") settings nodes
+  settings=$(kubectl get configmap kubeadm-config -n kube-system -o 'jsonpath={.data.ClusterConfiguration}')
+  if grep -qxF "kubernetesVersion: $version" <<<"$settings"; then
+    run kubeadm upgrade node "${checks[@]}"
+  else
+    run kubeadm upgrade apply "$version" --yes "${checks[@]}"
+  fi
+  nodes=$(kubectl get nodes -o name | wc -l)
+  ((nodes == 1)) || eventually kubectl drain "$host" --ignore-daemonsets --delete-emptydir-data --timeout 4m
+  download kubelet
+  run systemctl restart kubelet
+  eventually kubectl wait "node/$host" --for "jsonpath={.status.nodeInfo.kubeletVersion}=$version" --timeout 10s
+  eventually kubectl uncordon "$host"
+  record_membership
+}
+
+input=$(cat)
+host=$(field .host)
+role=$(field .role)
+cluster_uid=$(field .clusterUID)
+version=$(field '.version | values | "v" + ltrimstr("v")')
+secret=$(field .secret)
+endpoint=$(field '(.controlPlaneEndpoint // {host: (.initialAddress // empty), port: 6443})
+  | "\(if .host | contains(":") then "[\(.host)]" else .host end):\(.port)"')
+[[ $version ]] || die "the plan has no version; annotate the Cluster with hostgate.dev/version"
+[[ $secret ]] || die "the plan has no secret; hostgate needs Provider=true, and the agent a --bootstrap-kubeconfig"
+[[ $endpoint ]] || die "the plan has no endpoint; give the Cluster a controlPlaneEndpoint, or a HostgateCluster"
+
+config=$(mktemp --tmpdir=/run)
+trap 'rm -f "$config"' EXIT
+[[ -e $log ]] || install -m 0600 /dev/null "$log"
+write_config
+
+if [[ ! -e $member_file ]]; then
+  become_member
+else
+  read -r joined_uid joined_version <"$member_file"
+  [[ $joined_uid == "$cluster_uid" ]] || die "this box runs another cluster; run kubeadm reset to give that up"
+  [[ $joined_version == "$version" ]] || upgrade
+fi
+[[ $role != initial ]] || admit_members
