@@ -28,7 +28,7 @@ fn main() {
     let generate = format!(
         "clusterctl generate cluster edge --from cluster-template.yaml --kubernetes-version {} \\
     --control-plane-machine-count 3 --worker-machine-count 1",
-        lab.kubernetes_version
+        lab.kubernetes.version
     );
     show(&format!("{generate} | kubectl apply -f -"), &created);
     site.await_cluster("edge", "WaitingForNodes", "");

@@ -73,9 +73,8 @@ def install_packages(prefix: Path, pins: list[str]) -> None:
 def main() -> None:
     """Install what the command line names."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "name", choices=["kube", "test", "lint", "golang"], help="the prefix, under .tools/"
-    )
+    prefixes = ["kube", "older-kube", "test", "lint", "golang"]
+    parser.add_argument("name", choices=prefixes, help="the prefix, under .tools/")
     parser.add_argument("pins", nargs="+", metavar="PACKAGE=VERSION")
     parser.add_argument("--in-venv", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()

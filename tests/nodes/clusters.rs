@@ -3,23 +3,23 @@
 use std::fs;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use lab::{Boot, Fleet, PATIENCE, TestBox, Workload, install_script};
+use lab::{Boot, Fleet, Mirror, PATIENCE, TestBox, Workload, install_script};
 use serde_json::{Value, json};
 use testbed::{Recording, Site, condition, text, within};
 
 use crate::lab;
 
 /// Cleaning and the first report wait for the next round.
-const FAST: &str = "--interval=5s";
-const INFRASTRUCTURE: &str = "/apis/infrastructure.cluster.x-k8s.io/v1alpha1/namespaces/default";
+pub const FAST: &str = "--interval=5s";
+pub const INFRASTRUCTURE: &str = "/apis/infrastructure.cluster.x-k8s.io/v1alpha1/namespaces/default";
 
-fn apply(site: &Site<'_>, objects: Value) {
+pub fn apply(site: &Site<'_>, objects: Value) {
     site.kubectl("apply -f -").stdin(objects).run().ok();
 }
 
 /// Asserts that these boxes, and no others, are Ready Nodes. Returns how many are of the control plane.
 #[track_caller]
-fn assert_are_nodes(cluster: &Workload<'_>, boxes: &[TestBox<'_>]) -> usize {
+pub fn assert_are_nodes(cluster: &Workload<'_>, boxes: &[TestBox<'_>]) -> usize {
     let nodes = cluster.admin.list("/api/v1/nodes");
     let describe = |node: &Value| {
         json!([node["metadata"]["name"], node["spec"]["providerID"], condition(node, "Ready")["status"]])
@@ -135,7 +135,7 @@ fn one_box_is_a_cluster_without_an_endpoint_even_after_a_failed_bootstrap_and_a_
     let mut boxes = [fleet.boot("box-1")];
     // As distributions ship containerd 1.
     boxes[0].sh("sed -i /SystemdCgroup/d /etc/containerd/config.toml; systemctl restart containerd").ok();
-    let checksum = fleet.mirror.folder.join(fleet.mirror.release_path("kubeadm") + ".sha256");
+    let checksum = fleet.mirror.folder.join(Mirror::release_path(&lab.kubernetes, "kubeadm") + ".sha256");
     let right = fs::read(&checksum).unwrap();
     fs::write(&checksum, "0".repeat(64)).unwrap();
 
@@ -187,8 +187,12 @@ fn one_box_is_a_cluster_without_an_endpoint_even_after_a_failed_bootstrap_and_a_
 fn the_script_installs_nothing_that_fails_its_checksum() {
     let lab = lab();
     let (host, mirror) = (lab.boot("box-1", Boot::Light), lab.mirror());
-    fs::write(mirror.folder.join(mirror.release_path("kubeadm") + ".sha256"), "0".repeat(64)).unwrap();
-    host.sh(&install_script(&mirror, &lab.kubernetes_version)).ends(1, "checksum did NOT match");
+    fs::write(
+        mirror.folder.join(Mirror::release_path(&lab.kubernetes, "kubeadm") + ".sha256"),
+        "0".repeat(64),
+    )
+    .unwrap();
+    host.sh(&install_script(&mirror, &lab.kubernetes.version)).ends(1, "checksum did NOT match");
     host.sh(&install_script(&mirror, "v1.0.0")).ends(22, "404");
     host.sh("test ! -e /usr/local/bin/kubeadm; test ! -e /usr/local/bin/kubelet").ok();
 }

@@ -5,6 +5,8 @@ mod boxes;
 mod cloud_init;
 mod clusters;
 mod joining;
+mod later_life;
+mod plans;
 mod pods;
 mod provider;
 

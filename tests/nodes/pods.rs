@@ -6,20 +6,19 @@ use std::{
     time::Duration,
 };
 
-use lab::{Boot, IGNORED_CHECKS, Lab, PATIENCE, TestBox, Workload, install_script};
+use lab::{Boot, IGNORED_CHECKS, Lab, PATIENCE, TestBox, Workload, install_script, repository};
 use serde_json::{Value, json};
 use testbed::{documents, text, tool, until, within};
 
 use crate::lab;
 
 const CLUSTERS: &str = "/apis/cluster.x-k8s.io/v1beta2/namespaces/default/clusters";
-const PODS: &str = "/api/v1/namespaces/hostgate-system/pods";
 
 /// One control-plane Node, tainted as kubeadm leaves it.
 fn kubeadm_init<'a>(lab: &'a Lab, node: &TestBox<'_>) -> Workload<'a> {
-    node.load_kubeadm_images();
-    node.sh(&install_script(&lab.mirror(), &lab.kubernetes_version)).ok();
-    let (version, ignored) = (&lab.kubernetes_version, IGNORED_CHECKS.join(","));
+    node.load_kubeadm_images(&lab.kubernetes);
+    node.sh(&install_script(&lab.mirror(), &lab.kubernetes.version)).ok();
+    let (version, ignored) = (&lab.kubernetes.version, IGNORED_CHECKS.join(","));
     node.sh(&format!(
         "kubeadm init --kubernetes-version={version} --skip-phases=addon --ignore-preflight-errors={ignored}"
     ))
@@ -44,9 +43,9 @@ fn image(lab: &Lab, name: &str) -> lab::Image {
 }
 
 /// The names of the two Pods, once they are ready and none of `old` is left.
-fn await_pods(cluster: &Workload<'_>, old: &[String]) -> Vec<String> {
+fn await_pods(cluster: &Workload<'_>, namespace: &str, old: &[String]) -> Vec<String> {
     within(PATIENCE, "two new Pods are ready", || {
-        let pods = cluster.admin.list(PODS);
+        let pods = cluster.admin.list(&format!("/api/v1/namespaces/{namespace}/pods"));
         for container in pods.iter().map(|pod| &pod["status"]["containerStatuses"][0]) {
             let is_broken = container["restartCount"].as_u64() > Some(0);
             assert!(!is_broken, "a Pod has failed; is HOSTGATE_BINARY a static build? {container}");
@@ -57,8 +56,30 @@ fn await_pods(cluster: &Workload<'_>, old: &[String]) -> Vec<String> {
     })
 }
 
+fn edge() -> Value {
+    json!({
+        "apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Cluster", "metadata": { "name": "edge" },
+        "spec": { "controlPlaneEndpoint": { "host": "edge.test", "port": 6443 } },
+    })
+}
+
+/// A box joins by token, which releases its Cluster.
+fn assert_does_its_job(lab: &Lab, cluster: &Workload<'_>, name: &str) {
+    let edge = testbed::merged(edge(), json!({ "metadata": { "name": name } }));
+    until("the Service leads to a Pod", || {
+        cluster.admin.create(CLUSTERS, &edge).body["spec"]["paused"] == true
+    });
+    let kubeconfig =
+        cluster.as_admin(&lab.binary, &format!("token create --cluster={name} -n default")).run().ok();
+    let host = lab.boot(name, Boot::Light);
+    let _agent = host.agent(&kubeconfig, "--interval=2s").spawn();
+    cluster
+        .admin
+        .await_object(&format!("{CLUSTERS}/{name}"), "is released", |it| it["spec"]["paused"] == false);
+}
+
 #[test]
-fn pods_on_a_tainted_node_fail_no_request_through_a_rollout() {
+fn pods_on_a_tainted_node_fail_no_request_through_a_rollout_and_work_as_clusterctl_prints_them_too() {
     let lab = lab();
     let node = lab.boot("management", Boot::Systemd);
     node.load_image(&image(&lab, "docker.io/library/hostgate:0.1.0"));
@@ -66,16 +87,12 @@ fn pods_on_a_tainted_node_fail_no_request_through_a_rollout() {
     let crd = documents(include_str!("../testbed/crds/clusters.yaml")).remove(0);
     cluster.kubectl("apply -f -").stdin(crd).run().ok();
     let manifests = cluster.as_admin(&lab.binary, "manifests --feature-gates=SecureAccess=true").run().ok();
-    cluster.kubectl("apply -f -").stdin(manifests).run().ok();
+    cluster.kubectl("apply -f -").stdin(&manifests).run().ok();
 
-    let old = await_pods(&cluster, &[]);
+    let old = await_pods(&cluster, "hostgate-system", &[]);
     let taints = cluster.admin.get("/api/v1/nodes/management")["spec"]["taints"].take();
     assert_eq!(taints, json!([{ "key": "node-role.kubernetes.io/control-plane", "effect": "NoSchedule" }]));
-    let edge = json!({
-        "apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Cluster", "metadata": { "name": "edge" },
-        "spec": { "controlPlaneEndpoint": { "host": "edge.test", "port": 6443 } },
-    });
-    let create = || cluster.admin.create(&format!("{CLUSTERS}?dryRun=All"), &edge);
+    let create = || cluster.admin.create(&format!("{CLUSTERS}?dryRun=All"), &edge());
     until("the Service leads to a Pod", || create().code == 201);
 
     let is_over = AtomicBool::new(false);
@@ -90,7 +107,7 @@ fn pods_on_a_tainted_node_fail_no_request_through_a_rollout() {
         });
         let rollout = scope.spawn(|| {
             cluster.kubectl("rollout restart deployment/hostgate -n hostgate-system").run().ok();
-            await_pods(&cluster, &old);
+            await_pods(&cluster, "hostgate-system", &old);
         });
         let outcome = rollout.join();
         is_over.store(true, Relaxed);
@@ -103,12 +120,21 @@ fn pods_on_a_tainted_node_fail_no_request_through_a_rollout() {
     }
 
     // The new Pods run the controllers too.
-    cluster.admin.create(CLUSTERS, &edge).ok();
-    let kubeconfig = cluster.as_admin(&lab.binary, "token create --cluster=edge -n default").run().ok();
-    let host = lab.boot("box-1", Boot::Light);
-    let _agent = host.agent(&kubeconfig, "--interval=2s").spawn();
-    cluster
-        .admin
-        .await_object(&format!("{CLUSTERS}/edge"), "is released", |edge| edge["spec"]["paused"] == false);
+    assert_does_its_job(&lab, &cluster, "first");
     cluster.as_admin(&lab.binary, "doctor").run().ok();
+
+    cluster.kubectl("delete -f -").stdin(manifests).run().ok();
+    let generate = format!(
+        "generate provider --infrastructure=hostgate --target-namespace=other {}",
+        repository(&lab.sandbox)
+    );
+    let clusterctl =
+        cluster.as_admin(lab::tool("go/clusterctl"), &generate).env("HOSTGATE_IMAGE", "hostgate:0.1.0");
+    let components = clusterctl.env("CLUSTERCTL_DISABLE_VERSIONCHECK", "true").run().ok();
+    cluster.kubectl("apply -f -").stdin(components).run().ok();
+    await_pods(&cluster, "other", &[]);
+    assert_does_its_job(&lab, &cluster, "second");
+    // This cluster has no Machines, since Cluster API itself is not installed.
+    let report = cluster.as_admin(&lab.binary, "doctor").run().ends(1, "1 check(s) failed");
+    assert!(report.contains("serves no Machines") && report.contains("runs the provider"), "{report}");
 }

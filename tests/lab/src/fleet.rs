@@ -6,7 +6,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 use testbed::{Api, Server, Site, Task, Token, condition, documents, text, tool, within};
 
-use crate::{Balancer, Boot, Lab, Management, Manager, Mirror, PATIENCE, TestBox, template};
+use crate::{Balancer, Boot, Lab, Management, Manager, Mirror, PATIENCE, Release, TestBox, template};
 
 /// A management cluster with all three managers and a running hostgate, a mirror and a load balancer.
 pub struct Fleet<'a> {
@@ -15,14 +15,25 @@ pub struct Fleet<'a> {
     /// It has port 6443 of every box behind it.
     pub balancer: Balancer,
     pub management: Management<'a>,
+    /// What its clusters are built with.
+    release: &'a Release,
     lab: &'a Lab,
 }
 
 impl<'a> Fleet<'a> {
     pub fn start(lab: &'a Lab) -> Self {
+        Self::start_with(lab, &lab.kubernetes, "")
+    }
+
+    /// `flags` are for `hostgate serve`.
+    pub fn start_with(lab: &'a Lab, release: &'a Release, flags: &str) -> Self {
         let management = Management::start(lab, "SecureAccess=true,Provider=true", Manager::ALL);
-        let server = management.hostgate.serve("");
-        Self { server, mirror: lab.mirror(), balancer: lab.balancer(), management, lab }
+        let server = management.hostgate.serve(flags);
+        let mirror = lab.mirror();
+        if release.version != lab.kubernetes.version {
+            mirror.publish_release(release);
+        }
+        Self { server, mirror, balancer: lab.balancer(), management, release, lab }
     }
 
     /// The namespace `default`.
@@ -33,8 +44,11 @@ impl<'a> Fleet<'a> {
     /// A box with containerd and kubeadm's images. Its agent is not running yet.
     pub fn boot(&self, name: &str) -> TestBox<'a> {
         let new = self.lab.boot(name, Boot::Systemd);
-        new.load_kubeadm_images();
-        self.balancer.add((new.address, 6443));
+        new.load_kubeadm_images(&self.lab.kubernetes);
+        if self.release.version != self.lab.kubernetes.version {
+            new.load_kubeadm_images(self.release);
+        }
+        self.balancer.add_api_server((new.address, 6443));
         new
     }
 
@@ -44,6 +58,8 @@ impl<'a> Fleet<'a> {
     }
 
     /// The shipped template's objects, as a List. More than one control-plane Node goes behind the balancer.
+    ///
+    /// Flags for `clusterctl generate cluster` may follow the name.
     pub fn generate(
         &self,
         name: &str,
@@ -54,7 +70,7 @@ impl<'a> Fleet<'a> {
         let arguments = format!(
             "{name} --target-namespace=default --kubernetes-version={}
              --control-plane-machine-count={control_planes} --worker-machine-count={workers}",
-            self.lab.kubernetes_version
+            self.release.version
         );
         let mut variables = vec![("KUBERNETES_RELEASE_URL", self.mirror.url.clone())];
         if control_planes > 1 {

@@ -3,9 +3,8 @@
 use std::{fs, path::Path};
 
 use serde_json::{Value, json};
-use testbed::tool;
 
-use crate::Lab;
+use crate::{Lab, Release};
 
 pub const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
 /// conda-forge's builds of Kubernetes name the dynamic loader, though they load no library.
@@ -43,27 +42,27 @@ impl Lab {
     }
 
     /// The name under which kubeadm looks for a part's image.
-    pub(crate) fn image_name(&self, part: &str) -> String {
-        let list = format!("config images list --kubernetes-version={}", self.kubernetes_version);
-        let names = self.sandbox.task(tool("KUBE_BIN_DIR", "kubeadm"), &list).run().ok();
+    pub(crate) fn image_name(&self, release: &Release, part: &str) -> String {
+        let list = format!("config images list --kubernetes-version={}", release.version);
+        let names = self.sandbox.task(release.program("kubeadm"), &list).run().ok();
         names.lines().find(|name| name.contains(&format!("/{part}:"))).unwrap().into()
     }
 
     /// All that kubeadm runs, but for its add-ons.
-    pub(crate) fn kubeadm_images(&self) -> &[Image] {
-        self.images.get_or_init(|| {
+    pub(crate) fn kubeadm_images<'a>(&self, release: &'a Release) -> &'a [Image] {
+        release.images.get_or_init(|| {
             let root = crate::tool("box");
             let (pause, etcd) = (root.join("usr/bin/catatonit"), crate::tool("go/etcd"));
             let on_path = json!({ "Env": ["PATH=/bin"] });
             let pauses = json!({ "Entrypoint": ["/pause", "-P"] });
             let mut images = vec![
-                self.image(&self.image_name("pause"), &[("/pause", &pause)], pauses),
-                self.image(&self.image_name("etcd"), &[("/bin/etcd", &etcd)], on_path.clone()),
+                self.image(&self.image_name(release, "pause"), &[("/pause", &pause)], pauses),
+                self.image(&self.image_name(release, "etcd"), &[("/bin/etcd", &etcd)], on_path.clone()),
             ];
             for part in ["kube-apiserver", "kube-controller-manager", "kube-scheduler"] {
-                let (inside, program) = (format!("/bin/{part}"), tool("KUBE_BIN_DIR", part));
+                let (inside, program) = (format!("/bin/{part}"), release.program(part));
                 let files = [(inside.as_str(), program.as_path()), (LOADER, Path::new(LOADER))];
-                images.push(self.image(&self.image_name(part), &files, on_path.clone()));
+                images.push(self.image(&self.image_name(release, part), &files, on_path.clone()));
             }
             images
         })

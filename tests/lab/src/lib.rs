@@ -28,6 +28,7 @@ mod isolation;
 mod management;
 mod mirror;
 mod network;
+mod release;
 mod root;
 mod template;
 mod test_box;
@@ -41,7 +42,8 @@ pub use isolation::isolated;
 pub use management::{Management, Manager};
 pub use mirror::Mirror;
 pub use network::Lab;
-pub use template::{IGNORED_CHECKS, install_script};
+pub use release::Release;
+pub use template::{IGNORED_CHECKS, install_script, repository};
 pub use test_box::{Boot, TestBox};
 
 /// For what boots, installs or runs kubeadm, on a loaded machine. Only a failure takes this long.

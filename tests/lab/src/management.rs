@@ -38,6 +38,10 @@ impl Manager {
             !["Deployment", "Service", "Certificate", "Issuer"].iter().any(|kind| object["kind"] == *kind)
         });
         objects.iter_mut().for_each(|object| call_loopback(object, port, &plane.sandbox.read("ca.crt")));
+        // As `clusterctl init` does. A move sees no other kinds.
+        for crd in objects.iter_mut().filter(|object| object["kind"] == "CustomResourceDefinition") {
+            crd["metadata"]["labels"]["clusterctl.cluster.x-k8s.io"] = json!("");
+        }
         let list = json!({ "apiVersion": "v1", "kind": "List", "items": objects });
         plane.kubectl("create --validate=false -f -").stdin(list).run().ok();
         plane.kubectl("wait --for=condition=Established --timeout=80s crd --all").run().ok();
@@ -56,7 +60,8 @@ impl Manager {
         // The API server's own certificate is for 127.0.0.1 too.
         let flags = format!(
             "--kubeconfig={file} --diagnostics-address=0 --health-addr=127.0.0.1:{health_port} --webhook-port={port}
-             --webhook-cert-dir=. --webhook-cert-name=apiserver.crt --webhook-key-name=apiserver.key"
+             --webhook-cert-dir=. --webhook-cert-name=apiserver.crt --webhook-key-name=apiserver.key
+             --feature-gates=ClusterTopology=true"
         );
         let mut process = plane.sandbox.task(tool(&format!("go/{name}")), &flags).spawn();
         until(&format!("{name} serves its webhooks"), || {
@@ -110,12 +115,20 @@ impl<'a> Management<'a> {
 
     /// The same, through this port on loopback, such as a [`testbed::Relay`]'s.
     pub fn bootstrap_kubeconfig_via(&self, token: &Token, port: u16) -> String {
+        let plane = &self.hostgate.plane;
+        plane
+            .sandbox
+            .read(&token.file)
+            .replace(&format!("https://127.0.0.1:{}", plane.port), &self.door_to(port))
+    }
+
+    /// A URL at which boxes reach this port on loopback.
+    pub fn door_to(&self, port: u16) -> String {
         let door = self.lab.balancer();
         door.add((Ipv4Addr::LOCALHOST, port));
-        let (plane, outside) =
-            (&self.hostgate.plane, format!("{}:{}", Lab::GATEWAY_NAME, door.address.port()));
+        let url = format!("https://{}:{}", Lab::GATEWAY_NAME, door.address.port());
         self.doors.lock().unwrap().push(door);
-        plane.sandbox.read(&token.file).replace(&format!("127.0.0.1:{}", plane.port), &outside)
+        url
     }
 
     /// clusterctl, as the administrator.

@@ -6,10 +6,10 @@ use axum::{
     Router,
     http::{StatusCode, Uri},
 };
-use testbed::{RUNTIME, tool};
+use testbed::RUNTIME;
 use tokio::task::JoinHandle;
 
-use crate::Lab;
+use crate::{Lab, Release};
 
 pub struct Mirror<'a> {
     pub url: String,
@@ -20,7 +20,7 @@ pub struct Mirror<'a> {
 }
 
 impl Lab {
-    /// It starts with kubeadm and the kubelet, laid out as in Kubernetes' releases.
+    /// It starts with the programs of [`Lab::kubernetes`].
     pub fn mirror(&self) -> Mirror<'_> {
         let (listener, address) = self.listen();
         let folder = self.sandbox.path(&self.sandbox.fresh("mirror"));
@@ -32,17 +32,21 @@ impl Lab {
         });
         let task = RUNTIME.spawn(async { axum::serve(listener, router).await.unwrap() });
         let mirror = Mirror { url: format!("http://{address}"), folder, lab: self, task };
-        for program in ["kubeadm", "kubelet"] {
-            mirror.publish(&mirror.release_path(program), &tool("KUBE_BIN_DIR", program));
-        }
+        mirror.publish_release(&self.kubernetes);
         mirror
     }
 }
 
 impl Mirror<'_> {
     /// Where it has a program of Kubernetes.
-    pub fn release_path(&self, program: &str) -> String {
-        format!("{}/bin/linux/{}/{program}", self.lab.kubernetes_version, crate::images::ARCHITECTURE)
+    pub fn release_path(release: &Release, program: &str) -> String {
+        format!("{}/bin/linux/{}/{program}", release.version, crate::images::ARCHITECTURE)
+    }
+
+    pub fn publish_release(&self, release: &Release) {
+        for program in ["kubeadm", "kubectl", "kubelet"] {
+            self.publish(&Self::release_path(release, program), &release.program(program));
+        }
     }
 
     /// Serves a file at `path`, and its checksum at `path.sha256`. Returns the checksum.

@@ -3,16 +3,13 @@
 use std::{
     net::{Ipv4Addr, SocketAddr},
     path::{Path, PathBuf},
-    sync::{
-        OnceLock,
-        atomic::{AtomicU8, Ordering},
-    },
+    sync::atomic::{AtomicU8, Ordering},
 };
 
-use testbed::{RUNTIME, Sandbox, text, tool};
+use testbed::{RUNTIME, Sandbox, tool};
 use tokio::net::TcpListener;
 
-use crate::{Image, isolation};
+use crate::{Release, isolation};
 
 /// One test's network. Labs do not reach each other, since nothing forwards between their bridges.
 pub struct Lab {
@@ -20,11 +17,12 @@ pub struct Lab {
     pub binary: PathBuf,
     /// Where boxes reach the test's own servers. They know it as [`Lab::GATEWAY_NAME`] too.
     pub gateway: Ipv4Addr,
-    /// Of the programs in `KUBE_BIN_DIR`, such as `v1.34.3`.
-    pub kubernetes_version: String,
+    /// The programs in `KUBE_BIN_DIR`.
+    pub kubernetes: Release,
+    /// The minor release before, to upgrade from.
+    pub older_kubernetes: Release,
     pub(crate) bridge: String,
     pub(crate) cgroup: String,
-    pub(crate) images: OnceLock<Vec<Image>>,
     next_address: AtomicU8,
     pub sandbox: Sandbox,
 }
@@ -45,17 +43,23 @@ impl Lab {
         );
         sandbox.task("sysctl", "-qw net.ipv4.ip_forward=0").run().ok();
         sandbox.task("ip", "-batch -").stdin(links).run().ok();
-        let version = sandbox.task(tool("KUBE_BIN_DIR", "kubeadm"), "version -o json").run().json();
         Self {
             binary: binary.as_ref().canonicalize().expect("the hostgate binary is missing"),
             gateway,
-            kubernetes_version: text(&version["clientVersion"]["gitVersion"]),
+            kubernetes: Release::of(tool("KUBE_BIN_DIR", "kubeadm"), &sandbox),
+            older_kubernetes: Release::of(crate::tool("older-kube/bin/kubeadm"), &sandbox),
             cgroup: format!("{cgroup}-{number}"),
             bridge,
-            images: OnceLock::new(),
             next_address: AtomicU8::new(11),
             sandbox,
         }
+    }
+
+    /// From now on nothing here can open a connection to a box, as if the boxes were behind NAT. They still get answers.
+    pub fn put_boxes_behind_nat(&self) {
+        let gateway = self.gateway;
+        let rules = format!("rule add to {gateway}/24 unreachable\nrule add from {gateway} lookup main");
+        self.sandbox.task("ip", "-batch -").stdin(rules).run().ok();
     }
 
     pub(crate) fn new_address(&self) -> Ipv4Addr {

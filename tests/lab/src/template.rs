@@ -1,7 +1,7 @@
 //! The shipped cluster template, and the few changes that boxes need.
 
 use serde_json::{Value, json};
-use testbed::{documents, merged, text};
+use testbed::{Sandbox, documents, merged, text};
 
 use crate::{Management, Mirror};
 
@@ -10,10 +10,20 @@ const TEMPLATE: &str = include_str!("../../../manifests/templates/cluster-templa
 /// A box has the machine's kernel and swap.
 pub const IGNORED_CHECKS: [&str; 2] = ["SystemVerification", "Swap"];
 
+/// Builds what `make clusterctl` does, and returns the flag that names it to clusterctl.
+pub fn repository(sandbox: &Sandbox) -> &'static str {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/build-clusterctl-repository.sh");
+    sandbox.task(script, "repository").arg(testbed::tool("TEST_TOOLS_DIR", "bin/kustomize")).run().ok();
+    "--config=repository/clusterctl.yaml"
+}
+
 /// What `clusterctl generate cluster` prints for these arguments and variables, adapted to boxes.
 pub fn generate(management: &Management<'_>, arguments: &str, variables: &[(&str, String)]) -> Value {
-    let file = management.hostgate.plane.sandbox.write("cluster-template.yaml", TEMPLATE);
-    let clusterctl = management.clusterctl(&format!("generate cluster {arguments} --from={file}"));
+    let (sandbox, version) =
+        (&management.hostgate.plane.sandbox, management.hostgate.cli("--version").run().ok());
+    let source =
+        format!("{} --infrastructure=hostgate:v{}", repository(sandbox), version.replace("hostgate ", ""));
+    let clusterctl = management.clusterctl(&format!("generate cluster {arguments} {source}"));
     let printed = variables.iter().fold(clusterctl, |task, (name, value)| task.env(name, value)).run().ok();
     let objects: Vec<Value> = documents(&printed).into_iter().map(for_boxes).collect();
     json!({ "apiVersion": "v1", "kind": "List", "items": objects })
@@ -22,16 +32,18 @@ pub fn generate(management: &Management<'_>, arguments: &str, variables: &[(&str
 /// There are no images of CoreDNS and kube-proxy.
 fn for_boxes(object: Value) -> Value {
     let lenient = json!({ "nodeRegistration": { "ignorePreflightErrors": IGNORED_CHECKS } });
+    let control_plane = json!({
+        "metadata": { "annotations": {
+            "controlplane.cluster.x-k8s.io/skip-coredns": "", "controlplane.cluster.x-k8s.io/skip-kube-proxy": "",
+        } },
+        "spec": { "kubeadmConfigSpec": {
+            "initConfiguration": merged(lenient.clone(), json!({ "skipPhases": ["addon"] })),
+            "joinConfiguration": lenient,
+        } },
+    });
     let change = match text(&object["kind"]).as_str() {
-        "KubeadmControlPlane" => json!({
-            "metadata": { "annotations": {
-                "controlplane.cluster.x-k8s.io/skip-coredns": "", "controlplane.cluster.x-k8s.io/skip-kube-proxy": "",
-            } },
-            "spec": { "kubeadmConfigSpec": {
-                "initConfiguration": merged(lenient.clone(), json!({ "skipPhases": ["addon"] })),
-                "joinConfiguration": lenient,
-            } },
-        }),
+        "KubeadmControlPlane" => control_plane,
+        "KubeadmControlPlaneTemplate" => json!({ "spec": { "template": control_plane } }),
         "KubeadmConfigTemplate" => {
             json!({ "spec": { "template": { "spec": { "joinConfiguration": lenient } } } })
         }

@@ -4,7 +4,7 @@ use std::{fs, net::Ipv4Addr, os::unix::fs::symlink, path::PathBuf};
 
 use testbed::{Ran, Task, within};
 
-use crate::{Image, Lab, PATIENCE, root, tool};
+use crate::{Image, Lab, PATIENCE, Release, root, tool};
 
 const UNIT: &str = include_str!("../../../examples/hostgate-agent.service");
 const BOOTSTRAP_KUBECONFIG: &str = "/etc/hostgate/bootstrap.kubeconfig";
@@ -93,7 +93,8 @@ impl<'a> TestBox<'a> {
     /// Has systemd run the agent, from the shipped unit.
     pub fn enable_agent(&self, bootstrap_kubeconfig: &str, flags: &str) {
         self.write(BOOTSTRAP_KUBECONFIG, bootstrap_kubeconfig);
-        self.write("/etc/hostgate/agent.env", &format!("HOSTGATE_FLAGS=\"{flags}\"\n"));
+        let others = self.read("/etc/hostgate/agent.env");
+        self.write("/etc/hostgate/agent.env", &format!("{others}HOSTGATE_FLAGS=\"{flags}\"\n"));
         self.write("/etc/systemd/system/hostgate-agent.service", UNIT);
         self.sh("ln -sf /opt/hostgate /usr/local/bin/; systemctl enable --now hostgate-agent").ok();
     }
@@ -108,13 +109,17 @@ impl<'a> TestBox<'a> {
     }
 
     /// Gives containerd the images that kubeadm would pull. There are none of CoreDNS and kube-proxy.
-    pub fn load_kubeadm_images(&self) {
-        self.lab.kubeadm_images().iter().for_each(|image| self.load_image(image));
+    pub fn load_kubeadm_images(&self, release: &Release) {
+        self.lab.kubeadm_images(release).iter().for_each(|image| self.load_image(image));
     }
 
     /// A power cut: every process dies, `/run` is lost, and the disk stays.
-    pub fn power_cycle(&mut self) {
+    pub fn power_off(&self) {
         self.runc("delete --force box").run().ok();
+    }
+
+    pub fn power_cycle(&mut self) {
+        self.power_off();
         self.power_on();
     }
 
@@ -140,7 +145,10 @@ impl<'a> TestBox<'a> {
             symlink("/dev/null", on_disk(&format!("/etc/systemd/system/{unit}"))).unwrap();
         }
         if !self.is_light {
-            write("/etc/containerd/config.toml", &root::containerd_config(&self.lab.image_name("pause")));
+            write(
+                "/etc/containerd/config.toml",
+                &root::containerd_config(&self.lab.image_name(&self.lab.kubernetes, "pause")),
+            );
         }
         if let Boot::CloudInit(user_data) = boot {
             let meta_data = format!("instance-id: {0}\nlocal-hostname: {0}\n", self.name);
@@ -151,7 +159,7 @@ impl<'a> TestBox<'a> {
         }
     }
 
-    fn power_on(&mut self) {
+    pub fn power_on(&mut self) {
         let init: &[&str] = if self.is_light { &["catatonit", "-P"] } else { &["/sbin/init"] };
         let config = root::runc_config(self.lab, &self.name, &self.folder, init);
         fs::write(self.folder.join("config.json"), config.to_string()).unwrap();
