@@ -96,7 +96,8 @@ write_config() {
     {name: .host, taints: [], ignorePreflightErrors: list("KUBEADM_IGNORE_CHECKS")} as $node
     | if .role == "initial" then [{
         kind: "InitConfiguration", nodeRegistration: $node, certificateKey: env.KEY,
-        skipPhases: (list("KUBEADM_SKIP_PHASES") + ["bootstrap-token"]), bootstrapTokens: [{token: env.TOKEN, ttl: "0s"}]
+        skipPhases: (list("KUBEADM_SKIP_PHASES") + ["bootstrap-token", "show-join-command"]),
+        bootstrapTokens: [{token: env.TOKEN, ttl: "0s"}]
       }, {
         kind: "ClusterConfiguration", clusterName, kubernetesVersion: $version, controlPlaneEndpoint: $endpoint,
         networking: {podSubnet: (.podCIDRs | join(",")), serviceSubnet: (.serviceCIDRs | join(","))}

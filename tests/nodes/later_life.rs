@@ -50,7 +50,7 @@ fn three_control_plane_nodes_roll_to_the_next_minor_release_without_a_spare() {
             .map(|machine| machine["status"]["nodeInfo"]["kubeletVersion"].clone())
             .collect()
     };
-    assert_eq!(versions(), [lab.older_kubernetes.version.as_str(); 3]);
+    until("all three are old", || versions() == [lab.older_kubernetes.version.as_str(); 3]);
     let kept = "/api/v1/namespaces/default/configmaps/kept";
     cluster
         .admin
@@ -149,7 +149,7 @@ fn clusterctl_move_is_held_until_a_handover_and_then_takes_the_cluster_and_its_h
     let start_move = || source.management.clusterctl(&format!("move -n default -v 5 {to}")).spawn();
     let await_note = |words: &str| until(words, || site.cli("status edge").ok().contains(words));
     let mut held = start_move();
-    held.says("Move is not allowed");
+    held.says("Move blocked by");
     await_note("a `clusterctl move` is held: the Host box-1 has not confirmed a handover");
 
     // That move has not seen these Hosts' labels, so it must stay held.
