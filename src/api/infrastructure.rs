@@ -93,6 +93,13 @@ pub struct HostClaim {
     /// The only disk that the bootstrap data may go to.
     #[schemars(length(max = 64))]
     pub disk: String,
+    /// The Machine whose deletion cleans the Host. After a restore or a move, hostgate records the new one here.
+    #[serde(rename = "machineUID", default)]
+    #[schemars(length(max = 64))]
+    pub machine_uid: String,
+    /// The Host has reported that it runs the data, which is therefore not sent again.
+    #[serde(default)]
+    pub begun: bool,
     /// The bootstrap has succeeded.
     #[serde(default)]
     pub provisioned: bool,

@@ -45,6 +45,7 @@ pub enum Step {
         secret: String,
     },
     SaveHost(Arc<Host>, Box<Host>),
+    MarkBegun,
     MarkProvisioned,
     RemoveFinalizer,
 }
@@ -204,6 +205,7 @@ fn follow(facts: &Facts, claim: &HostClaim) -> Step {
     if let Some(run) = host.run().filter(|run| run.id == claim.id) {
         return match run.phase {
             RunPhase::Succeeded => Step::MarkProvisioned,
+            _ if !claim.begun => Step::MarkBegun,
             RunPhase::Running => waiting("is running the bootstrap data"),
             RunPhase::Failed => rest(
                 Reason::BootstrapFailed,
@@ -219,9 +221,10 @@ fn follow(facts: &Facts, claim: &HostClaim) -> Step {
         Presence::Revoked => failed("is revoked"),
         _ if host.is_deleting() => failed("is being deleted"),
         Presence::NoReport | Presence::ReportTimedOut => waiting("is not reporting"),
-        _ if !host.runs_bootstrap() || !is_on_its_disk(host, claim) => {
-            waiting("has an agent without --run-bootstrap")
-        }
+        _ if !host.runs_bootstrap() => waiting("has an agent without --run-bootstrap"),
+        _ if !is_on_its_disk(host, claim) => waiting("cannot write its state folder"),
+        // As a clone or an older snapshot of the disk would, which has the same id.
+        _ if claim.begun => failed("no longer knows that it has run the data, which is not sent again"),
         _ if is_sealed => waiting("has yet to fetch the bootstrap data"),
         Presence::Reporting => facts.data_secret().map_or_else(
             |waiting| waiting,

@@ -8,7 +8,7 @@ use super::decide::{Facts, Step};
 use crate::{
     api::{
         host::{Host, Presence},
-        infrastructure::{self, MachineReason},
+        infrastructure::MachineReason,
         machine::CleanupOrder,
         names::annotation::DELETE_FOR_MOVE,
         owner_machine::awaits_infrastructure_deletion,
@@ -33,8 +33,7 @@ pub fn decide(facts: &Facts) -> Option<Step> {
         return None;
     }
     // After a restore under new UIDs, the garbage collector deletes whatever still names an old one.
-    let is_own_owner =
-        infrastructure::owner(machine, "Machine").map(|it| &it.uid) == owner.metadata.uid.as_ref();
+    let is_own_owner = owner.metadata.uid.as_ref() == Some(&claim.machine_uid);
     let Some(host) = facts.host.as_ref().filter(|_| is_own_owner) else { return Some(Step::RemoveFinalizer) };
     let held =
         facts.with_record(host, claim).or_else(|| facts.is_held(host, claim).then(|| Host::clone(host)));

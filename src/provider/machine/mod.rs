@@ -5,6 +5,7 @@ mod decide;
 mod deletion;
 mod moving;
 mod observe;
+mod owner;
 #[cfg(test)]
 mod tests;
 
@@ -60,6 +61,10 @@ pub async fn reconcile(provider: &Provider, key: &ObjectKey) -> Result<Option<Du
             .await
             .map(|()| None);
     }
+    let successor = owner::successor(&work.facts, is_paused);
+    if let Some((uid, Duration::ZERO)) = successor {
+        return work.patch(json!({ "spec": { "claim": { "machineUID": uid } } })).await.map(|()| None);
+    }
     if is_paused && !deletion::is_for_a_move(machine) {
         return work.show(None).await.map(|()| None);
     }
@@ -67,7 +72,7 @@ pub async fn reconcile(provider: &Provider, key: &ObjectKey) -> Result<Option<Du
         Step::Rest(reason, message) => {
             work.show(Some((reason, &message))).await?;
             work.alert_hosts().await?;
-            Ok((reason == MachineReason::CleaningUp).then_some(RECHECK))
+            Ok((reason == MachineReason::CleaningUp).then_some(RECHECK).or(successor.map(|(_, wait)| wait)))
         }
         step => match work.take(step).await? {
             Ok(()) => Ok(None),
@@ -128,6 +133,7 @@ impl Work<'_> {
             Step::Rest(reason, message) => return Ok(Err((reason, message))),
             Step::Deliver { stage, host, secret } => return self.deliver(stage, &host, &secret).await,
             Step::SaveHost(old, new) => self.save_host(&old, &new).await?,
+            Step::MarkBegun => self.patch(json!({ "spec": { "claim": { "begun": true } } })).await?,
             Step::MarkProvisioned => {
                 self.patch(json!({ "spec": { "claim": { "provisioned": true } } })).await?
             }
@@ -166,7 +172,8 @@ impl Work<'_> {
             Stage::Record => {
                 let disk =
                     host.agent().and_then(|agent| agent.disk.clone()).context("the Host has no disk")?;
-                let claim = HostClaim { id, disk, provisioned: false };
+                let machine_uid = self.facts.owner.as_ref().and_then(|owner| owner.uid()).unwrap_or_default();
+                let claim = HostClaim { id, disk, machine_uid, begun: false, provisioned: false };
                 let spec = json!({ "hostName": key.name, "providerID": provider_id(&key), "claim": claim });
                 self.patch(json!({ "spec": spec })).await?;
                 tracing::info!(machine = %ObjectKey::of(&**machine), host = key.name, "claimed a Host");

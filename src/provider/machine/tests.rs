@@ -63,7 +63,7 @@ fn host_spec(spec: Value) -> Value {
 }
 
 fn recorded() -> Value {
-    json!({"machine": {"spec": {"hostName": "box", "claim": {"id": "1", "disk": "disk-1"}}}})
+    json!({"machine": {"spec": {"hostName": "box", "claim": {"id": "1", "disk": "disk-1", "machineUID": "u"}}}})
 }
 
 fn claimed() -> Value {
@@ -74,6 +74,7 @@ fn claimed() -> Value {
 fn nothing_is_sealed_before_both_records_agree_or_to_a_second_disk() {
     let reserved = host_spec(json!({"machine": {"name": "m", "id": "1"}}));
     let provisioned = json!({"machine": {"spec": {"claim": {"provisioned": true}}}});
+    let begun = json!({"machine": {"spec": {"claim": {"begun": true}}}});
     let older =
         host_spec(json!({"machine": {"name": "old", "id": "0", "disk": "disk-1"}, "cleanup": {"id": "0"}}));
     for (changes, expected) in [
@@ -100,8 +101,10 @@ fn nothing_is_sealed_before_both_records_agree_or_to_a_second_disk() {
             "Bootstrapping",
         ),
         (&[&claimed(), &json!({"host": null})], "Bootstrapping"),
-        (&[&claimed(), &ran("Running")], "Bootstrapping"),
-        (&[&claimed(), &ran("Failed")], "BootstrapFailed"),
+        (&[&claimed(), &ran("Running")], "MarkBegun"),
+        (&[&claimed(), &begun, &ran("Running")], "Bootstrapping"),
+        (&[&claimed(), &begun, &ran("Failed")], "BootstrapFailed"),
+        (&[&claimed(), &begun], "BootstrapFailed"),
         (&[&claimed(), &ran("Succeeded")], "MarkProvisioned"),
         (&[&claimed(), &provisioned, &json!({"host": null})], "Provisioned"),
         (&[&recorded()], "Hold disk-1"),
@@ -131,7 +134,10 @@ fn only_the_deletion_of_a_drained_machine_orders_a_wipe() {
         (&[&json!({"owner": null})], "RemoveFinalizer"),
         (&[&drained, &for_move("machine")], "RemoveFinalizer"),
         (&[&drained, &for_move("owner")], "RemoveFinalizer"),
-        (&[&drained, &json!({"owner": {"metadata": {"uid": "restored"}}})], "RemoveFinalizer"),
+        (
+            &[&drained, &json!({"machine": {"spec": {"claim": {"machineUID": "before a restore"}}}})],
+            "RemoveFinalizer",
+        ),
         (&[&drained, &json!({"host": null})], "RemoveFinalizer"),
         (&[&drained, &host_spec(json!({"machine": {"name": "next", "id": "2"}}))], "RemoveFinalizer"),
         (&[&drained], "Order"),

@@ -127,3 +127,41 @@ fn neither_an_older_host_nor_a_move_or_restore_under_new_uids_wipes_or_runs_anyt
         await_mended(&member);
     }
 }
+
+#[test]
+fn a_restore_that_keeps_the_old_owner_references_loses_the_machine_and_wipes_nothing() {
+    let lab = lab();
+    let management = management(&lab);
+    let _server = management.hostgate.serve("");
+    let fleet = Fleet::new(&lab, &management);
+    let (site, member) = (&fleet.site, fleet.boot("box", "--cluster=edge", CONSENT));
+    let recording = site.admin.record(&[&site.hosts()]);
+    fleet.add_machine("m", json!({}));
+    fleet.await_machine("m", "Provisioned", "");
+    let pause =
+        |paused: bool| site.admin.patch(&site.cluster_path("edge"), json!({"spec": {"paused": paused}})).ok();
+    pause(true);
+    site.admin.await_object(&fleet.path("Machine", "m"), "is paused", |it| {
+        testbed::condition(it, "Paused")["status"] == "True"
+    });
+
+    let kinds = ["Machine", "HostgateMachine"];
+    let saved = kinds.map(|kind| site.admin.get(&fleet.path(kind, "m")));
+    kinds.iter().for_each(|kind| erase(&fleet, &fleet.path(kind, "m")));
+    for (kind, object) in kinds.into_iter().zip(saved) {
+        let mut owners = object["metadata"]["ownerReferences"].clone();
+        // Its Cluster would have a new UID too.
+        owners[0]["uid"] = json!("00000000-0000-0000-0000-000000000000");
+        fleet.create(kind, merged(backup(object), json!({"metadata": {"ownerReferences": owners}})));
+    }
+    for kind in kinds {
+        site.admin.await_object(&fleet.path(kind, "m"), "is collected", |it| {
+            it["metadata"]["deletionTimestamp"].is_string()
+        });
+    }
+    pause(false);
+    fleet.await_gone("Machine", "m");
+    fleet.await_state("box", "Dirty");
+    fleet.await_reports("box");
+    assert!(recording.history().iter().all(|host| host["spec"]["cleanup"].is_null()) && member.wipes() == 0);
+}
