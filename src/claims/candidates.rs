@@ -1,6 +1,6 @@
 //! Which Host a Machine gets, or why each does not fit.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use kube::{
     ResourceExt,
@@ -24,6 +24,8 @@ pub struct Demand<'a> {
     pub endpoint_host: Option<&'a str>,
     /// The Hosts that other Machines name, and wait for.
     pub named_by_others: Vec<&'a str>,
+    /// The Hosts that other Machines have claimed, and those Machines.
+    pub claimed_by_others: &'a BTreeMap<String, String>,
 }
 
 impl Demand<'_> {
@@ -45,6 +47,10 @@ impl Demand<'_> {
             (.., Some(objection)) => objection.into(),
             (_, Some(claim), _) if !self.has_reserved(host) || host.run().is_some() => {
                 format!("has the Machine {}", claim.name)
+            }
+            // The Host was made anew. That Machine's deletion would remove the Node of this name.
+            _ if let Some(other) = self.claimed_by_others.get(host.name()) => {
+                format!("is still named by the Machine {other}; delete that")
             }
             _ if has_plan => "has a plan".into(),
             _ if !host.runs_bootstrap() => "has an agent without --run-bootstrap".into(),
@@ -128,6 +134,8 @@ mod tests {
     use super::*;
     use crate::api::fixtures::{consenting, merged};
 
+    static NONE: BTreeMap<String, String> = BTreeMap::new();
+
     fn demand() -> Demand<'static> {
         Demand {
             machine: "m",
@@ -136,6 +144,7 @@ mod tests {
             host_name: None,
             is_control_plane: false,
             endpoint_host: None,
+            claimed_by_others: &NONE,
             named_by_others: Vec::new(),
         }
     }
@@ -194,7 +203,10 @@ mod tests {
             |host, is_control_plane| Demand { endpoint_host: Some(host), is_control_plane, ..demand() };
         assert_eq!(outcome(&Demand { host_name: Some("b"), ..demand() }, &hosts), "b");
         assert_eq!(outcome(&Demand { host_name: Some("z"), ..demand() }, &hosts), "z does not exist");
-        assert_eq!(outcome(&Demand { named_by_others: vec!["a"], ..demand() }, &hosts), "b");
+        assert_eq!(
+            outcome(&Demand { claimed_by_others: &NONE, named_by_others: vec!["a"], ..demand() }, &hosts),
+            "b"
+        );
         assert_eq!(outcome(&pinned("b", true), &hosts), "b");
         assert_eq!(outcome(&pinned("b", false), &hosts), "a");
         assert!(

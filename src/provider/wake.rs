@@ -39,6 +39,9 @@ pub fn subscribe(provider: &Provider, queue: &Arc<Queue<Task>>) {
     provider.machines.subscribe(move |old, new| {
         let Some(machine) = new.or(old) else { return };
         wake.for_machine(&ObjectKey::of(machine), &machine.parent());
+        if new.is_none() {
+            wake.for_the_waiting(&machine.parent().namespace);
+        }
         // It may have kept a Host from the others by naming it.
         if old.is_some_and(|old| {
             old.spec.claim.is_none() && old.host_name() != new.and_then(|it| it.host_name())
@@ -50,6 +53,9 @@ pub fn subscribe(provider: &Provider, queue: &Arc<Queue<Task>>) {
         if let Some(owner) = new.or(old).filter(|owner| !owner.parent_name().is_empty()) {
             let cluster = ObjectKey::new(owner.namespace().unwrap_or_default(), &owner.spec.cluster_name);
             waker.for_machine(&owner.parent(), &cluster);
+            if new.is_none() {
+                waker.for_the_waiting(&cluster.namespace);
+            }
         }
     });
 }
@@ -78,6 +84,13 @@ impl Waker {
             nearby.iter().filter(|it| it.spec.claim.is_none() || it.host_name() == Some(host.name()));
         concerned.for_each(|machine| self.queue.add(Task::Machine(ObjectKey::of(&**machine))));
         self.queue.add(Task::Host(key));
+    }
+
+    /// A Machine that is gone may have kept a Host from them.
+    fn for_the_waiting(&self, namespace: &str) {
+        let machines = self.machines.upgrade().into_iter().flat_map(|all| all.in_namespace(namespace));
+        let waiting = machines.filter(|machine| machine.spec.claim.is_none());
+        waiting.for_each(|machine| self.queue.add(Task::Machine(ObjectKey::of(&*machine))));
     }
 
     fn for_endpoint(&self, cluster: &ObjectKey) {

@@ -1,6 +1,6 @@
 //! The next step for a HostgateMachine, from its claim to its bootstrap.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use kube::{ResourceExt, core::Selector};
 
@@ -26,6 +26,8 @@ pub struct Facts {
     pub infrastructure_cluster: Option<Arc<HostgateCluster>>,
     /// The Cluster's other HostgateMachines.
     pub siblings: Vec<Arc<HostgateMachine>>,
+    /// The names of the Hosts that other Machines of the namespace have claimed, and of those Machines.
+    pub claimed_by_others: BTreeMap<String, String>,
     /// The Host that the spec names.
     pub host: Option<Arc<Host>>,
     /// The Cluster's Hosts, and with a selector the unbound ones.
@@ -116,6 +118,7 @@ impl Facts {
                 .as_ref()
                 .and_then(|own| Some(own.annotations().get(ENDPOINT_HOST)?.as_str())),
             named_by_others: unclaimed.filter_map(|other| other.host_name()).collect(),
+            claimed_by_others: &self.claimed_by_others,
         })
     }
 
@@ -141,9 +144,20 @@ impl Facts {
             let is_copy = record.is_some_and(|record| record.id == claim.id);
             is_ours && !is_copy && is_on_its_disk(host, claim) && host.spec.plan.is_none()
         };
-        (is_due && host.cluster_name().is_none_or(|bound| bound == cluster)).then(|| {
-            binding::held_by(host.clone(), cluster, &self.machine.name_any(), &claim.id, Some(&claim.disk))
-        })
+        match host.cluster_name() {
+            _ if !is_due => None,
+            // The box says that it runs this Machine. The CRD lets the binding go only with the old record.
+            Some(bound) if bound != cluster => {
+                host.run().map(|_| binding::unbound(binding::freed(host.clone())))
+            }
+            _ => Some(binding::held_by(
+                host.clone(),
+                cluster,
+                &self.machine.name_any(),
+                &claim.id,
+                Some(&claim.disk),
+            )),
+        }
     }
 }
 

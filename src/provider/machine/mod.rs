@@ -9,7 +9,7 @@ mod owner;
 #[cfg(test)]
 mod tests;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use kube::{Api, Resource, ResourceExt};
@@ -112,11 +112,30 @@ async fn gather(provider: &Provider, machine: Arc<HostgateMachine>) -> Result<Fa
             .and_then(|name| provider.infrastructure_clusters.get(&near(name))),
         host: machine.host_key().and_then(|key| hosts.get(&key)),
         rule: provider.rule(),
+        claimed_by_others: if machine.spec.claim.is_none() {
+            claims(provider, &machine)
+        } else {
+            BTreeMap::new()
+        },
         cluster,
         siblings,
         nearby,
         machine,
     })
+}
+
+/// The Hosts of all other Machines in the namespace. A Machine outlives its HostgateMachine until its Node is gone.
+fn claims(provider: &Provider, own: &HostgateMachine) -> BTreeMap<String, String> {
+    let ObjectKey { namespace, name } = ObjectKey::of(own);
+    let (machines, owners) =
+        (provider.machines.in_namespace(&namespace), provider.owners.in_namespace(&namespace));
+    let claimed = machines.iter().filter(|machine| machine.spec.claim.is_some());
+    let by_claim = claimed.filter_map(|machine| Some((machine.host_name()?.into(), machine.name_any())));
+    let prefix = provider_id(&ObjectKey::new(&namespace, ""));
+    let by_id = owners.iter().filter(|owner| owner.parent_name() != name).filter_map(|owner| {
+        Some((owner.spec.provider_id.as_ref()?.strip_prefix(&prefix)?.into(), owner.name_any()))
+    });
+    by_claim.chain(by_id).collect()
 }
 
 struct Work<'a> {

@@ -37,6 +37,7 @@ fn step(changes: &[&Value]) -> String {
         cluster: all.get("cluster").map(|change| cluster(change.clone()).into()),
         infrastructure_cluster: None,
         siblings: Vec::new(),
+        claimed_by_others: serde_json::from_value(all["others"].clone()).unwrap_or_default(),
         host: host.clone().filter(|_| all["machine"]["spec"]["hostName"] == "box"),
         nearby: Vec::from_iter(host),
         rule: ReadyRule::for_tests(),
@@ -45,6 +46,9 @@ fn step(changes: &[&Value]) -> String {
         Step::Rest(reason, _) => format!("{reason:?}"),
         Step::Deliver { stage, .. } => format!("{stage:?}"),
         Step::SaveHost(_, new) if new.spec.cleanup.is_some() => "Order".into(),
+        Step::SaveHost(_, new) if new.spec.machine.is_none() && new.cluster_name().is_none() => {
+            "Unbind".into()
+        }
         Step::SaveHost(_, new) => format!("Hold {}", new.spec.machine.unwrap().disk.unwrap()),
         step => format!("{step:?}"),
     }
@@ -88,6 +92,7 @@ fn nothing_is_sealed_before_both_records_agree_or_to_a_second_disk() {
         (&[&json!({"owner": {"spec": {"bootstrap": null}}})], "WaitingForBootstrapData"),
         (&[&json!({"host": null})], "WaitingForHost"),
         (&[], "Reserve"),
+        (&[&json!({"others": {"box": "earlier"}})], "WaitingForHost"),
         (&[&claimed(), &json!({"machine": {"spec": {"claim": null}}})], "WaitingForHost"),
         (&[&reserved], "Record"),
         (&[&reserved, &recorded()], "Hold disk-1"),
@@ -111,6 +116,7 @@ fn nothing_is_sealed_before_both_records_agree_or_to_a_second_disk() {
         (&[&recorded(), &said(json!({"disk": "disk-2"}))], "BootstrapFailed"),
         (&[&recorded(), &host_spec(json!({"clusterName": "other"}))], "Bootstrapping"),
         (&[&recorded(), &provisioned], "Provisioned"),
+        (&[&recorded(), &ran("Succeeded"), &older, &host_spec(json!({"clusterName": "other"}))], "Unbind"),
         (&[&recorded(), &provisioned, &ran("Succeeded"), &older], "Hold disk-1"),
     ] {
         assert_eq!(step(changes), expected, "{changes:?}");

@@ -165,3 +165,22 @@ fn a_restore_that_keeps_the_old_owner_references_loses_the_machine_and_wipes_not
     fleet.await_reports("box");
     assert!(recording.history().iter().all(|host| host["spec"]["cleanup"].is_null()) && member.wipes() == 0);
 }
+
+#[test]
+fn a_new_disk_under_an_old_name_gets_no_machine_while_the_old_one_could_remove_its_node() {
+    let lab = lab();
+    let management = management(&lab);
+    let _server = management.hostgate.serve("");
+    let fleet = Fleet::new(&lab, &management);
+    let old = fleet.boot("box", "--cluster=edge", CONSENT);
+    fleet.add_machine("first", json!({}));
+    fleet.await_machine("first", "Provisioned", "");
+    drop(old);
+    fleet.site.admin.delete(&fleet.site.host_path("box")).ok();
+    let new = fleet.boot("box", "--cluster=edge", CONSENT);
+    fleet.add_machine("second", json!({}));
+    fleet.await_machine("second", "WaitingForHost", "box is still named by the Machine first");
+    fleet.site.admin.delete(&fleet.path("Machine", "first")).ok();
+    fleet.await_machine("second", "Provisioned", "");
+    assert_eq!((new.runs().concat(), new.wipes()), ("second".into(), 0));
+}
