@@ -46,8 +46,11 @@ pub struct AgentReport {
     pub time: Option<String>,
     /// The agent was started with `--run-bootstrap`.
     pub runs_bootstrap: bool,
-    /// The agent has a command to clean with.
+    /// The agent was started with `--cleanup`, and so can undo a plan.
     pub cleans: bool,
+    /// The hash of the plan that the provisioner was last given.
+    #[schemars(length(max = 128))]
+    pub attempted_plan: Option<String>,
     /// The public half of the key that this agent process opens sealed data with, in base64.
     #[schemars(length(max = 256))]
     pub sealing_key: Option<String>,

@@ -59,7 +59,10 @@ fn order_for(host: &Host, fresh_id: &str) -> Result<Option<CleanupOrder>> {
         return Ok(Some(CleanupOrder { id: id.clone(), plan: None }));
     }
     let applied = host.report().and_then(|report| report.applied_plan.as_ref());
-    let Some(plan) = applied.or(host.spec.plan.as_ref().map(|plan| &plan.hash)) else { return Ok(None) };
+    let attempted = host.agent().and_then(|agent| agent.attempted_plan.as_ref());
+    let Some(plan) = applied.or(attempted).or(host.spec.plan.as_ref().map(|plan| &plan.hash)) else {
+        return Ok(None);
+    };
     ensure!(
         host.agent().is_some_and(|agent| agent.cleans),
         "the Host {} has a plan, and its agent has no command to undo it; start the agent with --cleanup PATH, \

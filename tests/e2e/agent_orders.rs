@@ -34,7 +34,7 @@ fn each_start_has_a_new_sealing_key_and_the_same_disk() {
         report["agent"].take()
     });
     assert_eq!([&first["runsBootstrap"], &first["cleans"]], [false, false]);
-    assert_eq!([&second["runsBootstrap"], &second["cleans"]], [true, true]);
+    assert_eq!([&second["runsBootstrap"], &second["cleans"]], [true, false]);
     assert_eq!(first["disk"].as_str().unwrap(), second["disk"]);
     assert_ne!(first["sealingKey"].as_str().unwrap(), second["sealingKey"].as_str().unwrap());
 

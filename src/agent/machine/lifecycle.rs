@@ -131,7 +131,8 @@ impl<'a> Machine<'a> {
         AgentReport {
             time,
             runs_bootstrap: self.settings.run_bootstrap,
-            cleans: self.settings.run_bootstrap || self.settings.cleanup.is_some(),
+            cleans: self.settings.cleanup.is_some(),
+            attempted_plan: record.attempted_plan,
             sealing_key: Some(self.key.public().into()),
             // Data must not be promised to an id that a restart would lose.
             disk: self.store.update(|_| {}).is_ok().then_some(record.disk),

@@ -99,6 +99,8 @@ impl Store {
         let mut changed = (record.0.clone(), true);
         change(&mut changed.0);
         if changed != *record {
+            // After a failure each update writes, so that the reports show when the disk works again.
+            record.1 = false;
             write_private(&self.path, &serde_json::to_vec_pretty(&changed.0)?)?;
             *record = changed;
         }

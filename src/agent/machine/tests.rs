@@ -235,6 +235,16 @@ async fn a_run_past_its_time_is_killed_and_has_failed() {
 }
 
 #[tokio::test]
+async fn a_box_that_is_a_node_already_runs_nothing() {
+    let site = Site::new();
+    site.write("etc/kubernetes/kubelet.conf", "");
+    let why = bootstrap(&site.start(), json!({"runcmd": [SUCCEED]})).await.unwrap_err();
+    assert!(why.contains("is a Node already") && !site.path("run/cluster-api").exists(), "{why}");
+    let record = std::fs::read_to_string(site.path("state/machine.json")).unwrap();
+    assert!(record.contains(r#""hasChanged": false"#), "{record}");
+}
+
+#[tokio::test]
 async fn a_script_that_is_killed_has_failed_even_with_a_success_file() {
     let site = Site::new();
     let why = bootstrap(&site.start(), json!({"runcmd": [SUCCEED, "kill $$"]})).await.unwrap_err();

@@ -59,6 +59,12 @@ impl Worker {
     pub async fn bootstrap(&self, config: &CloudConfig, instance_id: &str, store: &Store) -> Result<()> {
         let (root, output) = (&self.system.root, self.state_dir.join(BOOTSTRAP_OUTPUT));
         let success_file = root.join(SUCCESS_FILE);
+        // kubeadm would fail on it, and the cleaning after that would wipe a cluster that hostgate never built.
+        if let Some(trace) = self.kubeadm_trace() {
+            bail!(
+                "this box is a Node already, and nothing was changed: it has /{trace}; run `kubeadm reset` on it"
+            );
+        }
         write_private(&output, b"")?;
         store.update_run(|run| run.has_changed = true)?;
         remove_file(&success_file)?;
@@ -133,12 +139,16 @@ impl Worker {
         match self.within_limit(&name, self.runner.run(command, &output), &output).await? {
             Ok(status) => ensure!(status.success(), "{name} ended with {status}; {}", summary(&output)),
             Err(error) if error.kind() == ErrorKind::NotFound && self.cleanup.is_none() => ensure!(
-                !KUBEADM_TRACES.iter().any(|trace| self.system.root.join(trace).exists()),
+                self.kubeadm_trace().is_none(),
                 "kubeadm has run here, and is not on the agent's PATH; add it, or start the agent with --cleanup"
             ),
             Err(error) => bail!("cannot run {name}: {error}"),
         }
         Ok(())
+    }
+
+    fn kubeadm_trace(&self) -> Option<&'static str> {
+        KUBEADM_TRACES.into_iter().find(|trace| self.system.root.join(trace).exists())
     }
 
     async fn within_limit<T>(
