@@ -244,6 +244,15 @@ impl Host {
             .filter(|plan| plan.is_well_formed() && report.applied_plan.as_ref() == Some(&plan.hash))
     }
 
+    /// The Cluster that the machine says it runs, unless a person has unbound it from that.
+    pub fn running_cluster(&self) -> Option<&str> {
+        let plan =
+            self.reported_plan().filter(|_| self.agent().is_none_or(|agent| !agent.only_noted_plans))?;
+        plan.cluster_name
+            .as_deref()
+            .filter(|_| self.annotations().get(annotation::UNBOUND_FROM) != Some(&plan.hash))
+    }
+
     /// The part of the last report that only the agent can have written.
     pub fn agent(&self) -> Option<&AgentReport> {
         let report = self.report()?;

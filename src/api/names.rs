@@ -57,6 +57,8 @@ pub mod annotation {
 
     /// On a Host that a selector bound and that has no plan yet, so that the claim can be undone.
     pub const CLAIMED_BY: &str = "hostgate.dev/claimed-by";
+    /// On a Host that a person has unbound: the hash of the plan that its machine may still report.
+    pub const UNBOUND_FROM: &str = "hostgate.dev/unbound-from";
     /// On a Host: requests made up to this second are void.
     pub const RESET_AT: &str = "hostgate.dev/reset-at";
 }

@@ -57,8 +57,11 @@ pub fn surplus<'a>(cluster: &Cluster, bound: &'a [Arc<Host>], rule: &ReadyRule) 
 /// The Hosts that would complete the Cluster, or `None` if the pool cannot.
 fn pick(cluster: &Cluster, present: &[&str], unbound: &[Arc<Host>]) -> Option<Vec<Arc<Host>>> {
     let selector = cluster.settings.selector.as_ref().filter(|_| cluster.settings.faults.is_empty());
-    let selected =
-        || unbound.iter().filter(|host| selector.is_some_and(|selector| selector.matches(host.labels())));
+    // A box can come back to the pool while it runs a Cluster, when its Host was deleted or restored.
+    let is_idle_or_ours =
+        |host: &&Arc<Host>| host.running_cluster().is_none_or(|runs| runs == cluster.name());
+    let is_selected = |host: &&Arc<Host>| selector.is_some_and(|selector| selector.matches(host.labels()));
+    let selected = || unbound.iter().filter(is_selected).filter(is_idle_or_ours);
     let initial = cluster.settings.initial_host.as_deref();
     let mut picked = Vec::new();
     if let Some(name) = initial.filter(|name| !present.contains(name)) {

@@ -119,7 +119,12 @@ fn the_reference_lists_exactly_the_names_reasons_and_metrics_that_exist() {
         ),
         (
             "Host annotations",
-            vec![annotation::CLAIMED_BY, annotation::RESET_AT, annotation::UNVERIFIED_VERSION],
+            vec![
+                annotation::CLAIMED_BY,
+                annotation::RESET_AT,
+                annotation::UNBOUND_FROM,
+                annotation::UNVERIFIED_VERSION,
+            ],
         ),
         ("Token annotations", scope.keys().map(String::as_str).chain([ledger::ANNOTATION]).collect()),
         ("A Cluster's `HostsReady`", variants::<gate::Reason>()),

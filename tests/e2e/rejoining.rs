@@ -138,3 +138,20 @@ fn without_secure_access_a_host_counts_again_after_a_revoke_and_a_reset_and_no_t
     site.await_cluster("edge", "HostsReported", "");
     assert_eq!(site.admin.list("/api/v1/namespaces/kube-system/secrets"), [Value::Null; 0]);
 }
+
+#[test]
+fn a_box_that_runs_one_cluster_is_given_to_no_other_until_it_is_unbound() {
+    let site = site();
+    let provisioner = Provisioner::new(&site);
+    lose_three_hosts(&site, &provisioner);
+    let rejoin = |name: &str, flags: &str| site.agent(name, &site.token(flags), &provisioner.flags()).spawn();
+    let _agents = [rejoin("a", ""), rejoin("b", "--cluster=other")];
+    ["a", "b"].iter().for_each(|name| drop(site.await_host(name, "Reporting")));
+    site.add_cluster("other", &[("host-selector", ""), ("version", "v2.0.0")]);
+    site.await_cluster("other", "WaitingForNodes", "b is dirty");
+    crate::support::provisioner::await_reports(&site, "a");
+    assert_eq!((&site.host("a")["spec"]["clusterName"], provisioner.runs().len()), (&Value::Null, 3));
+
+    site.cli("host unbind a").ok();
+    await_applied(&site, "a", "v2.0.0");
+}
