@@ -7,6 +7,8 @@
 # CONTROL_PLANE_ENDPOINT_PORT  Its port (6443).
 # CONTROL_PLANE_MAX_SURGE      1 upgrades onto a spare Host. 0 needs no spare, but three control-plane Nodes.
 # KUBERNETES_RELEASE_URL       Where hosts download kubeadm and the kubelet: Kubernetes' releases, or a mirror.
+# MAX_UNHEALTHY_MACHINES       With more unhealthy Machines than this, none is replaced (1).
+# NODE_SILENCE_TIMEOUT_SECONDS How long a Node may be silent before its Machine is replaced, and its box wiped (900).
 # NODE_STARTUP_TIMEOUT_SECONDS How long a Machine may be without a Node before it is replaced (1800).
 # POD_CIDR, SERVICE_CIDR       The cluster's networks. Nodes are Ready once you have installed a network plugin.
 apiVersion: cluster.x-k8s.io/v1beta2
@@ -262,4 +264,8 @@ spec:
     unhealthyNodeConditions:
       - type: Ready
         status: Unknown
-        timeoutSeconds: 900
+        timeoutSeconds: ${NODE_SILENCE_TIMEOUT_SECONDS:=900}
+  # A replaced Machine's box is wiped. When several are silent at once, that is an outage, and they are left alone.
+  remediation:
+    triggerIf:
+      unhealthyLessThanOrEqualTo: ${MAX_UNHEALTHY_MACHINES:=1}

@@ -1,5 +1,5 @@
 # The ClusterClass of cluster-template-topology.yaml. clusterctl adds it to that unless the namespace has it already,
-# so KUBERNETES_RELEASE_URL and NODE_STARTUP_TIMEOUT_SECONDS count only for a namespace's first Cluster.
+# so the variables in this file count only for a namespace's first Cluster.
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: ClusterClass
 metadata:
@@ -28,7 +28,11 @@ spec:
         unhealthyNodeConditions:
           - type: Ready
             status: Unknown
-            timeoutSeconds: 900
+            timeoutSeconds: ${NODE_SILENCE_TIMEOUT_SECONDS:=900}
+      # A replaced Machine's box is wiped. When several are silent at once, that is an outage, and they are left alone.
+      remediation:
+        triggerIf:
+          unhealthyLessThanOrEqualTo: ${MAX_UNHEALTHY_MACHINES:=1}
   workers:
     machineDeployments:
       - class: worker

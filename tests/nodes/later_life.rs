@@ -92,12 +92,7 @@ fn a_cluster_of_the_class_gets_its_nodes_and_a_dead_worker_is_replaced_and_clean
     let lab = lab();
     let fleet = Fleet::start_with(&lab, &lab.kubernetes, "--host-timeout=30s");
     let site = fleet.site();
-    let mut list = fleet.generate("edge --flavor=topology", 1, 1, &[]);
-    for class in list["items"].as_array_mut().unwrap().iter_mut().filter(|it| it["kind"] == "ClusterClass") {
-        let checks = &mut class["spec"]["workers"]["machineDeployments"][0]["healthCheck"]["checks"];
-        checks["unhealthyNodeConditions"][0]["timeoutSeconds"] = json!(1);
-    }
-    apply(&site, list);
+    apply(&site, fleet.generate("edge --flavor=topology", 1, 1, &[("NODE_SILENCE_TIMEOUT_SECONDS", "15")]));
     assert_eq!(site.await_cluster("edge", "WaitingForNodes", "")["spec"]["infrastructureRef"], Value::Null);
     let mut boxes = ["box-1", "box-2", "box-3"].map(|name| fleet.boot(name));
     let token = site.token("--cluster=edge --uses=3");
