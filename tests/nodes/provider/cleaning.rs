@@ -1,9 +1,9 @@
 //! The orders that wipe a box, and what follows them.
 
 use serde_json::{Value, json};
-use testbed::{text, until};
+use testbed::{Relay, condition, free_port, text, until};
 
-use super::{CONSENT, Fleet, management};
+use super::{CONSENT, Fleet, Member, management};
 use crate::lab;
 
 #[test]
@@ -83,4 +83,57 @@ fn a_host_with_a_plan_cleans_only_with_a_command_for_it_and_is_then_unbound() {
     let left = [&host["spec"]["plan"], &host["spec"]["cleanup"], &host["status"]["report"]["appliedPlan"]];
     assert_eq!((left, member.wipes()), ([&Value::Null; 3], 1));
     assert!(site.cli("host clean box").ok().contains("nothing to clean"));
+}
+
+#[test]
+fn a_box_runs_once_and_ends_clean_whichever_packet_its_agent_and_write_its_server_is_killed_at() {
+    let lab = lab();
+    let management = management(&lab);
+    let hostgate = &management.hostgate;
+    hostgate.hold_the_lease();
+    let (_webhooks, controllers) = (hostgate.serve(""), hostgate.replica("--leader-elect=false"));
+    let (fleet, link) = (Fleet::new(&lab, &management), Relay::start(free_port(), &[hostgate.plane.port]));
+    let mut member = fleet.boot_without_agent("box", "", CONSENT);
+    member.kubeconfig = management.bootstrap_kubeconfig_via(&fleet.site.token("--cluster=edge"), link.port);
+    member.restart();
+    fleet.site.await_host("box", "Reporting");
+    let kill_until = |member: &mut Member<'_>, is_done: &dyn Fn() -> bool| {
+        let mut packets = 0;
+        while !is_done() {
+            member.agent = None;
+            link.die_after(Some(packets));
+            member.restart();
+            until("the link dies, or it is done", || link.has_died() || is_done());
+            packets += 1;
+        }
+        link.die_after(None);
+        member.restart();
+        assert!(packets > 4, "it took only {packets} packets");
+    };
+    let is_free = || fleet.site.host("box")["spec"]["machine"].is_null();
+
+    member.agent = None;
+    fleet.add_machine("first", json!({}));
+    kill_until(&mut member, &|| {
+        let ready = condition(&fleet.site.admin.get(&fleet.path("HostgateMachine", "first")), "Ready");
+        ready["reason"] == "Provisioned"
+            || ready["message"].as_str().is_some_and(|it| it.contains("cut short"))
+    });
+    member.agent = None;
+    fleet.site.admin.delete(&fleet.path("Machine", "first")).ok();
+    kill_until(&mut member, &is_free);
+    member.machine.sh("test ! -e /etc/given").ok();
+
+    fleet.add_machine("second", json!({}));
+    fleet.await_machine("second", "Provisioned", "");
+    let wipes = member.wipes();
+    drop(controllers);
+    fleet.site.admin.delete(&fleet.path("Machine", "second")).ok();
+    while !is_free() {
+        let replica = hostgate.doomed_replica(1);
+        until("it writes", || replica.has_tripped() || is_free());
+    }
+    member.machine.sh("test ! -e /etc/given").ok();
+    assert!(["first second", "second"].contains(&member.runs().join(" ").as_str()), "{:?}", member.runs());
+    assert_eq!(member.wipes(), wipes + 1);
 }
