@@ -394,6 +394,11 @@ spec:
                     description: The part of a report that counts only as the host itself last sent it. Admission undoes anyone else's edit.
                     nullable: true
                     properties:
+                      attemptedPlan:
+                        description: The hash of the plan that the provisioner was last given.
+                        maxLength: 128
+                        nullable: true
+                        type: string
                       cleaned:
                         description: The id of the Host's cleanup order, once nothing of what it names is left or will ever run.
                         maxLength: 64
@@ -401,7 +406,7 @@ spec:
                         type: string
                       cleans:
                         default: false
-                        description: The agent has a command to clean with.
+                        description: The agent was started with `--cleanup`, and so can undo a plan.
                         type: boolean
                       cleanupError:
                         description: Why the last try to clean failed.

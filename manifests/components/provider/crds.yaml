@@ -236,12 +236,21 @@ spec:
                 description: hostgate's record of the claim. It is in the spec, so that it survives a move or a restore.
                 nullable: true
                 properties:
+                  begun:
+                    default: false
+                    description: The Host has reported that it runs the data, which is therefore not sent again.
+                    type: boolean
                   disk:
                     description: The only disk that the bootstrap data may go to.
                     maxLength: 64
                     type: string
                   id:
                     description: A random id, which the Host holds too.
+                    maxLength: 64
+                    type: string
+                  machineUID:
+                    default: ""
+                    description: The Machine whose deletion cleans the Host. After a restore or a move, hostgate records the new one here.
                     maxLength: 64
                     type: string
                   provisioned:
