@@ -59,7 +59,7 @@ test: $(CONTROL_PLANE) test-tools ## Run the unit and end-to-end tests
 	cargo test --locked --workspace
 
 test-nodes: node-tools $(STATIC_BINARY) ## Run the tests with Cluster API, kubeadm and boxes, or only TESTS (needs root)
-	HOSTGATE_BINARY="$(NODE_BINARY)" cargo test --locked --test nodes -- --test-threads=1 $(TESTS)
+	HOSTGATE_BINARY="$(NODE_BINARY)" cargo test --locked --test nodes -- --test-threads=3 $(TESTS)
 
 lint: test-tools lint-tools go-toolchain ## Check code, chart, alert rules and dependencies (needs promtool on PATH)
 	cargo fmt --all --check

@@ -105,7 +105,7 @@ pub fn runc_config(lab: &Lab, name: &str, folder: &Path, init: &[&str]) -> Value
         "linux": {
             "namespaces": namespaces,
             // Relative, so that the limits on the test hold for its boxes.
-            "cgroupsPath": format!("{}-{name}", lab.cgroup),
+            "cgroupsPath": format!("{}-{}", lab.cgroup, folder.file_name().unwrap().display()),
             "rootfsPropagation": "private",
             "maskedPaths": ["/proc/kcore", "/proc/sysrq-trigger", "/sys/firmware"],
             "resources": { "devices": [{ "allow": false, "access": "rwm" }] },

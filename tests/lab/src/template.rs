@@ -7,8 +7,9 @@ use crate::{Management, Mirror};
 
 const TEMPLATE: &str = include_str!("../../../manifests/templates/cluster-template.yaml");
 
-/// A box has the machine's kernel and swap.
-pub const IGNORED_CHECKS: [&str; 2] = ["SystemVerification", "Swap"];
+/// A box has the machine's kernel and swap. An upgrade also looks for CoreDNS, and for the images of the add-ons.
+pub const IGNORED_CHECKS: [&str; 5] =
+    ["SystemVerification", "Swap", "CoreDNSUnsupportedPlugins", "CoreDNSMigration", "ImagePull"];
 
 /// Builds what `make clusterctl` does, and returns the flag that names it to clusterctl.
 pub fn repository(sandbox: &Sandbox) -> &'static str {

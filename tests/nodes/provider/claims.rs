@@ -104,10 +104,7 @@ fn with_two_replicas_and_agents_killed_between_any_two_writes_twenty_machines_an
 
 #[test]
 fn a_machine_says_what_it_waits_for_and_takes_only_what_it_may() {
-    let lab = lab();
-    let management = management(&lab);
-    let _server = management.hostgate.serve("");
-    let fleet = Fleet::without_a_cluster(&lab, &management);
+    let fleet = super::shared_without_a_cluster();
     let site = &fleet.site;
     let boxes = [
         fleet.boot("a-plain", "--cluster=edge", ""),
@@ -176,10 +173,7 @@ fn a_machine_says_what_it_waits_for_and_takes_only_what_it_may() {
 
 #[test]
 fn data_that_cannot_be_delivered_ties_up_no_host_and_a_host_that_failed_goes_last() {
-    let lab = lab();
-    let management = management(&lab);
-    let _server = management.hostgate.serve("");
-    let fleet = Fleet::new(&lab, &management);
+    let fleet = super::shared();
     let boxes = ["a", "b"].map(|name| fleet.boot(name, "--cluster=edge", CONSENT));
     boxes.iter().for_each(|member| drop(fleet.site.await_host(&member.machine.name, "Reporting")));
     let noise: String = std::iter::repeat_with(fastrand::alphanumeric).take(500_000).collect();
@@ -208,10 +202,7 @@ fn data_that_cannot_be_delivered_ties_up_no_host_and_a_host_that_failed_goes_las
 
 #[test]
 fn a_box_that_consents_late_gets_its_machine_unless_it_has_run_or_adopted_a_plan() {
-    let lab = lab();
-    let management = management(&lab);
-    let _server = management.hostgate.serve("");
-    let fleet = Fleet::new(&lab, &management);
+    let fleet = super::shared();
     let mut boxes = [("adopted", "--adopt"), ("provisioned", "--provisioner=/usr/bin/true"), ("unaware", "")]
         .map(|(name, flags)| fleet.boot(name, "--cluster=edge", flags));
     for member in &mut boxes {

@@ -8,10 +8,7 @@ use crate::lab;
 
 #[test]
 fn a_deleted_machine_cleans_its_box_with_retries_and_only_then_does_the_next_get_it() {
-    let lab = lab();
-    let management = management(&lab);
-    let _server = management.hostgate.serve("");
-    let fleet = Fleet::new(&lab, &management);
+    let fleet = super::shared();
     let (site, member) = (&fleet.site, fleet.boot("box", "", CONSENT));
     fleet.add_machine("first", json!({"hostSelector": {}}));
     fleet.await_machine("first", "Provisioned", "");
@@ -67,10 +64,7 @@ fn a_silent_box_does_not_hold_up_a_deletion_and_cleans_when_it_returns() {
 
 #[test]
 fn a_host_with_a_plan_cleans_only_with_a_command_for_it_and_is_then_unbound() {
-    let lab = lab();
-    let management = management(&lab);
-    let _server = management.hostgate.serve("");
-    let fleet = Fleet::new(&lab, &management);
+    let fleet = super::shared();
     let site = &fleet.site;
     let mut member = fleet.boot("box", "--cluster=edge", "--provisioner=/usr/bin/true");
     let path = site.host_path("box");

@@ -6,9 +6,11 @@ mod plan_secret;
 mod restores;
 mod secrecy;
 
+use std::sync::LazyLock;
+
 use lab::{Boot, Lab, Management, Manager, TestBox};
 use serde_json::{Value, json};
-use testbed::{Process, Site, condition, merged, until};
+use testbed::{Process, Server, Site, condition, merged, until};
 
 /// Only the boxes may ever hold this.
 const SECRET: &str = "the-ca-key-of-the-workload-cluster";
@@ -17,6 +19,19 @@ const WIPE: &str = "#!/bin/sh\n[ ! -e /opt/stuck ] || exit 3\necho wiped >>/var/
 
 fn management(lab: &Lab) -> Management<'_> {
     Management::start(lab, "SecureAccess=true,Provider=true", &[Manager::Core])
+}
+
+/// A new namespace, on the management cluster of the tests that neither stop nor reconfigure anything.
+fn shared_without_a_cluster() -> Fleet<'static> {
+    static LAB: LazyLock<Lab> = LazyLock::new(crate::lab);
+    static MANAGEMENT: LazyLock<Management<'static>> = LazyLock::new(|| management(&LAB));
+    static SERVER: LazyLock<Server> = LazyLock::new(|| MANAGEMENT.hostgate.serve("--host-timeout=10m"));
+    LazyLock::force(&SERVER);
+    Fleet::without_a_cluster(&LAB, &MANAGEMENT)
+}
+
+fn shared() -> Fleet<'static> {
+    shared_without_a_cluster().with_a_cluster()
 }
 
 /// One namespace, with the released Cluster `edge`.
@@ -62,10 +77,13 @@ fn data_of(machine: &str) -> String {
 
 impl<'a> Fleet<'a> {
     fn new(lab: &'a Lab, management: &'a Management<'a>) -> Self {
-        let fleet = Self::without_a_cluster(lab, management);
+        Self::without_a_cluster(lab, management).with_a_cluster()
+    }
+
+    fn with_a_cluster(self) -> Self {
         let released = json!({"labels": {"hostgate.dev/gate": "released"}});
-        fleet.add_cluster(released, json!({"controlPlaneEndpoint": {"host": "127.0.0.1", "port": 1}}));
-        fleet
+        self.add_cluster(released, json!({"controlPlaneEndpoint": {"host": "127.0.0.1", "port": 1}}));
+        self
     }
 
     fn without_a_cluster(lab: &'a Lab, management: &'a Management<'a>) -> Self {

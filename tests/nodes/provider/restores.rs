@@ -3,8 +3,7 @@
 use serde_json::{Value, json};
 use testbed::{merged, text};
 
-use super::{CONSENT, Fleet, management};
-use crate::lab;
+use super::{CONSENT, Fleet};
 
 /// What a backup keeps of an object.
 fn backup(object: Value) -> Value {
@@ -27,10 +26,7 @@ fn erase(fleet: &Fleet<'_>, path: &str) {
 
 #[test]
 fn a_stray_deletion_of_a_hostgate_machine_or_a_host_wipes_nothing() {
-    let lab = lab();
-    let management = management(&lab);
-    let _server = management.hostgate.serve("");
-    let fleet = Fleet::new(&lab, &management);
+    let fleet = super::shared();
     let (site, mut member) = (&fleet.site, fleet.boot("box", "--cluster=edge", CONSENT));
     let recording = site.admin.record(&[&site.hosts()]);
     fleet.add_machine("m", json!({}));
@@ -63,10 +59,7 @@ fn a_stray_deletion_of_a_hostgate_machine_or_a_host_wipes_nothing() {
 
 #[test]
 fn neither_an_older_host_nor_a_move_or_restore_under_new_uids_wipes_or_runs_anything() {
-    let lab = lab();
-    let management = management(&lab);
-    let _server = management.hostgate.serve("");
-    let fleet = Fleet::new(&lab, &management);
+    let fleet = super::shared();
     let (site, mut member) = (&fleet.site, fleet.boot("box", "--cluster=edge", CONSENT));
     let recording = site.admin.record(&[&site.hosts()]);
     fleet.add_machine("first", json!({}));
@@ -130,10 +123,7 @@ fn neither_an_older_host_nor_a_move_or_restore_under_new_uids_wipes_or_runs_anyt
 
 #[test]
 fn a_restore_that_keeps_the_old_owner_references_loses_the_machine_and_wipes_nothing() {
-    let lab = lab();
-    let management = management(&lab);
-    let _server = management.hostgate.serve("");
-    let fleet = Fleet::new(&lab, &management);
+    let fleet = super::shared();
     let (site, member) = (&fleet.site, fleet.boot("box", "--cluster=edge", CONSENT));
     let recording = site.admin.record(&[&site.hosts()]);
     fleet.add_machine("m", json!({}));
@@ -168,10 +158,7 @@ fn a_restore_that_keeps_the_old_owner_references_loses_the_machine_and_wipes_not
 
 #[test]
 fn a_new_disk_under_an_old_name_gets_no_machine_while_the_old_one_could_remove_its_node() {
-    let lab = lab();
-    let management = management(&lab);
-    let _server = management.hostgate.serve("");
-    let fleet = Fleet::new(&lab, &management);
+    let fleet = super::shared();
     let old = fleet.boot("box", "--cluster=edge", CONSENT);
     fleet.add_machine("first", json!({}));
     fleet.await_machine("first", "Provisioned", "");

@@ -50,10 +50,7 @@ impl Key {
 
 #[test]
 fn data_is_sealed_only_to_the_key_that_the_host_itself_last_sent_from_its_first_disk() {
-    let lab = lab();
-    let management = management(&lab);
-    let _server = management.hostgate.serve("--host-timeout=10m");
-    let fleet = Fleet::new(&lab, &management);
+    let fleet = super::shared();
     let (site, path) = (&fleet.site, fleet.site.host_path("box"));
     let token = site.token("--uses=2");
     let (old, neighbour) = (site.enrol("box", &token), site.enrol("neighbour", &token));
