@@ -8,14 +8,20 @@ use jiff::Timestamp;
 use kube::{Client, Resource, api::Patch};
 
 use super::{
-    HostSource, Waker,
-    condition::ConditionWriter,
+    HostSource, Waker, condition,
     decide::{Finding, Reason, Verdict, decide, how_released, waited},
 };
 use crate::{
-    api::{Cluster, cluster::Phase, condition::Condition, names::GATE_MANAGER, subject::ObjectKey},
+    api::{
+        Cluster,
+        cluster::Phase,
+        condition::Condition,
+        names::{GATE_MANAGER, HOSTGATE},
+        subject::ObjectKey,
+    },
     k8s::{
         cache::Cache,
+        cluster_conditions::ClusterConditions,
         clusters,
         error::{Outdated, explain, is_lost_race},
         events::{self, EventType},
@@ -32,7 +38,7 @@ pub struct Controller<'a> {
     clusters: &'a Arc<Cache<Cluster>>,
     /// In the order in which they are asked.
     sources: &'a [Arc<dyn HostSource>],
-    conditions: ConditionWriter<'a>,
+    conditions: ClusterConditions<'a>,
 }
 
 impl<'a> Controller<'a> {
@@ -41,7 +47,7 @@ impl<'a> Controller<'a> {
         clusters: &'a Arc<Cache<Cluster>>,
         sources: &'a [Arc<dyn HostSource>],
     ) -> Self {
-        Self { client, clusters, sources, conditions: ConditionWriter::new(client, clusters) }
+        Self { client, clusters, sources, conditions: ClusterConditions::new(client, clusters, HOSTGATE) }
     }
 
     /// Each source has a queue and workers of its own, so one that hangs holds up only its own Clusters.
@@ -99,7 +105,7 @@ impl<'a> Controller<'a> {
             (Phase::Released, false) => {
                 let shown = match cluster.hosts_ready.as_ref().is_some_and(Condition::is_true) {
                     true => Ok(()),
-                    false => self.conditions.write(&cluster, &how_released(&cluster)).await,
+                    false => self.show(&cluster, &how_released(&cluster)).await,
                 };
                 // The condition only informs, so its failure holds up no plan.
                 let latest = self.clusters.get(&key).filter(|latest| latest.phase() == Phase::Released);
@@ -123,17 +129,19 @@ impl<'a> Controller<'a> {
         ensure!(latest.is_some_and(|latest| latest.metadata == cluster.metadata), Outdated);
         match decide(cluster, &readiness, Timestamp::now()) {
             Verdict::Release => self.release(cluster).await.map(|()| None),
-            Verdict::Wait(finding, changes_in) => {
-                self.conditions.write(cluster, &finding).await.map(|()| changes_in)
-            }
+            Verdict::Wait(finding, changes_in) => self.show(cluster, &finding).await.map(|()| changes_in),
         }
+    }
+
+    async fn show(&self, cluster: &Cluster, finding: &Finding) -> Result<()> {
+        condition::show(self.client, &self.conditions, cluster, finding).await
     }
 
     async fn show_failure(&self, key: &ObjectKey, error: &anyhow::Error) -> Result<()> {
         match self.clusters.get(key) {
             Some(cluster) if cluster.phase() == Phase::Waiting && !is_lost_race(error) => {
                 let finding = Finding { reason: Reason::ReleaseFailed, message: explain(error) };
-                self.conditions.write(&cluster, &finding).await
+                self.show(&cluster, &finding).await
             }
             _ => Ok(()),
         }

@@ -7,13 +7,20 @@ use jiff::Timestamp;
 use super::Readiness;
 use crate::api::{Cluster, cluster::HOSTS_READY, condition::Condition, text::printable};
 
-#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::EnumIter)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::EnumString, strum::EnumIter)]
 pub enum Reason {
     WaitingForNodes,
     WaitTimedOut,
     ReleaseFailed,
     HostsReported,
     ReleasedManually,
+}
+
+impl Reason {
+    /// Whether a person should look.
+    pub fn is_trouble(self) -> bool {
+        matches!(self, Self::WaitTimedOut | Self::ReleaseFailed)
+    }
 }
 
 #[derive(Debug, PartialEq)]
