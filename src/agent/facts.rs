@@ -5,10 +5,13 @@ use std::net::IpAddr;
 use jiff::Timestamp;
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, Networks, RefreshKind, System};
 
-use super::trouble::{Kind, Trouble};
+use super::{
+    Agent, firmware,
+    trouble::{Kind, Trouble},
+};
 use crate::api::{
     host::{MAX_ADDRESSES, Report},
-    syntax,
+    serial, syntax,
     text::{printable, quoted},
 };
 
@@ -28,6 +31,23 @@ const PLACEHOLDERS: [&str; 13] = [
     "unassigned",
     "unassigned-hostname",
 ];
+
+/// The name for a first join.
+pub fn name_for(agent: &Agent) -> Result<String, Trouble> {
+    match &agent.name {
+        None if agent.is_named_by_serial => from_serial(firmware::serial_number()),
+        chosen => host_name(chosen.as_deref()),
+    }
+}
+
+/// Unlike a hostname, it will not change, so there is nothing to wait for.
+fn from_serial(serial: Option<String>) -> Result<String, Trouble> {
+    let serial =
+        serial.ok_or_else(|| "the firmware has no serial number, or only root may read it".to_owned());
+    serial
+        .and_then(|serial| serial::host_name(&serial))
+        .map_err(|why| Kind::Fatal.because(format!("{why}; choose a name with --name")))
+}
 
 /// `chosen`, or else the present hostname, as the name of a Host.
 pub fn host_name(chosen: Option<&str>) -> Result<String, Trouble> {
@@ -70,6 +90,7 @@ pub fn report() -> Report {
         addresses: Some(addresses()),
         os: System::long_os_version().ok().map(|os| printable(&os, 250)),
         architecture: Some(printable(&System::cpu_arch(), 60)),
+        nameplate: firmware::nameplate(),
         cpus: system.as_ref().and_then(|system| system.cpus().len().try_into().ok()),
         memory_bytes: system.and_then(|system| system.total_memory().try_into().ok()),
         agent_version: Some(env!("CARGO_PKG_VERSION").into()),

@@ -5,6 +5,7 @@
 
 mod credential;
 mod facts;
+mod firmware;
 pub(crate) mod machine;
 mod plain;
 mod plan;
@@ -43,6 +44,7 @@ pub struct Agent {
     state_dir: PathBuf,
     access: Access,
     name: Option<String>,
+    is_named_by_serial: bool,
     namespace: Option<String>,
     interval: Duration,
     cert_lifetime: Duration,
@@ -58,6 +60,7 @@ impl Agent {
             state_dir: state_dir.into(),
             access: Access::Token { bootstrap_kubeconfig: None },
             name: None,
+            is_named_by_serial: false,
             namespace: None,
             interval: Duration::from_secs(30),
             cert_lifetime: Duration::from_hours(365 * 24),
@@ -87,6 +90,11 @@ impl Agent {
     /// Without it, the agent does not join while the hostname is a placeholder such as `localhost`.
     pub fn name(self, name: impl Into<String>) -> Self {
         Self { name: Some(name.into()), ..self }
+    }
+
+    /// Whether the Host is named after the firmware's serial number, instead of the hostname.
+    pub fn name_from_serial(self, is_named_by_serial: bool) -> Self {
+        Self { is_named_by_serial, ..self }
     }
 
     /// The namespace to join, instead of the kubeconfig's.

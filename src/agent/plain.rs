@@ -5,7 +5,7 @@ use kube::Client;
 use super::{
     Agent,
     credential::send,
-    facts::host_name,
+    facts::name_for,
     trouble::{Kind, Trouble, call},
 };
 use crate::{
@@ -48,7 +48,7 @@ impl<'a> Plain<'a> {
 
     async fn register(&self) -> Result<ObjectKey, Trouble> {
         let namespace = self.agent.namespace.as_deref().unwrap_or(self.client.default_namespace());
-        let host = ObjectKey::new(namespace, host_name(self.agent.name.as_deref())?);
+        let host = ObjectKey::new(namespace, name_for(self.agent)?);
         let old = call(hosts::get(self.client, &host)).await?;
         let mut new = old.clone().unwrap_or_default();
         let refuse = |why: String| Err(Kind::Fatal.because(format!("the Host {host} {why}")));

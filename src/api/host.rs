@@ -12,10 +12,12 @@ use super::{
     handover::Handover,
     identity::Identity,
     machine::{AgentReport, CleanupOrder, MachineClaim, Run},
+    nameplate::Nameplate,
     names::{annotation, label},
     plan::{Plan, Role},
     plan_context::PlanContext,
     sealed::Sealed,
+    subject::ObjectKey,
 };
 
 pub const READY: &str = "Ready";
@@ -33,13 +35,16 @@ pub const MAX_ADDRESSES: usize = 32;
     status = "HostStatus",
     root = "HostSchema",
     doc = "A machine in its namespace's capacity pool.",
+    selectable = ".spec.clusterName",
     label("app.kubernetes.io/name", "hostgate"),
     printcolumn = r#"{"name":"Cluster","type":"string","jsonPath":".spec.clusterName"}"#,
     printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
     printcolumn = r#"{"name":"Role","type":"string","jsonPath":".spec.plan.role"}"#,
     printcolumn = r#"{"name":"Version","type":"string","jsonPath":".spec.plan.version"}"#,
+    printcolumn = r#"{"name":"Running","type":"string","jsonPath":".status.report.plan.version"}"#,
+    printcolumn = r#"{"name":"Machine","type":"string","jsonPath":".spec.machine.name"}"#,
     printcolumn = r#"{"name":"Reported","type":"date","jsonPath":".status.report.receivedAt"}"#,
-    printcolumn = r#"{"name":"Machine","type":"string","jsonPath":".spec.machine.name","priority":1}"#,
+    printcolumn = r#"{"name":"Serial","type":"string","jsonPath":".status.report.serial","priority":1}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
 #[serde(rename_all = "camelCase")]
@@ -127,6 +132,8 @@ pub struct Report {
     pub os: Option<String>,
     #[schemars(length(max = 64))]
     pub architecture: Option<String>,
+    #[serde(flatten)]
+    pub nameplate: Nameplate,
     pub cpus: Option<i64>,
     pub memory_bytes: Option<i64>,
     #[schemars(length(max = 64))]
@@ -179,6 +186,13 @@ pub enum Presence {
 }
 
 impl Host {
+    /// A Host that has only a name.
+    pub fn named(key: &ObjectKey) -> Self {
+        let mut host = Self::default();
+        (host.metadata.namespace, host.metadata.name) = (Some(key.namespace.clone()), Some(key.name.clone()));
+        host
+    }
+
     pub fn name(&self) -> &str {
         self.metadata.name.as_deref().unwrap_or_default()
     }
@@ -301,6 +315,12 @@ impl Host {
 
     pub fn has_applied_its_plan(&self) -> bool {
         self.plan().is_some_and(|plan| self.has_applied(plan))
+    }
+
+    /// The version in the last plan that the machine applied. An older agent says it only for the present plan.
+    pub fn applied_version(&self) -> Option<&str> {
+        let plan = self.spec.plan.as_ref().filter(|plan| self.has_applied(plan));
+        plan.or_else(|| self.reported_plan())?.version.as_deref()
     }
 
     pub fn plan_error(&self) -> Option<&str> {

@@ -27,6 +27,10 @@ pub struct Identity {
     /// The public part of the token that admitted the host.
     #[serde(rename = "tokenID", default)]
     pub token_id: String,
+    /// When the token admitted it.
+    #[serde(rename = "joinedAt", default, deserialize_with = "super::time::optional")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub joined_at: Option<Timestamp>,
     /// The last other token that asked for a certificate for a held key, as a host does to recover.
     #[serde(rename = "recoveryTokenID", skip_serializing_if = "Option::is_none")]
     pub recovery_token_id: Option<String>,

@@ -11,6 +11,7 @@ use crate::api::{
     identity::Identity,
     names::annotation,
     subject::ObjectKey,
+    time,
 };
 use crate::claims::binding;
 
@@ -164,7 +165,8 @@ fn join(facts: &Facts<'_>, token: &Token) -> Result<Grant, Denial> {
                     request.host, request.host.name
                 )
             })?;
-            identity = Identity { token_id: token.id.clone(), ..Identity::default() };
+            let joined_at = Some(time::from_second(facts.now.as_second()));
+            identity = Identity { token_id: token.id.clone(), joined_at, ..Identity::default() };
             host = adopted(host, &request.host, token);
             false
         }

@@ -27,11 +27,17 @@ spec:
     - jsonPath: .spec.plan.version
       name: Version
       type: string
+    - jsonPath: .status.report.plan.version
+      name: Running
+      type: string
+    - jsonPath: .spec.machine.name
+      name: Machine
+      type: string
     - jsonPath: .status.report.receivedAt
       name: Reported
       type: date
-    - jsonPath: .spec.machine.name
-      name: Machine
+    - jsonPath: .status.report.serial
+      name: Serial
       priority: 1
       type: string
     - jsonPath: .metadata.creationTimestamp
@@ -98,6 +104,11 @@ spec:
                     required:
                     - fingerprint
                     type: object
+                  joinedAt:
+                    description: When the token admitted it.
+                    format: date-time
+                    nullable: true
+                    type: string
                   pending:
                     description: The key of a renewal that has not reported yet.
                     nullable: true
@@ -499,10 +510,18 @@ spec:
                     description: The credential that sent the report.
                     nullable: true
                     type: string
+                  hostname:
+                    maxLength: 256
+                    nullable: true
+                    type: string
                   memoryBytes:
                     format: int64
                     nullable: true
                     type: integer
+                  model:
+                    maxLength: 256
+                    nullable: true
+                    type: string
                   os:
                     maxLength: 256
                     nullable: true
@@ -550,16 +569,27 @@ spec:
                     format: date-time
                     nullable: true
                     type: string
+                  serial:
+                    description: The serial number, as the firmware has it.
+                    maxLength: 256
+                    nullable: true
+                    type: string
                   time:
                     description: The host's own clock, in RFC 3339.
                     format: date-time
                     maxLength: 64
                     nullable: true
                     type: string
+                  vendor:
+                    maxLength: 256
+                    nullable: true
+                    type: string
                 type: object
             type: object
         title: HostSchema
         type: object
+    selectableFields:
+    - jsonPath: .spec.clusterName
     served: true
     storage: true
     subresources:

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     agent::{
         Agent,
-        facts::host_name,
+        facts::{host_name, name_for},
         state::{Credential, Credentials, Folder},
         trouble::{Kind, Trouble, fatal},
     },
@@ -144,7 +144,7 @@ impl<'a> Driver<'a> {
 
     /// Runs one round of the lifecycle.
     async fn run_round(&mut self, report: &Report) -> Result<Host, Trouble> {
-        let name = host_name(self.agent.name.as_deref());
+        let name = name_for(self.agent);
         let mut facts = Facts { bootstrap: self.read_bootstrap().await, name, uptime: Duration::ZERO };
         let (mut event, mut accepted) = (Event::Start, None);
         let outcome = loop {

@@ -12,7 +12,7 @@ use super::{
     renewal::Validity,
 };
 use crate::{
-    agent::trouble::call,
+    agent::{firmware, trouble::call},
     api::{
         csr::{self, Csr, Stage},
         identity::sha256_hex,
@@ -50,8 +50,9 @@ pub async fn follow(
             // Never sent, or cleaned up while it was pending.
             None => {
                 let pem = csr::signing_request(&key, Some(HOST_GROUP), &request.host.common_name())?;
-                call(api.create(&PostParams::default(), &csr::new(name, pem, request.lifetime_seconds)))
-                    .await?
+                let mut csr = csr::new(name, pem, request.lifetime_seconds);
+                csr.metadata.annotations = Some(firmware::nameplate().annotations());
+                call(api.create(&PostParams::default(), &csr)).await?
             }
         };
         may_exist = true;
