@@ -24,6 +24,7 @@ mod backoff;
 mod check;
 mod claims;
 mod doctor;
+mod health;
 mod hosts;
 mod install;
 mod k8s;

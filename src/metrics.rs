@@ -1,7 +1,8 @@
-//! Prometheus metrics. Every label value is a `&'static str` from a closed set, never an object's name.
+//! Prometheus metrics. Every label value is from a small set, and never an object's name.
 
-use std::sync::LazyLock;
+use std::{collections::BTreeMap, sync::LazyLock};
 
+use parking_lot::Mutex;
 use prometheus_client::{
     encoding::text,
     metrics::{
@@ -30,6 +31,34 @@ pub struct Metrics {
     pub hosts: Gauge,
     pub hosts_ready: Gauge,
     pub host_certificate_expiry: Gauge,
+    pub clusters_by_health: Breakdown,
+    pub hosts_by_state: Breakdown,
+    pub hosts_by_version: Breakdown,
+    pub machines_by_reason: Breakdown,
+}
+
+/// Counts of objects by one label.
+pub struct Breakdown {
+    label: &'static str,
+    series: Family<[(&'static str, String); 1], Gauge>,
+    values: Mutex<Vec<String>>,
+}
+
+impl Breakdown {
+    fn new(registry: &mut Registry, name: &str, help: &str, label: &'static str) -> Self {
+        Self { label, series: register(registry, name, help, Family::default()), values: Mutex::default() }
+    }
+
+    /// Replaces all counts. A series that stays is never absent from a scrape in between.
+    pub fn set(&self, counts: BTreeMap<String, usize>) {
+        let before = std::mem::replace(&mut *self.values.lock(), counts.keys().cloned().collect());
+        for gone in before.into_iter().filter(|value| !counts.contains_key(value)) {
+            self.series.remove(&[(self.label, gone)]);
+        }
+        for (value, count) in counts {
+            self.series.get_or_create(&[(self.label, value)]).set(count.try_into().unwrap_or(i64::MAX));
+        }
+    }
 }
 
 fn register<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
@@ -74,6 +103,15 @@ impl Metrics {
                 "host_certificate_expiry_timestamp_seconds",
                 "Earliest end of a certificate that a ready Host uses",
             ),
+            clusters_by_health: Breakdown::new(r, "clusters_by_health", "Gated Clusters by health", "health"),
+            hosts_by_state: Breakdown::new(r, "hosts_by_state", "Hosts by state", "state"),
+            hosts_by_version: Breakdown::new(r, "hosts_by_version", "Hosts by running version", "version"),
+            machines_by_reason: Breakdown::new(
+                r,
+                "machines_by_reason",
+                "HostgateMachines by reason",
+                "reason",
+            ),
             registry,
         }
     }
@@ -104,6 +142,11 @@ impl Metrics {
             &self.host_certificate_expiry,
         ];
         census.iter().for_each(|gauge| _ = gauge.set(0));
+        self.breakdowns().iter().for_each(|breakdown| breakdown.set(BTreeMap::new()));
+    }
+
+    pub fn breakdowns(&self) -> [&Breakdown; 4] {
+        [&self.clusters_by_health, &self.hosts_by_state, &self.hosts_by_version, &self.machines_by_reason]
     }
 
     pub fn encode(&self) -> String {

@@ -25,6 +25,7 @@ pub const VERSIONS: [&str; 2] = ["v1beta2", "v1beta1"];
 pub const NAME_LABEL: &str = "cluster.x-k8s.io/cluster-name";
 pub const PAUSED: &str = "cluster.x-k8s.io/paused";
 pub const HOSTS_READY: &str = "HostsReady";
+pub const HOSTS_HEALTHY: &str = "HostsHealthy";
 
 /// Where a Cluster stands with hostgate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, strum::Display)]
@@ -53,6 +54,7 @@ pub struct Cluster {
     pub(crate) paused: bool,
     pub(crate) released_by_gate: bool,
     pub(crate) hosts_ready: Option<Condition>,
+    pub(crate) hosts_healthy: Option<Condition>,
     pub(crate) infrastructure_name: Option<String>,
     pub(crate) is_infrastructure_provisioned: bool,
     pub(crate) endpoint: Option<ApiEndpoint>,
@@ -304,7 +306,9 @@ impl From<Stored> for Cluster {
     fn from(Stored { api_version, metadata: mut meta, spec, status }: Stored) -> Self {
         let is_v1beta1 = api_version.ends_with("/v1beta1");
         let status = if is_v1beta1 { *status.v1beta2.unwrap_or_default() } else { status };
-        let ours = status.conditions.into_iter().find(|condition| condition["type"] == HOSTS_READY);
+        let condition = |kind: &str| {
+            Condition::deserialize(status.conditions.iter().find(|condition| condition["type"] == kind)?).ok()
+        };
         let gate_field = format!("f:{}", label::GATE);
         // A second copy of the whole object, which nothing here reads.
         meta.annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
@@ -315,7 +319,8 @@ impl From<Stored> for Cluster {
             released_by_gate: meta.managed_fields.iter().any(|entry| {
                 entry.manager == GATE_MANAGER && entry.fields_v1.metadata.labels.contains_key(&gate_field)
             }),
-            hosts_ready: ours.and_then(|condition| serde_json::from_value(condition).ok()),
+            hosts_ready: condition(HOSTS_READY),
+            hosts_healthy: condition(HOSTS_HEALTHY),
             topology_version: spec.topology.and_then(|topology| topology.version).filter(|v| !v.is_empty()),
             is_infrastructure_provisioned: status.initialization.infrastructure_provisioned,
             endpoint: spec.control_plane_endpoint,

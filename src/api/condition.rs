@@ -17,6 +17,10 @@ pub struct Condition {
     pub message: String,
     #[serde(default, deserialize_with = "super::time::optional", skip_serializing_if = "Option::is_none")]
     pub last_transition_time: Option<Timestamp>,
+    /// Only on a Cluster. `kubectl wait` passes over a condition of an earlier generation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub observed_generation: Option<i64>,
 }
 
 impl Condition {
@@ -28,6 +32,7 @@ impl Condition {
             reason: reason.into(),
             message,
             last_transition_time: None,
+            observed_generation: None,
         }
     }
 

@@ -148,7 +148,7 @@ impl InfrastructureStatus {
 }
 
 /// The reasons of a HostgateMachine's `Ready`.
-#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::EnumIter)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::EnumString, strum::EnumIter)]
 pub enum MachineReason {
     WaitingForCluster,
     WaitingForBootstrapData,

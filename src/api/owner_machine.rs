@@ -18,6 +18,7 @@ pub struct MachineSpec {
     pub infrastructure_ref: Reference,
     #[serde(rename = "providerID")]
     pub provider_id: Option<String>,
+    pub version: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

@@ -79,6 +79,11 @@ pub fn version(text: &str) -> Result<String, String> {
     }
 }
 
+/// A version with its `v`, so that two spellings of one are equal.
+pub fn with_v(version: &str) -> String {
+    format!("v{}", version.trim_start_matches('v'))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

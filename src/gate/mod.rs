@@ -12,7 +12,6 @@ pub(crate) mod sources;
 
 use std::{sync::Arc, time::Duration};
 
-#[cfg(test)]
 pub(crate) use decide::Reason;
 use kube::Client;
 pub use source::{HostSource, Readiness, Waker};
@@ -23,8 +22,8 @@ use self::{
 };
 use crate::{
     api::{Cluster, settings::Source},
-    claims, hosts,
-    k8s::caches::{Caches, ClusterScope},
+    claims, health, hosts,
+    k8s::caches::{Caches, ClusterScope, MachineCaches},
 };
 
 /// The gate's settings, and the way to run it.
@@ -67,7 +66,7 @@ impl Gate {
     /// Runs until it is dropped, and retries every error. Several may run at once.
     pub async fn run(&self) {
         let caches = Caches::default();
-        tokio::join!(caches.follow(&self.client, ClusterScope::Gated), self.run_on(&caches, false));
+        tokio::join!(caches.follow(&self.client, ClusterScope::Gated), self.run_on(&caches, None));
     }
 
     pub(crate) fn timeout(&self) -> Duration {
@@ -75,7 +74,8 @@ impl Gate {
     }
 
     /// The same, on caches that the caller keeps filled.
-    pub(crate) async fn run_on(&self, caches: &Caches, is_beside_the_provider: bool) {
+    pub(crate) async fn run_on(&self, caches: &Caches, machines: Option<MachineCaches>) {
+        let is_beside_the_provider = machines.is_some();
         let (client, host_timeout) = (&self.client, self.host_timeout);
         let mut sources = self.sources.clone();
         sources.push(Arc::new(ByoHosts::new(client, self.byoh)));
@@ -86,8 +86,12 @@ impl Gate {
                 && sources::choose(cluster, self.byoh) == Source::Host
         };
         let claims = claims::controller::Controller { client, caches, host_timeout, draws_on_the_pool };
+        let machines = machines.as_ref();
+        let health = health::Controller::new(client, caches, machines, draws_on_the_pool);
         let census = async {
+            let mut fleet = health::Census::default();
             loop {
+                fleet.take(caches, machines);
                 gate.take_census();
                 hosts::controller::take_census(&caches.hosts);
                 tokio::time::sleep(Duration::from_secs(2)).await;
@@ -96,6 +100,7 @@ impl Gate {
         tokio::join!(
             gate.run(),
             claims.run(),
+            health.run(host_timeout),
             hosts::controller::run(client, &caches.hosts, host_timeout),
             census
         );

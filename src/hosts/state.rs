@@ -50,6 +50,11 @@ impl State {
         Self::of(host, host.is_marked_ready())
     }
 
+    /// The same, but a first report counts before its condition is written, so that a new Host is never missing.
+    pub fn presumed(host: &Host) -> Self {
+        Self::of(host, host.ready_condition().is_none_or(Condition::is_true))
+    }
+
     /// Why a Host in this state does not count, to follow its name.
     pub fn objection(self) -> Option<&'static str> {
         match self {

@@ -1,16 +1,26 @@
-//! The two caches that the controllers share.
+//! The caches that the controllers share.
 
 use std::sync::Arc;
 
 use kube::{Api, Client, api::ListParams};
 
 use super::{cache::Cache, clusters, watch::Watch};
-use crate::api::{Cluster, host::Host, names::label};
+use crate::api::{
+    Cluster, host::Host, infrastructure::HostgateMachine, names::label, owner_machine::Machine,
+};
 
 #[derive(Clone, Default)]
 pub struct Caches {
     pub hosts: Arc<Cache<Host>>,
     pub clusters: Arc<Cache<Cluster>>,
+}
+
+/// The provider keeps these filled.
+#[derive(Clone)]
+pub struct MachineCaches {
+    pub machines: Arc<Cache<HostgateMachine>>,
+    /// Cluster API's Machines.
+    pub owners: Arc<Cache<Machine>>,
 }
 
 /// Which Clusters to keep.

@@ -19,7 +19,7 @@ pub enum Progress<'a> {
 }
 
 /// The Hosts that take part, in their order. Marking a member unschedulable lets the roll pass it by.
-fn line(hosts: &[Arc<Host>]) -> Vec<(&Arc<Host>, &Plan)> {
+pub fn line(hosts: &[Arc<Host>]) -> Vec<(&Arc<Host>, &Plan)> {
     let takes_part = |host: &&Arc<Host>| {
         !host.is_revoked() && host.spec.cleanup.is_none() && (host.is_initial() || !host.is_unschedulable())
     };

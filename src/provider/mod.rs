@@ -25,7 +25,11 @@ use crate::{
         subject::ObjectKey,
     },
     hosts::state::ReadyRule,
-    k8s::{cache::Cache, caches::Caches, queue::Queue},
+    k8s::{
+        cache::Cache,
+        caches::{Caches, MachineCaches},
+        queue::Queue,
+    },
 };
 
 const WORKERS: usize = 8;
@@ -91,6 +95,10 @@ impl Provider {
             self.owners.follow_once_served(&self.client, &owners),
             work,
         );
+    }
+
+    pub fn machine_caches(&self) -> MachineCaches {
+        MachineCaches { machines: self.machines.clone(), owners: self.owners.clone() }
     }
 
     fn rule(&self) -> ReadyRule {

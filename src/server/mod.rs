@@ -117,7 +117,7 @@ impl Server {
             tokio::join!(
                 caches.follow(&self.client, scope),
                 OptionFuture::from(provider.as_ref().map(Provider::run)),
-                self.gate.run_on(&caches, self.is_provider),
+                self.gate.run_on(&caches, provider.as_ref().map(Provider::machine_caches)),
                 OptionFuture::from(self.approver.as_ref().map(Approver::run)),
             );
         };

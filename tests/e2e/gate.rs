@@ -208,6 +208,7 @@ fn with_a_crd_that_has_no_place_for_the_condition_all_else_works() {
         site.admin.await_object(&site.host_path(name), "has a plan", |host| host["spec"]["plan"].is_object());
         until("the release is an Event", || site.events("edge").contains(&"HostsReported".into()));
     }
+    until("its health is an Event", || site.events("edge").contains(&"PlanPending".into()));
     let releases = crate::support::count(&site.events("edge"), "HostsReported");
     assert_eq!((gate(&site.cluster("edge")), releases), (RELEASED, 1));
     assert_eq!(
@@ -268,11 +269,10 @@ fn an_unreadable_host_or_cluster_does_not_stall_the_others() {
     for name in ["hosts.hostgate.dev", "clusters.cluster.x-k8s.io"] {
         let path = format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{name}");
         let mut versions = site.admin.get(&path)["spec"]["versions"].take();
-        versions
-            .as_array_mut()
-            .unwrap()
-            .iter_mut()
-            .for_each(|version| version["schema"]["openAPIV3Schema"] = anything.clone());
+        for version in versions.as_array_mut().unwrap() {
+            version["schema"]["openAPIV3Schema"] = anything.clone();
+            version["selectableFields"].take();
+        }
         site.admin.patch(&path, json!({"spec": {"versions": versions}})).ok();
     }
     let host = json!({

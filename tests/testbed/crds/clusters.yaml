@@ -42,6 +42,7 @@ spec:
                           status: {type: string}
                           reason: {type: string}
                           message: {type: string}
+                          observedGeneration: {type: integer}
                           lastTransitionTime: {type: string, format: date-time}
     - name: v1beta2
       served: true

@@ -149,7 +149,7 @@ impl Installation {
 pub struct Server {
     pub process: Process,
     pub port: u16,
-    metrics_port: u16,
+    pub metrics_port: u16,
 }
 
 impl Server {
@@ -172,6 +172,13 @@ impl Server {
             Some((response.split(' ').nth(1)?.parse().ok()?, response.split_once("\r\n\r\n")?.1.to_owned()))
         };
         fetch().unwrap_or_default()
+    }
+
+    /// Waits for a series, which may not exist yet, to have this value.
+    #[track_caller]
+    pub fn await_metric(&self, series: &str, value: u64) {
+        let wanted = format!("hostgate_{series} {value}");
+        until(&wanted, || self.probe("/metrics").1.lines().any(|line| line == wanted));
     }
 
     /// The value of a series, named without the `hostgate_` in front.

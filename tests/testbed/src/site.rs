@@ -160,6 +160,15 @@ impl<'a> Site<'a> {
         })
     }
 
+    /// The Cluster, once its `HostsHealthy` has this reason and these words.
+    #[track_caller]
+    pub fn await_health(&self, name: &str, reason: &str, words: &str) -> Value {
+        self.admin.await_object(&self.cluster_path(name), &format!("is {reason}: {words}"), |cluster| {
+            let found = condition(cluster, "HostsHealthy");
+            found["reason"] == reason && text(&found["message"]).contains(words)
+        })
+    }
+
     /// The Host, once its `Ready` has this reason.
     #[track_caller]
     pub fn await_host(&self, name: &str, reason: &str) -> Value {

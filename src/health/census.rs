@@ -1,0 +1,125 @@
+//! Counts Clusters by health, Hosts by state and version, and Machines by reason, for the metrics.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
+
+use strum::IntoEnumIterator;
+
+use super::{MachineState, Reason};
+use crate::{
+    api::{Cluster, cluster::Phase, infrastructure::MachineReason},
+    hosts::state::State,
+    k8s::caches::{Caches, MachineCaches},
+    metrics::METRICS,
+    plans::roll,
+};
+
+/// How many versions have a series of their own.
+const MAX_VERSIONS: usize = 20;
+const WHILE_WAITING: [&str; 3] = ["WaitingForNodes", "WaitTimedOut", "ReleaseFailed"];
+const UNKNOWN: &str = "Unknown";
+
+#[derive(Default)]
+pub struct Census {
+    /// The versions that had a series last time. One that hosts still run keeps it when no plan names it any more.
+    named: BTreeSet<String>,
+}
+
+impl Census {
+    pub fn take(&mut self, caches: &Caches, machines: Option<&MachineCaches>) {
+        let healths = Reason::iter().map(Into::into).chain(WHILE_WAITING).chain([UNKNOWN]);
+        caches.clusters.read(|index| {
+            let gated =
+                index.all().filter(|cluster| cluster.phase() != Phase::Unmanaged && !cluster.is_deleting());
+            METRICS.clusters_by_health.set(tally(healths, gated.map(|cluster| health_of(cluster))));
+        });
+
+        let machines: Vec<MachineState> =
+            machines.map_or_else(Vec::new, |MachineCaches { machines, owners }| {
+                let all: Vec<_> = machines.read(|index| index.all().cloned().collect());
+                owners.read(|owners| all.iter().map(|machine| MachineState::of(machine, owners)).collect())
+            });
+        let reasons = machines.iter().map(|machine| machine.reason.map_or(UNKNOWN, Into::into));
+        METRICS
+            .machines_by_reason
+            .set(tally(MachineReason::iter().map(Into::into).chain([UNKNOWN]), reasons));
+
+        let hosts: Vec<_> = caches.hosts.read(|index| index.all().cloned().collect());
+        let states = hosts.iter().map(|host| State::as_recorded(host).into());
+        METRICS.hosts_by_state.set(tally(State::iter().map(Into::into), states));
+
+        let of_machines = || machines.iter().filter_map(MachineState::running_version);
+        let running = hosts.iter().filter_map(|host| host.applied_version()).chain(of_machines());
+        let given = hosts.iter().filter_map(|host| roll::verified_version(host)).chain(of_machines());
+        METRICS.hosts_by_version.set(self.versions(hosts.len(), running, given));
+    }
+
+    /// A host could invent a version for each report, so only one that hostgate has `given` out gets a series.
+    fn versions<'a>(
+        &mut self,
+        hosts: usize,
+        running: impl Iterator<Item = &'a str>,
+        given: impl Iterator<Item = &'a str>,
+    ) -> BTreeMap<String, usize> {
+        let bare = |version: &'a str| version.trim_start_matches('v');
+        let given: BTreeSet<&str> = given.map(bare).collect();
+        let mut counts = Vec::from_iter(tally([].into_iter(), running.map(bare)));
+        let with_a_version: usize = counts.iter().map(|(_, count)| count).sum();
+        counts.retain(|(version, _)| given.contains(version.as_str()) || self.named.contains(version));
+        counts.sort_by_key(|(_, count)| Reverse(*count));
+        counts.truncate(MAX_VERSIONS);
+        self.named = counts.iter().map(|(version, _)| version.clone()).collect();
+        let other = with_a_version - counts.iter().map(|(_, count)| count).sum::<usize>();
+        let rest = [("other".into(), other), ("none".into(), hosts.saturating_sub(with_a_version))];
+        counts.into_iter().map(|(version, count)| (format!("v{version}"), count)).chain(rest).collect()
+    }
+}
+
+/// Anyone who may write a Cluster's status can put any reason there, so only known ones pass.
+fn health_of(cluster: &Cluster) -> &'static str {
+    let known = match cluster.phase() {
+        Phase::Waiting => cluster
+            .hosts_ready
+            .as_ref()
+            .and_then(|it| WHILE_WAITING.into_iter().find(|known| it.reason == *known)),
+        _ => cluster.hosts_healthy.as_ref().and_then(|it| it.reason.parse::<Reason>().ok()).map(Into::into),
+    };
+    known.unwrap_or(UNKNOWN)
+}
+
+/// Each of `labels` has a count, if only zero, so that an alert on it can end.
+fn tally<'a>(
+    labels: impl Iterator<Item = &'a str>,
+    seen: impl Iterator<Item = &'a str>,
+) -> BTreeMap<String, usize> {
+    let mut counts: BTreeMap<&str, usize> = labels.map(|label| (label, 0)).collect();
+    seen.for_each(|label| *counts.entry(label).or_default() += 1);
+    counts.into_iter().map(|(label, count)| (label.into(), count)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_version_has_a_series_only_if_hostgate_gave_it_out_and_while_it_runs() {
+        let mut census = Census::default();
+        let mut count =
+            |running: &str, given: &str| json!(census.versions(4, running.split(' '), given.split(' ')));
+        assert_eq!(count("v1.0.0 1.0.0 6.6.6", "1.0.0"), json!({"v1.0.0": 2, "other": 1, "none": 1}));
+        assert_eq!(count("1.0.0 2.0.0", "2.0.0"), json!({"v1.0.0": 1, "v2.0.0": 1, "other": 0, "none": 2}));
+        assert_eq!(count("2.0.0", "2.0.0"), json!({"v2.0.0": 1, "other": 0, "none": 3}));
+    }
+
+    #[test]
+    fn the_rarest_of_many_versions_share_a_series() {
+        let versions: Vec<String> = (0..100).chain([99]).map(|minor| format!("1.{minor}.0")).collect();
+        let all = || versions.iter().map(String::as_str);
+        let counts = Census::default().versions(101, all(), all());
+        assert_eq!((counts.len(), counts["v1.99.0"], counts["other"]), (MAX_VERSIONS + 2, 2, 80));
+    }
+}

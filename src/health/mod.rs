@@ -1,0 +1,14 @@
+//! Whether a released Cluster's hosts are there and run what they should. The controller, the metrics and `status`
+//! all go by `decide`.
+
+mod census;
+mod controller;
+mod decide;
+mod machine;
+#[cfg(test)]
+mod tests;
+
+pub use census::Census;
+pub use controller::Controller;
+pub use decide::{Reason, assess};
+pub use machine::MachineState;
