@@ -20,6 +20,7 @@ pub mod approver;
 pub mod cli;
 pub mod gate;
 
+mod audit;
 mod backoff;
 mod check;
 mod claims;

@@ -101,7 +101,12 @@ pub fn run() {
         let hosts = added.end;
         grow(&site, &server, added);
         let changes = Arrivals::of(site.admin, &site.hosts(), |_| true);
-        changes.drain();
+        // The Events about the new Hosts are written last.
+        within(std::time::Duration::from_mins(5), "nothing more is written", || {
+            let before = writes(&site);
+            changes.drain();
+            (writes(&site) == before).then_some(())
+        });
         let (writes_before, before) = (writes(&site), cpu_milliseconds(&server));
         for_each(0..REPORTS, async |n| report(&site, n * 7 % hosts).await);
         changes.drain();

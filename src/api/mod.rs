@@ -1,5 +1,6 @@
 //! The objects and names that hostgate reads and writes. Nothing here does I/O or depends on the rest.
 
+pub(crate) mod by_hand;
 pub(crate) mod cluster;
 pub(crate) mod condition;
 pub(crate) mod csr;

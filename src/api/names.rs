@@ -59,6 +59,8 @@ pub mod annotation {
     pub const CLAIMED_BY: &str = "hostgate.dev/claimed-by";
     /// On a Host that a person has unbound: the hash of the plan that its machine may still report.
     pub const UNBOUND_FROM: &str = "hostgate.dev/unbound-from";
+    /// On a Host: who last did each thing to it, and when.
+    pub const CHANGED_BY: &str = "hostgate.dev/changed-by";
     /// On a Host: requests made up to this second are void.
     pub const RESET_AT: &str = "hostgate.dev/reset-at";
 }

@@ -9,6 +9,7 @@ use strum::IntoEnumIterator;
 use super::csr::inspect::Applicant;
 use crate::{
     api::{
+        by_hand,
         csr::{
             Approval, Csr, Requester, Stage, {self},
         },
@@ -17,6 +18,7 @@ use crate::{
         subject::ObjectKey,
         text::printable,
     },
+    audit::{self, Action},
     k8s::{
         error::explain,
         events::{
@@ -65,12 +67,12 @@ impl Case<'_> {
     }
 
     pub async fn ask_for_a_person(&self) {
+        let Applicant { host: Some(ObjectKey { namespace, name }), key: Some(key) } = &self.applicant else {
+            return;
+        };
         let message = format!(
-            "the key {} waits to join as {}; compare it with the one that the host logs, then run \
-             `kubectl certificate approve {}`",
-            self.applicant.key.as_deref().unwrap_or_default(),
-            self.applicant.host.as_ref().map(ObjectKey::to_string).unwrap_or_default(),
-            self.csr.name_any(),
+            "the key {key} waits to join as {namespace}/{name}; compare it with the one that the host logs, then run \
+             `hostgate host approve -n {namespace} {name} --key {key}`",
         );
         events::publish(
             self.client,
@@ -110,20 +112,53 @@ impl Case<'_> {
         let written = api.replace_subresource("approval", &name, &PostParams::default(), &judged).await;
         written.context("cannot write the verdict")?;
 
+        if is_approved_by_other {
+            log_word(Action::Approved, &judged, &self.applicant);
+        }
         let verdict = if is_approval { "approved" } else { "denied" };
         METRICS.verdicts(verdict, reason).inc();
         tracing::info!(
-            target: "hostgate::audit",
+            target: audit::TARGET,
+            action = if is_approval { reason } else { Action::Denied.name() },
             verdict,
             reason,
             csr = printable(&name, 253),
             requester = self.requester.username(),
             token_id = self.requester.token_id(),
             key_fingerprint = self.applicant.key,
-            host = self.applicant.host.map(|host| host.to_string().trim_start_matches('/').to_owned()),
+            host = host_of(&self.applicant),
             approved_by_other = is_approved_by_other,
             "certificate request judged",
         );
+        if let Some(host) = self.applicant.host.filter(|_| is_approval && is_approved_by_other) {
+            announce_approval(self.client, &host, &judged).await;
+        }
         Ok(())
     }
+}
+
+/// A BYOH host has no namespace.
+fn host_of(applicant: &Applicant) -> Option<String> {
+    applicant.host.as_ref().map(|host| host.to_string().trim_start_matches('/').to_owned())
+}
+
+/// The audit line for what someone other than hostgate has said to a request.
+pub fn log_word(action: Action, csr: &Csr, applicant: &Applicant) {
+    tracing::info!(
+        target: audit::TARGET,
+        action = action.name(),
+        csr = printable(&csr.name_any(), 253),
+        key_fingerprint = applicant.key,
+        host = host_of(applicant),
+        by = by_hand::author(csr),
+        "certificate request answered by hand",
+    );
+}
+
+async fn announce_approval(client: &Client, host: &ObjectKey, csr: &Csr) {
+    // `kubectl describe` finds an Event by the Host's UID.
+    let Ok(Some(host)) = hosts::get(client, host).await else { return };
+    let by = by_hand::author(csr).map(|user| format!(" (by {user})")).unwrap_or_default();
+    let message = format!("its request {} was approved by hand{by}", csr.name_any());
+    events::publish(client, host.object_ref(&()), EventType::Normal, Action::Approved.name(), &message).await;
 }

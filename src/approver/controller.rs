@@ -23,12 +23,14 @@ use super::{
 };
 use crate::{
     api::{
+        by_hand,
         csr::{Csr, Requester, Stage},
         denial::Denial,
         host::Host,
         names::SIGNER,
         subject::ObjectKey,
     },
+    audit::Action,
     k8s::{
         hosts,
         queue::{Queue, note_failure},
@@ -47,6 +49,7 @@ pub async fn run(approver: &Approver) {
     announce::zero_the_counters();
     let (lanes, queue) = (Lanes::default(), Queue::default());
     let on_change = |change: Change<Csr>| {
+        let is_news = matches!(change, Change::Seen(_));
         let (Change::Listed(csr) | Change::Seen(csr)) = change else { return };
         let Some(requester) = Requester::of(&csr, approver.byoh) else { return };
         let signed = match Stage::of(&csr) {
@@ -55,6 +58,9 @@ pub async fn run(approver: &Approver) {
                 None => return,
                 signed => signed,
             },
+            Stage::Refused { reason: by_hand::DENIED, .. } if is_news => {
+                return announce::log_word(Action::Denied, &csr, &inspect(&csr, &requester, Duration::MAX).0);
+            }
             Stage::Admitted(None) | Stage::Refused { .. } => return,
         };
         lanes.add(&requester, csr.name_any(), signed);

@@ -17,7 +17,7 @@ use crate::{
         host::Host,
         names::{annotation, label},
     },
-    install::webhooks::{Configuration, FOR_CLUSTERS, FOR_HOSTS, FOR_RELEASED_CLUSTERS},
+    install::webhooks::{Configuration, FOR_CLUSTERS, FOR_HOSTS, FOR_RELEASED_CLUSTERS, FOR_THE_AUDIT},
     k8s::{clusters, error::status},
 };
 
@@ -35,8 +35,17 @@ pub async fn check(client: &Client, findings: &mut Findings<'_>) -> Result<()> {
         Err(error) => return findings.check(Err::<&str, _>(error), REINSTALL).map(drop),
     };
     findings.check(fail_closed(&configurations), REINSTALL)?;
-    if let Some(problem) = released_clusters_unchecked(&configurations[1]) {
-        findings.warn(&problem, REINSTALL)?;
+    for (configuration, [name, twin], loss) in [
+        (
+            &configurations[1],
+            [FOR_RELEASED_CLUSTERS, FOR_CLUSTERS],
+            "a typo in a released Cluster's settings is accepted",
+        ),
+        (&configurations[0], [FOR_THE_AUDIT, FOR_HOSTS], "the audit trail does not say who changes a Host"),
+    ] {
+        if let Some(fault) = silent_fault(configuration, name, twin) {
+            findings.warn(&format!("the webhook {name} {fault}, so {loss}"), REINSTALL)?;
+        }
     }
     let Some(resource) = clusters::discover(client).await? else {
         return findings
@@ -74,19 +83,15 @@ fn keeps_conditions(crd: &Value) -> bool {
     })
 }
 
-/// This webhook fails open, so nothing else would show that it is missing or leads nowhere.
-fn released_clusters_unchecked(validating: &Configuration) -> Option<String> {
+/// For a webhook that fails open, so that nothing else would show that it is missing or leads nowhere.
+fn silent_fault(configuration: &Configuration, name: &str, twin: &str) -> Option<&'static str> {
     let target = |name: &str| {
-        validating.webhooks.iter().find(|each| each.name == name).map(|each| &each.client_config)
+        configuration.webhooks.iter().find(|each| each.name == name).map(|each| &each.client_config)
     };
-    let fault = match target(FOR_RELEASED_CLUSTERS) {
-        None => "is missing",
-        found if found != target(FOR_CLUSTERS) => "leads elsewhere",
-        Some(_) => return None,
-    };
-    Some(format!(
-        "the webhook {FOR_RELEASED_CLUSTERS} {fault}, so a typo in a released Cluster's settings is accepted"
-    ))
+    match target(name) {
+        None => Some("is missing"),
+        found => (found != target(twin)).then_some("leads elsewhere"),
+    }
 }
 
 fn fail_closed(configurations: &[Configuration]) -> Result<&'static str> {

@@ -22,7 +22,7 @@ use self::{
 };
 use crate::{
     api::{Cluster, settings::Source},
-    claims, health, hosts,
+    audit, claims, health, hosts,
     k8s::caches::{Caches, ClusterScope, MachineCaches},
 };
 
@@ -101,6 +101,7 @@ impl Gate {
             gate.run(),
             claims.run(),
             health.run(host_timeout),
+            audit::controller::run(client, &caches.hosts),
             hosts::controller::run(client, &caches.hosts, host_timeout),
             census
         );

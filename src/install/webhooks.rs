@@ -14,6 +14,7 @@ use crate::{api::names::HOSTGATE, k8s::written_by};
 pub const FOR_CLUSTERS: &str = "clusters.hostgate.dev";
 pub const FOR_RELEASED_CLUSTERS: &str = "released.clusters.hostgate.dev";
 pub const FOR_HOSTS: &str = "hosts.hostgate.dev";
+pub const FOR_THE_AUDIT: &str = "audit.hosts.hostgate.dev";
 
 pub struct Configuration {
     pub kind: &'static str,

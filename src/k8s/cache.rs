@@ -29,6 +29,7 @@ type Subscriber<K> = Box<dyn Fn(Option<&K>, Option<&K>) + Send + Sync>;
 pub struct Cache<K> {
     index: Mutex<Index<K>>,
     subscribers: RwLock<Vec<Subscriber<K>>>,
+    witnesses: RwLock<Vec<Subscriber<K>>>,
     /// `None` until the first list has ended; then why the contents cannot be relied on, if so.
     listing: watch::Sender<Option<Result<(), String>>>,
     outages: Mutex<Outages>,
@@ -39,6 +40,7 @@ impl<K> Default for Cache<K> {
         Self {
             index: Mutex::default(),
             subscribers: RwLock::default(),
+            witnesses: RwLock::default(),
             listing: watch::Sender::default(),
             outages: Mutex::default(),
         }
@@ -71,6 +73,11 @@ impl<K: Indexed> Cache<K> {
     pub fn subscribe(&self, subscriber: impl Fn(Option<&K>, Option<&K>) + Send + Sync + 'static) {
         self.subscribers.write().push(Box::new(subscriber));
         self.replay();
+    }
+
+    /// Calls `witness` once for each change from now on. Nothing is replayed, so call it after the first list.
+    pub fn witness(&self, witness: impl Fn(Option<&K>, Option<&K>) + Send + Sync + 'static) {
+        self.witnesses.write().push(Box::new(witness));
     }
 
     /// Waits for the first try at a list, since nothing may be decided on half of one.
@@ -161,11 +168,16 @@ impl<K: Indexed> Cache<K> {
     }
 
     fn notify(&self, old: Option<&K>, new: Option<&K>) {
+        self.witnesses.read().iter().for_each(|witness| witness(old, new));
+        self.wake(old, new);
+    }
+
+    fn wake(&self, old: Option<&K>, new: Option<&K>) {
         self.subscribers.read().iter().for_each(|subscriber| subscriber(old, new));
     }
 
     fn replay(&self) {
         let all: Vec<Arc<K>> = self.read(|index| index.all().cloned().collect());
-        all.iter().for_each(|object| self.notify(None, Some(object)));
+        all.iter().for_each(|object| self.wake(None, Some(object)));
     }
 }

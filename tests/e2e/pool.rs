@@ -66,7 +66,9 @@ fn a_cluster_claims_all_that_it_lacks_or_none_and_only_by_its_selector() {
 
     let last = site.add_host("b", in_rack("b"));
     site.report_as(site.admin, "b", json!({})).ok();
-    let claim = first_revision(&recording, |host| host["metadata"]["annotations"].is_object());
+    let claim = first_revision(&recording, |host| {
+        host["metadata"]["annotations"]["hostgate.dev/claimed-by"].is_string()
+    });
     assert!(claim > revision(&last), "a Host was claimed before the pool could satisfy the Cluster");
     site.await_cluster("edge", "HostsReported", "");
     let owners = ["a", "b", "c", "cordoned"].map(|name| site.host(name)["spec"]["clusterName"].take());

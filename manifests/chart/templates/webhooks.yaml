@@ -67,6 +67,30 @@ webhooks:
         expression: >-
           'hostgate:hosts' in request.userInfo.?groups.orValue([]) ||
           (object.?status.?report.hasValue() && object.?status.?report != oldObject.?status.?report)
+  # Notes who changes a Host, for the audit trail. It blocks nothing while hostgate is down.
+  - name: audit.hosts.hostgate.dev
+    admissionReviewVersions: [v1]
+    failurePolicy: Ignore
+    sideEffects: None
+    timeoutSeconds: 5
+    clientConfig:
+      service:
+        name: hostgate
+        namespace: {{ .Release.Namespace | quote }}
+        path: /mutate-host
+    rules:
+      - apiGroups: [hostgate.dev]
+        apiVersions: [v1alpha1]
+        resources: [hosts]
+        operations: [CREATE, UPDATE]
+        scope: Namespaced
+    matchConditions:
+      - name: not-by-hostgate
+        expression: "request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:hostgate'"
+      - name: changes-the-spec-or-annotations
+        expression: >-
+          oldObject == null || object.?spec != oldObject.?spec ||
+          object.metadata.?annotations != oldObject.metadata.?annotations
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration

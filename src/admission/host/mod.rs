@@ -1,4 +1,5 @@
 //! The two webhooks on Hosts.
 
+mod author;
 pub mod guard;
 pub mod stamp;

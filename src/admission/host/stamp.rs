@@ -24,6 +24,9 @@ pub fn decide(write: &Write<'_>, now: Timestamp) -> Verdict {
     {
         return refusal.into();
     }
+    if !write.is_status_update {
+        return super::author::decide(write, now);
+    }
     let (report, old_report) = (&write.new["status"]["report"], &write.old["status"]["report"]);
     if !report.is_object() || (!write.user.is_host() && report == old_report) {
         return Verdict::UNTOUCHED;
