@@ -88,3 +88,50 @@ subjects:
   - kind: ServiceAccount
     name: hostgate
     namespace: hostgate-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: hostgate-view
+  labels:
+    app.kubernetes.io/name: hostgate
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+    hostgate.dev/aggregate-to-operator: "true"
+rules:
+  - apiGroups: [hostgate.dev]
+    resources: [hosts]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: hostgate-operator
+  labels:
+    app.kubernetes.io/name: hostgate
+# For a RoleBinding of your own. It is not part of `edit`, since writing a Host is root on its box.
+aggregationRule:
+  clusterRoleSelectors:
+    - matchLabels:
+        hostgate.dev/aggregate-to-operator: "true"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: hostgate-manage-hosts
+  labels:
+    app.kubernetes.io/name: hostgate
+    hostgate.dev/aggregate-to-operator: "true"
+rules:
+  - apiGroups: [hostgate.dev]
+    resources: [hosts]
+    verbs: [create, update, patch, delete]
+  # `host reset` drops the last report.
+  - apiGroups: [hostgate.dev]
+    resources: [hosts/status]
+    verbs: [patch]
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [clusters, machines]
+    verbs: [get, list, watch]
+  - apiGroups: ["", events.k8s.io]
+    resources: [events]
+    verbs: [get, list, watch]

@@ -37,4 +37,17 @@ subjects:
   - kind: ServiceAccount
     name: hostgate
     namespace: {{ .Release.Namespace | quote }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: hostgate-view-machines
+  labels:
+    app.kubernetes.io/name: hostgate
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+    hostgate.dev/aggregate-to-operator: "true"
+rules:
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources: [hostgateclusters, hostgatemachines]
+    verbs: [get, list, watch]
 {{- end }}

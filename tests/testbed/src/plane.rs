@@ -119,7 +119,8 @@ impl Plane {
                 format!(
                     "--kubeconfig={} --secure-port=0 --leader-elect=false
                      --cluster-signing-cert-file=ca.crt --cluster-signing-key-file=ca.key
-                     --controllers=csrsigning,csrapproving,csrcleaner,tokencleaner,garbagecollector,namespace",
+                     --controllers=csrsigning,csrapproving,csrcleaner,tokencleaner,garbagecollector,namespace
+                     --controllers=clusterrole-aggregation",
                     Self::KUBECONFIG
                 ),
             ),
