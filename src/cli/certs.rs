@@ -5,8 +5,12 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 
-use super::output::say;
-use crate::{api::syntax, private_file::write_private, server::tls::issue::issue};
+use super::output::{Format, print};
+use crate::{
+    api::{syntax, text::printable},
+    private_file::write_private,
+    server::tls::issue::issue,
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,6 +24,8 @@ pub struct Args {
     /// How long the certificate lasts
     #[arg(long, default_value = "365d", value_parser = syntax::duration)]
     lifetime: Duration,
+    #[command(flatten)]
+    format: Format,
 }
 
 fn server_name(text: &str) -> Result<String, &'static str> {
@@ -33,5 +39,10 @@ pub fn run(args: &Args) -> Result<()> {
     std::fs::create_dir_all(&args.out).with_context(|| format!("cannot create {}", args.out.display()))?;
     let files = [("ca.crt", issued.ca), ("tls.crt", issued.certificate), ("tls.key", issued.key)];
     files.iter().try_for_each(|(name, pem)| write_private(&args.out.join(name), pem.as_bytes()))?;
-    files.iter().try_for_each(|(name, _)| say(&args.out.join(name).display().to_string()))
+    let paths = files.map(|(name, _)| args.out.join(name).display().to_string());
+    print(
+        &args
+            .format
+            .render(&paths, |paths| Ok(paths.iter().map(|path| printable(path, 4000) + "\n").collect()))?,
+    )
 }

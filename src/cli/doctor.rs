@@ -1,12 +1,16 @@
 //! `hostgate doctor`.
 
 use anyhow::{Result, ensure};
+use serde_json::json;
 
-use super::{output::say, target::Target};
+use super::{
+    output::{Format, json, print, say},
+    target::Target,
+};
 use crate::doctor::{self, Finding};
 
-pub async fn run(target: &Target) -> Result<()> {
-    let mut failures = 0;
+pub async fn run(format: &Format, target: &Target) -> Result<()> {
+    let (mut failures, mut findings) = (0, Vec::new());
     let mut show = |finding: Finding<'_>| {
         let (level, text, fix) = match finding {
             Finding::Passed(text) => ("ok", text, None),
@@ -17,10 +21,17 @@ pub async fn run(target: &Target) -> Result<()> {
                 ("FAIL", problem, Some(fix))
             }
         };
+        if format.is_json() {
+            findings.push(json!({ "result": level.to_lowercase(), "message": text, "fix": fix }));
+            return Ok(());
+        }
         say(&format!("{level:6}{text}"))?;
         fix.map_or(Ok(()), |fix| say(&format!("      fix: {fix}")))
     };
     doctor::examine(&target.config().await?, &mut show).await?;
+    if format.is_json() {
+        print(&json(&findings)?)?;
+    }
     ensure!(failures == 0, "{failures} check(s) failed");
     Ok(())
 }

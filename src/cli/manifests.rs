@@ -1,9 +1,16 @@
 //! `hostgate manifests`.
 
 use anyhow::{Result, ensure};
+use serde_json::json;
 
-use super::{Usage, output::print};
-use crate::install::{Features, Installation, WebhookUrl};
+use super::{
+    Usage,
+    output::{Format, print},
+};
+use crate::{
+    install::{Features, Installation, WebhookUrl},
+    yaml,
+};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -19,6 +26,8 @@ pub struct Args {
     /// Call a server outside the cluster, and leave out the Deployment and the Service
     #[arg(long, value_name = "https://HOST:PORT")]
     webhook_url: Option<WebhookUrl>,
+    #[command(flatten)]
+    format: Format,
 }
 
 #[derive(clap::Args)]
@@ -44,6 +53,12 @@ impl FeatureGates {
     }
 }
 
-pub fn run(Args { gates, image, opt_in, webhook_url }: Args) -> Result<()> {
-    print(&Installation { features: gates.features()?, image, opt_in, webhook_url }.render()?)
+pub fn run(Args { gates, image, opt_in, webhook_url, format }: Args) -> Result<()> {
+    let objects = Installation { features: gates.features()?, image, opt_in, webhook_url }.objects()?;
+    let list = json!({ "apiVersion": "v1", "kind": "List", "items": objects });
+    print(
+        &format.render(&list, |_| {
+            Ok(objects.iter().map(yaml::write).collect::<Result<Vec<_>>>()?.join("---\n"))
+        })?,
+    )
 }

@@ -3,12 +3,15 @@
 mod agent;
 mod certs;
 mod check;
+mod colour;
 mod doctor;
 mod host;
 mod logging;
 mod manifests;
 mod output;
 mod release;
+mod results;
+mod rights;
 mod serve;
 mod status;
 mod target;
@@ -24,7 +27,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::{logging::LogFormat, target::Target};
-use crate::k8s::{client::install_crypto_provider, error::explain};
+use crate::k8s::client::install_crypto_provider;
 
 /// Keeps new Cluster API Clusters paused until their hosts report, and admits those hosts by bootstrap token
 #[derive(Parser)]
@@ -47,7 +50,7 @@ enum Command {
     Token(token::Command),
     /// Run on a host: join, report, renew and provision
     Agent(agent::Args),
-    /// Show Clusters and their hosts; with a name, why that one is waiting
+    /// Show Clusters and their health; with a name, all about that one
     Status(status::Args),
     /// Look after the pool of Hosts
     #[command(subcommand)]
@@ -57,7 +60,7 @@ enum Command {
     /// Show what admission would do with the Clusters in a manifest, offline
     Check(check::Args),
     /// Check an installation, and name the fix for each finding
-    Doctor,
+    Doctor(output::Format),
     /// Write ca.crt, tls.crt and tls.key for `serve --tls-cert`
     Certs(certs::Args),
     /// Print a completion script for a shell
@@ -92,7 +95,7 @@ pub fn main() -> ExitCode {
         runtime.enable_all().build().map_err(Into::into).and_then(|runtime| runtime.block_on(run(cli)));
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     if !output::is_closed_pipe(&error) {
-        let _ = writeln!(std::io::stderr(), "error: {}", explain(&error));
+        let _ = writeln!(std::io::stderr(), "error: {}", rights::explain_to_a_person(&error));
     }
     ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
 }
@@ -107,7 +110,7 @@ async fn run(Cli { command, target }: Cli) -> Result<()> {
         Command::Host(command) => host::run(command, &target).await,
         Command::Release(args) => release::run(args, &target).await,
         Command::Check(args) => check::run(&args),
-        Command::Doctor => doctor::run(&target).await,
+        Command::Doctor(format) => doctor::run(&format, &target).await,
         Command::Certs(args) => certs::run(&args),
         Command::Completion { shell } => {
             let mut script = Vec::new();

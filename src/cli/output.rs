@@ -5,10 +5,12 @@ use std::io::{
 };
 
 use anyhow::Result;
+use indicatif::{ProgressBar, ProgressFinish};
 use jiff::Timestamp;
 use serde::Serialize;
 use tabwriter::TabWriter;
 
+use super::colour;
 use crate::api::text::printable;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -25,6 +27,10 @@ pub struct Format {
 }
 
 impl Format {
+    pub fn is_json(&self) -> bool {
+        self.output == Style::Json
+    }
+
     pub fn render<T: Serialize>(
         &self,
         value: &T,
@@ -32,13 +38,26 @@ impl Format {
     ) -> Result<String> {
         match self.output {
             Style::Text => as_text(value),
-            Style::Json => Ok(serde_json::to_string_pretty(value)? + "\n"),
+            Style::Json => json(value),
         }
     }
 }
 
+/// JSON lets through characters that a terminal acts on, such as U+009B. Their escapes read as the same text.
+pub fn json(value: &impl Serialize) -> Result<String> {
+    let mut escaped = String::new();
+    for c in serde_json::to_string_pretty(value)?.chars() {
+        match c >= '\u{7f}' && c.escape_debug().len() > 1 {
+            true => escaped.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}"))),
+            false => escaped.push(c),
+        }
+    }
+    Ok(escaped + "\n")
+}
+
+/// Colours are dropped unless stdout is a terminal that wants them.
 pub fn print(text: &str) -> Result<()> {
-    let mut stdout = io::stdout().lock();
+    let mut stdout = anstream::stdout().lock();
     Ok(stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush())?)
 }
 
@@ -52,6 +71,11 @@ pub fn remark(line: &str) {
     let _ = writeln!(io::stderr(), "{}", printable(line, 4000));
 }
 
+/// A bar on stderr, if that is a terminal.
+pub fn progress(steps: usize) -> ProgressBar {
+    ProgressBar::new(steps as u64).with_finish(ProgressFinish::AndClear)
+}
+
 pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
@@ -62,11 +86,15 @@ pub fn table<const N: usize>(
     rows: impl IntoIterator<Item = [String; N]>,
     with_first_column: bool,
 ) -> Result<String> {
-    let mut writer = TabWriter::new(Vec::new()).padding(3);
+    let cell = |(head, text): (&&str, &String)| match (*head, printable(text, 1200)) {
+        (_, text) if text.is_empty() => "-".into(),
+        ("PHASE" | "REASON" | "STATE", state) => colour::state(&state),
+        (_, text) => text,
+    };
+    let mut writer = TabWriter::new(Vec::new()).padding(3).ansi(true);
     for row in [heads.map(String::from)].into_iter().chain(rows) {
-        let cells = row.iter().skip(usize::from(!with_first_column));
         let cells: Vec<String> =
-            cells.map(|cell| if cell.is_empty() { "-".into() } else { printable(cell, 1200) }).collect();
+            heads.iter().zip(&row).skip(usize::from(!with_first_column)).map(cell).collect();
         writeln!(writer, "{}", cells.join("\t"))?;
     }
     Ok(String::from_utf8(writer.into_inner()?)?)
@@ -84,4 +112,33 @@ pub fn span(time: Timestamp) -> String {
 
 pub fn ago(time: Timestamp) -> String {
     format!("{} ago", span(time))
+}
+
+pub fn in_or_ago(time: Timestamp) -> String {
+    if time > Timestamp::now() { format!("in {}", span(time)) } else { ago(time) }
+}
+
+/// One `Label: value` a line. Those without a value are left out.
+pub fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, Option<String>)>) -> Result<String> {
+    let mut writer = TabWriter::new(Vec::new()).padding(2);
+    for (label, value) in fields {
+        let Some(value) = value.filter(|value| !value.is_empty()).map(|value| printable(&value, 2000)) else {
+            continue;
+        };
+        writeln!(writer, "{label}:\t{}", if label == "State" { colour::state(&value) } else { value })?;
+    }
+    Ok(String::from_utf8(writer.into_inner()?)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn json_reads_as_the_same_text_and_holds_nothing_that_a_terminal_acts_on() {
+        let text = "Zürich \u{1b}[2J \u{9b}2J \u{7f} \u{202e} \u{e0001}";
+        let printed = json(&text).unwrap();
+        assert_eq!(printed.trim(), r#""Zürich \u001b[2J \u009b2J \u007f \u202e \udb40\udc01""#);
+        assert_eq!(serde_json::from_str::<String>(&printed).unwrap(), text);
+    }
 }

@@ -1,16 +1,17 @@
 //! `hostgate release`.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use kube::{Client, api::ListParams};
 
 use super::{
-    output::{remark, say},
+    output::{Format, remark},
+    results::{Done, Results},
     target::{Reach, Target},
 };
 use crate::{
     api::{Cluster, names::label, subject::ObjectKey, syntax},
     gate::{self, release::Outcome},
-    k8s::{clusters, error::explain},
+    k8s::clusters,
 };
 
 #[derive(clap::Args)]
@@ -28,12 +29,16 @@ pub struct Args {
     /// Take the pause over from hostgate, instead of lifting it
     #[arg(long)]
     keep_paused: bool,
+    #[command(flatten)]
+    format: Format,
 }
 
 pub async fn run(args: Args, target: &Target) -> Result<()> {
     let client = target.client().await?;
     if let Some(name) = &args.name {
-        return release(&client, clusters::get(&client, name).await?, args.keep_paused).await;
+        let cluster = clusters::get(&client, name).await?;
+        let key = ObjectKey::of(&cluster);
+        return Results::only(&args.format, &key, release(&client, cluster, args.keep_paused).await?);
     }
     let params = ListParams::default().labels(&format!("{}={}", label::GATE, label::WAITING));
     let waiting = match clusters::discover(&client).await? {
@@ -45,22 +50,20 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     if waiting.is_empty() {
         remark("no Cluster is waiting");
     }
-    let mut failures = 0;
+    let mut results = Results::new(&args.format, waiting.len());
     for cluster in waiting {
-        if let Err(error) = release(&client, cluster, args.keep_paused).await {
-            remark(&format!("error: {}", explain(&error)));
-            failures += 1;
-        }
+        results.add(&ObjectKey::of(&cluster), release(&client, cluster, args.keep_paused).await)?;
     }
-    ensure!(failures == 0, "{failures} Cluster(s) still wait");
-    Ok(())
+    results.finish("Cluster(s) still wait")
 }
 
-async fn release(client: &Client, cluster: Cluster, keep_paused: bool) -> Result<()> {
+async fn release(client: &Client, cluster: Cluster, keep_paused: bool) -> Result<Done> {
     let key = ObjectKey::of(&cluster);
-    say(&match gate::release::by_hand(client, cluster, keep_paused).await? {
-        Outcome::AlreadyReleased => format!("cluster {key} is already released"),
-        Outcome::Released if keep_paused => format!("cluster {key} released, and left paused"),
-        Outcome::Released => format!("cluster {key} released"),
+    Ok(match gate::release::by_hand(client, cluster, keep_paused).await? {
+        Outcome::AlreadyReleased => Done::new("unchanged", format!("cluster {key} is already released")),
+        Outcome::Released if keep_paused => {
+            Done::new("released", format!("cluster {key} released, and left paused"))
+        }
+        Outcome::Released => Done::new("released", format!("cluster {key} released")),
     })
 }

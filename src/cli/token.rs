@@ -7,10 +7,11 @@ use axum::http::Uri;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::Api;
+use serde_json::json;
 
 use super::{
     Usage,
-    output::{Format, ago, print, remark, say, span, table},
+    output::{Format, in_or_ago, json, print, remark, table},
     target::Target,
 };
 use crate::{
@@ -35,6 +36,8 @@ pub enum Command {
     Revoke {
         /// The part of the token before the dot
         id: String,
+        #[command(flatten)]
+        format: Format,
     },
 }
 
@@ -69,6 +72,7 @@ pub struct Create {
 enum Form {
     Kubeconfig,
     Token,
+    Json,
 }
 
 /// How a new token reaches its host.
@@ -99,17 +103,29 @@ pub struct Minted {
 }
 
 impl Handout {
+    /// What to print where no token is needed.
+    pub fn without_a_token(&self) -> Result<String> {
+        match self.output {
+            Form::Json => json(&json!({ "id": null, "token": null, "expires": null, "kubeconfig": null })),
+            Form::Kubeconfig | Form::Token => Ok(String::new()),
+        }
+    }
+
     pub async fn mint(&self, target: &Target, scope: Scope) -> Result<Minted> {
         let config = target.config().await?;
         let namespace = config.default_namespace.clone();
         let token = NewToken::generate(Timestamp::now().checked_add(self.ttl)?)?;
         // First, so that a failure leaves no token behind.
+        let kubeconfig = || {
+            let endpoint = Endpoint::for_hosts(&config, self.server.as_deref())?;
+            endpoint.kubeconfig(&namespace, &Login::Token(&token.reveal()))
+        };
         let text = match self.output {
             Form::Token => token.reveal() + "\n",
-            Form::Kubeconfig => {
-                let endpoint = Endpoint::for_hosts(&config, self.server.as_deref())?;
-                endpoint.kubeconfig(&namespace, &Login::Token(&token.reveal()))?
-            }
+            Form::Kubeconfig => kubeconfig()?,
+            Form::Json => json(&json!({
+                "id": token.id, "token": token.reveal(), "expires": token.expires, "kubeconfig": kubeconfig()?,
+            }))?,
         };
         let client = connect(config)?;
         if matches!(Api::<Namespace>::all(client.clone()).get_opt(&namespace).await, Ok(None)) {
@@ -140,7 +156,7 @@ pub async fn run(command: Command, target: &Target) -> Result<()> {
             }
             print(&format.render(&tokens, |tokens| as_table(tokens))?)
         }
-        Command::Revoke { id } => {
+        Command::Revoke { id, format } => {
             // The whole token is taken too, and never echoed.
             let id = id.split('.').next().unwrap_or_default();
             ensure!(
@@ -149,7 +165,8 @@ pub async fn run(command: Command, target: &Target) -> Result<()> {
             );
             let was_ours = store::revoke(&target.client().await?, id).await?;
             ensure!(was_ours, "hostgate has no token {id}; see `hostgate token list`");
-            say(&format!("token {id} revoked"))
+            let result = json!({ "id": id, "result": "revoked" });
+            print(&format.render(&result, |_| Ok(format!("token {id} revoked\n")))?)
         }
     }
 }
@@ -173,11 +190,7 @@ fn as_table(tokens: &[TokenView]) -> Result<String> {
             scope.cluster.clone().unwrap_or_default(),
             scope.host.clone().unwrap_or_default(),
             used.map_or_else(|| "unlimited".into(), |used| format!("{used}/{}", scope.uses)),
-            match *expires {
-                None => "never".into(),
-                Some(time) if time > Timestamp::now() => format!("in {}", span(time)),
-                Some(time) => ago(time),
-            },
+            expires.map_or_else(|| "never".into(), in_or_ago),
             notes.join(","),
         ]
     });

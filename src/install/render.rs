@@ -6,7 +6,10 @@ use anyhow::Result;
 use axum::http::Uri;
 use serde_json::{Value, json};
 
-use super::Features;
+use super::{
+    Features,
+    webhooks::{FOR_HOSTS, FOR_THE_AUDIT},
+};
 use crate::{api::names::label, yaml};
 
 const BASE: [&str; 5] = [
@@ -47,7 +50,7 @@ pub struct Installation {
 }
 
 impl Installation {
-    pub fn render(&self) -> Result<String> {
+    pub fn objects(&self) -> Result<Vec<Value>> {
         let components = [
             (self.features.secure_access(), SECURE_ACCESS),
             (self.features.byoh(), BYOH),
@@ -56,13 +59,13 @@ impl Installation {
         ];
         let files =
             BASE.into_iter().chain(components.into_iter().filter_map(|(is_on, file)| is_on.then_some(file)));
-        let mut documents = Vec::new();
+        let mut objects = Vec::new();
         for file in files {
             for object in yaml::read_all(file.as_bytes())? {
-                documents.extend(self.adapted(object).as_ref().map(yaml::write).transpose()?);
+                objects.extend(self.adapted(object));
             }
         }
-        Ok(documents.join("---\n"))
+        Ok(objects)
     }
 
     fn adapted(&self, mut object: Value) -> Option<Value> {
@@ -97,7 +100,7 @@ impl Installation {
             webhook["clientConfig"] = json!({ "url": format!("{url}{path}") });
         }
         // Hosts are guarded in every namespace.
-        if self.opt_in && webhook["name"] != super::webhooks::FOR_HOSTS {
+        if self.opt_in && webhook["name"] != FOR_HOSTS && webhook["name"] != FOR_THE_AUDIT {
             let enabled = json!({ "key": label::ENABLED, "operator": "In", "values": ["true"] });
             append(&mut webhook["namespaceSelector"]["matchExpressions"], enabled);
         }

@@ -28,6 +28,12 @@ pub fn is_lost_race(error: &anyhow::Error) -> bool {
         || status(error.as_ref()).is_some_and(|status| status.code == 409)
 }
 
+/// Whether RBAC refused, and not a webhook or a quota.
+pub fn lacks_a_right(error: &anyhow::Error) -> bool {
+    status(error.as_ref())
+        .is_some_and(|status| status.code == 403 && status.message.contains("is forbidden: User"))
+}
+
 /// The error and its causes on one line, without kube's debug output.
 pub fn explain(error: &anyhow::Error) -> String {
     let mut parts: Vec<String> = Vec::new();

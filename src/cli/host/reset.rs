@@ -39,7 +39,7 @@ pub async fn run(args: &Args, client: &Client, target: &Target) -> Result<()> {
         remark(&format!(
             "host {key} reset; without SecureAccess it needs no token, and counts when it next reports"
         ));
-        return Ok(());
+        return print(&args.handout.without_a_token()?);
     }
     // The token comes before the reset, so that a failure loses nothing.
     let scope = Scope { host: Some(key.name.clone()), existing_only: true, uses: 1, ..Scope::default() };

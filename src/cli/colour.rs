@@ -1,0 +1,27 @@
+//! The colour of each state.
+
+use anstyle::AnsiColor::{Green, Red, Yellow};
+
+pub fn state(word: &str) -> String {
+    let style = match word {
+        "Healthy" | "Ready" | "Provisioned" | "Reporting" => Green,
+        "Waiting"
+        | "WaitingForNodes"
+        | "PlanPending"
+        | "Deleting"
+        | "NotJoined"
+        | "Unschedulable"
+        | "Dirty"
+        | "Pending"
+        | "WaitingForCluster"
+        | "WaitingForBootstrapData"
+        | "WaitingForHost"
+        | "Bootstrapping"
+        | "CleaningUp" => Yellow,
+        "HostsMissing" | "PlanFailed" | "BootstrapFailed" | "NoInitialHost" | "WaitTimedOut"
+        | "ReleaseFailed" | "NotReady" | "Revoked" | "Denied" | "NotReporting" | "Stopped" => Red,
+        _ => return word.into(),
+    }
+    .on_default();
+    format!("{style}{word}{style:#}")
+}
