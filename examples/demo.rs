@@ -17,7 +17,8 @@ fn hostgate(site: &Site<'_>, arguments: &str) {
     show(&format!("hostgate {arguments}"), &site.cli(arguments).ok());
 }
 
-fn main_job(site: &Site<'_>) {
+/// A test has Prometheus watch this, to check the dashboard.
+pub fn main_job(site: &Site<'_>) {
     step("A new Cluster is created paused");
     let created = site.kubectl("apply -f -").stdin(site.manifest("edge", json!({}))).run().ok();
     show("kubectl apply -f edge.yaml", &created);
@@ -53,6 +54,13 @@ fn main_job(site: &Site<'_>) {
 
     step("The Cluster is released");
     assert_eq!(site.await_cluster("edge", "HostsReported", "")["spec"]["paused"], false);
+    hostgate(site, "status");
+
+    step("The host fetches its plan, and the Cluster is healthy");
+    let applied = site.agent("box-1", &token, "--once").run();
+    show("hostgate agent --once", &applied.stderr);
+    applied.ok();
+    site.await_health("edge", "Healthy", "");
     hostgate(site, "status");
     hostgate(site, "host list");
 }

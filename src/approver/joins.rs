@@ -1,8 +1,8 @@
-//! The joins that the API server still has a CSR for, and their approval by a person.
+//! The joins that the API server still has a CSR for, and a person's answer to them.
 
 use std::{collections::BTreeSet, time::Duration};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use kube::{
     Api, Client, ResourceExt,
     api::{ListParams, PostParams},
@@ -13,7 +13,8 @@ use super::csr::inspect::inspect;
 
 use crate::{
     api::{
-        csr::{self, Csr, Requester, Stage},
+        by_hand::{self, Word},
+        csr::{Csr, Requester, Stage},
         names::SIGNER,
         subject::ObjectKey,
     },
@@ -45,41 +46,51 @@ pub async fn list(client: &Client) -> Result<Vec<Join>> {
     Ok(csrs.into_iter().filter_map(join).collect())
 }
 
-pub enum Pending {
-    None,
-    OneKey(Vec<Join>),
-    /// One of them may be an impostor, so a person must choose.
-    SeveralKeys(Vec<Join>),
+/// The length of a key's short fingerprint, in hex digits. A shorter one could be matched by trying keys.
+pub const SHORT_KEY: usize = 16;
+
+impl Join {
+    pub fn short_key(&self) -> &str {
+        self.key.get(..SHORT_KEY).unwrap_or(&self.key)
+    }
 }
 
-pub async fn pending_for(client: &Client, host: &ObjectKey) -> Result<Pending> {
-    let mut joins = list(client).await?;
-    joins.retain(|join| join.may_be_approved && join.host == *host);
-    Ok(match joins.iter().map(|join| &join.key).collect::<BTreeSet<_>>().len() {
-        0 => Pending::None,
-        1 => Pending::OneKey(joins),
-        _ => Pending::SeveralKeys(joins),
-    })
+/// The pending requests for a Host that a word is meant for: all of one key, which starts with `key` if given.
+pub fn choose<'a>(joins: &'a [Join], host: &ObjectKey, key: Option<&str>) -> Result<Vec<&'a Join>> {
+    let mut pending: Vec<&Join> =
+        joins.iter().filter(|join| join.may_be_approved && join.host == *host).collect();
+    let describe = |join: &&Join| format!("{} (token {})", join.short_key(), join.token_id);
+    let asking =
+        Vec::from_iter(pending.iter().map(describe).collect::<BTreeSet<_>>().into_iter().take(10)).join(", ");
+    ensure!(!pending.is_empty(), "no request is pending for the Host {host}; see `hostgate host requests`");
+    pending.retain(|join| key.is_none_or(|key| join.key.starts_with(key)));
+    match pending.iter().map(|join| &join.key).collect::<BTreeSet<_>>().len() {
+        0 => bail!("that key does not ask to be {host}; these do: {asking}"),
+        1 => Ok(pending),
+        // One of them may be an impostor.
+        keys => bail!(
+            "{keys} keys ask to be {host}: {asking}; compare them with `hostgate agent status` on the box, and \
+             choose with --key"
+        ),
+    }
 }
 
-/// Approves as a person, which does not lift hostgate's own checks. Returns whether hostgate has answered in time.
-pub async fn approve(client: &Client, join: &Join) -> Result<bool> {
+/// Answers a request as a person.
+pub async fn answer(client: &Client, join: &Join, word: Word, user: Option<&str>) -> Result<()> {
     let (api, name) = (Api::<Csr>::all(client.clone()), join.csr.name_any());
-    let approved = csr::with_condition(
-        join.csr.clone(),
-        "Approved",
-        true,
-        "ApprovedManually",
-        "by `hostgate host approve`",
-    );
-    api.replace_subresource("approval", &name, &PostParams::default(), &approved)
-        .await
-        .context("cannot approve")?;
+    let answered = by_hand::with_word(join.csr.clone(), word, user);
+    let written = api.replace_subresource("approval", &name, &PostParams::default(), &answered).await;
+    written.map(drop).with_context(|| format!("cannot answer the request of {}", join.host))
+}
+
+/// A person's approval does not lift hostgate's own checks. Returns whether hostgate has answered in time.
+pub async fn await_admission(client: &Client, join: &Join) -> Result<bool> {
+    let (api, name) = (Api::<Csr>::all(client.clone()), join.csr.name_any());
     let admission = async {
         loop {
             match Stage::of(&api.get(&name).await?) {
                 Stage::Refused { reason, message } => {
-                    bail!("hostgate did not admit the host ({reason}): {message}")
+                    bail!("hostgate did not admit the host {} ({reason}): {message}", join.host)
                 }
                 Stage::Admitted(_) => return Ok(true),
                 Stage::Pending | Stage::ApprovedByOther => sleep(Duration::from_millis(50)).await,

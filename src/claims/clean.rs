@@ -23,10 +23,10 @@ pub async fn order(client: &Client, key: &ObjectKey) -> Result<bool> {
     loop {
         let host = hosts::require(client, key).await?;
         if host.spec.machine.is_some() || host.run().is_some() {
-            let infrastructure = machines::list(client, &key.namespace, ListParams::default()).await?;
-            if let Some(name) =
-                live_machine(&host, &infrastructure, &machines::list_owners(client, &key.namespace).await?)
-            {
+            let namespace = Some(key.namespace.as_str());
+            let infrastructure = machines::list(client, namespace, ListParams::default()).await?;
+            let owners = machines::list_owners(client, namespace, ListParams::default()).await?;
+            if let Some(name) = live_machine(&host, &infrastructure, &owners) {
                 bail!("the Host {key} runs the Machine {name}; delete that Machine, which cleans the Host");
             }
         }

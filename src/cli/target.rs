@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use kube::{Client, Config};
+use kube::{Client, Config, api::ListParams};
 
 use crate::{
-    api::syntax,
+    api::{selector::Selector, syntax},
     k8s::client::{connect, load_kubeconfig},
 };
 
@@ -61,5 +61,18 @@ impl Reach {
     /// `None` for all.
     pub fn namespace<'a>(&self, client: &'a Client) -> Option<&'a str> {
         (!self.all_namespaces).then(|| client.default_namespace())
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Labels {
+    /// Only those with these labels, in kubectl's syntax
+    #[arg(short = 'l', long, value_parser = |text: &str| text.parse::<Selector>().map(|_| text.to_owned()))]
+    selector: Option<String>,
+}
+
+impl Labels {
+    pub fn params(&self) -> ListParams {
+        ListParams { label_selector: self.selector.clone(), ..ListParams::default() }
     }
 }

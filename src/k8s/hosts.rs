@@ -23,9 +23,30 @@ pub async fn get(client: &Client, key: &ObjectKey) -> Result<Option<Host>> {
 
 /// The Hosts of one namespace, or of all.
 pub async fn list(client: &Client, namespace: Option<&str>) -> Result<Vec<Host>> {
+    select(client, namespace, ListParams::default(), None).await
+}
+
+/// Those of them that `params` select, and that are bound to `cluster` if one is given.
+pub async fn select(
+    client: &Client,
+    namespace: Option<&str>,
+    params: ListParams,
+    cluster: Option<&str>,
+) -> Result<Vec<Host>> {
     let api: Api<Lenient<Host>> = namespace
         .map_or_else(|| Api::all(client.clone()), |namespace| Api::namespaced(client.clone(), namespace));
-    watch::list(&api, ListParams::default()).await.context("cannot list Hosts")
+    let Some(cluster) = cluster else { return watch::list(&api, params).await.context("cannot list Hosts") };
+    let listed = match watch::list(&api, params.clone().fields(&format!("spec.clusterName={cluster}"))).await
+    {
+        // Kubernetes 1.30, or the CRD of an earlier release, cannot select by that field.
+        Err(kube::Error::Api(status)) if status.code == 400 => watch::list(&api, params).await,
+        listed => listed,
+    };
+    Ok(listed
+        .context("cannot list Hosts")?
+        .into_iter()
+        .filter(|host| host.cluster_name() == Some(cluster))
+        .collect())
 }
 
 /// Stores `new`, if the Host is still `old`: absent, or at that revision. Fields unknown here are kept.

@@ -15,6 +15,7 @@ pub mod machines;
 pub mod outages;
 pub mod queue;
 pub mod watch;
+pub mod whoami;
 
 use kube::api::PatchParams;
 

@@ -1,20 +1,29 @@
 //! One line on each Cluster.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result};
 use kube::{Client, api::ListParams};
 use serde::Serialize;
 
+use super::machines::{self, ByCluster};
 use crate::{
-    api::{Cluster, cluster::Phase, host::Host, settings::Source, subject::ObjectKey},
-    gate::sources::{
+    api::{Cluster, cluster::Phase, condition::Condition, host::Host, settings::Source, subject::ObjectKey},
+    gate::{
         self,
-        byoh::{self, ByoHost},
+        sources::{
+            self,
+            byoh::{self, ByoHost},
+        },
     },
+    health::{self, MachineState},
     hosts::state::State,
     k8s::{clusters, error::explain, hosts, index::Index, watch},
+    plans::assign::wants_a_plan,
 };
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Summary {
     pub namespace: String,
     pub name: String,
@@ -25,6 +34,26 @@ pub struct Summary {
     /// Of the `HostsReady` condition.
     pub reason: Option<String>,
     pub message: Option<String>,
+    pub deleting: bool,
+    /// The version that it wants.
+    pub version: Option<String>,
+    pub running_versions: BTreeSet<String>,
+    /// `None` while it just waits or is being deleted, and if its hosts are not hostgate's to judge.
+    pub healthy: Option<bool>,
+    /// The worst first.
+    pub problems: Vec<Problem>,
+}
+
+#[derive(Serialize)]
+pub struct Problem {
+    pub reason: String,
+    pub message: String,
+}
+
+impl Problem {
+    fn of(condition: &Condition) -> Self {
+        Self { reason: condition.reason.clone(), message: condition.message.clone() }
+    }
 }
 
 /// The hosts of every source, in one namespace or in all.
@@ -32,25 +61,75 @@ pub struct Inventory {
     pub hosts: Index<Host>,
     /// `None` if BYOH is not installed, or no Cluster wants it.
     byo_hosts: Option<Index<ByoHost>>,
+    /// Or why they cannot be read.
+    pub machines: Result<ByCluster>,
 }
 
 impl Inventory {
     pub async fn read(client: &Client, namespace: Option<&str>, wanted_by: &[Cluster]) -> Result<Self> {
-        let hosts = hosts::list(client, namespace).await?.into_iter().collect();
+        let only = if let [cluster] = wanted_by { Some(cluster.name()) } else { None };
+        // Only a Cluster that has all its Hosts already has no use for the unbound ones.
+        let bound_to = only.filter(|_| wanted_by.iter().all(|cluster| cluster.phase() == Phase::Released));
+        let hosts =
+            hosts::select(client, namespace, ListParams::default(), bound_to).await?.into_iter().collect();
+        let machines = machines::read(client, namespace, only).await;
         let resource = byoh::resource();
         let is_wanted = wanted_by.iter().any(|cluster| sources::choose(cluster, true) == Source::Byoh);
         if !is_wanted || !clusters::is_served(client, &resource).await? {
-            return Ok(Self { hosts, byo_hosts: None });
+            return Ok(Self { hosts, byo_hosts: None, machines });
         }
         let listed = watch::list(&watch::within(client, namespace, &resource), ListParams::default()).await;
         // The other Clusters are still worth showing.
         let listed =
             listed.context("cannot list ByoHosts").inspect_err(|error| tracing::warn!("{}", explain(error)));
-        Ok(Self { hosts, byo_hosts: Some(listed.into_iter().flatten().collect()) })
+        Ok(Self { hosts, byo_hosts: Some(listed.into_iter().flatten().collect()), machines })
     }
 
     pub fn source(&self, cluster: &Cluster) -> Source {
         sources::choose(cluster, self.byo_hosts.is_some())
+    }
+
+    pub fn machines_of(&self, cluster: &Cluster) -> &[MachineState] {
+        self.machines
+            .as_ref()
+            .ok()
+            .and_then(|all| all.get(&ObjectKey::of(cluster)))
+            .map_or(&[], Vec::as_slice)
+    }
+
+    /// Whether the Cluster's health depends on Machines that cannot be read.
+    pub fn lacks_machines_of(&self, cluster: &Cluster) -> bool {
+        let bound = || self.hosts.children_of(&ObjectKey::of(cluster));
+        self.machines.is_err() && bound().iter().any(|host| !wants_a_plan(host))
+    }
+
+    /// Judged here and now, so that it is never from before a change that hostgate has yet to see.
+    fn judge(&self, cluster: &Cluster, summary: &mut Summary) {
+        match cluster.phase() {
+            _ if cluster.is_deleting() => {}
+            Phase::Waiting => {
+                let is_trouble = |it: &&Condition| it.reason.parse().is_ok_and(gate::Reason::is_trouble);
+                summary.problems.extend(cluster.hosts_ready.iter().filter(is_trouble).map(Problem::of));
+                summary.healthy = summary.problems.first().map(|_| false);
+            }
+            Phase::Released if self.lacks_machines_of(cluster) => {
+                summary
+                    .problems
+                    .extend(cluster.hosts_healthy.iter().filter(|it| !it.is_true()).map(Problem::of));
+                summary.healthy = cluster.hosts_healthy.as_ref().map(Condition::is_true);
+            }
+            Phase::Released if self.source(cluster) == Source::Host => {
+                let bound = self.hosts.children_of(&ObjectKey::of(cluster));
+                let health = health::assess(cluster, &bound, self.machines_of(cluster));
+                (summary.healthy, summary.running_versions) =
+                    (Some(health.problems.is_empty()), health.running);
+                let problems = health.problems.into_iter();
+                summary.problems = problems
+                    .map(|it| Problem { reason: <&str>::from(it.reason).into(), message: it.message })
+                    .collect();
+            }
+            Phase::Released | Phase::Unmanaged => {}
+        }
     }
 
     pub fn summary(&self, cluster: &Cluster) -> Summary {
@@ -64,7 +143,7 @@ impl Inventory {
                 bound.iter().filter(|host| State::as_recorded(host) == State::Ready).count()
             }
         };
-        Summary {
+        let mut summary = Summary {
             namespace: cluster.namespace().into(),
             name: cluster.name().into(),
             phase: cluster.phase(),
@@ -73,12 +152,19 @@ impl Inventory {
             needed: cluster.min_hosts(),
             reason: cluster.hosts_ready.as_ref().map(|condition| condition.reason.clone()),
             message: cluster.hosts_ready.as_ref().map(|condition| condition.message.clone()),
-        }
+            deleting: cluster.is_deleting(),
+            version: cluster.kubernetes_version().map(Into::into),
+            running_versions: BTreeSet::new(),
+            healthy: None,
+            problems: Vec::new(),
+        };
+        self.judge(cluster, &mut summary);
+        summary
     }
 }
 
-pub async fn list(client: &Client, namespace: Option<&str>) -> Result<Vec<Summary>> {
-    let clusters = clusters::list(client, namespace, ListParams::default()).await?;
+pub async fn list(client: &Client, namespace: Option<&str>, params: ListParams) -> Result<Vec<Summary>> {
+    let clusters = clusters::list(client, namespace, params).await?;
     let inventory = Inventory::read(client, namespace, &clusters).await?;
     Ok(clusters.iter().map(|cluster| inventory.summary(cluster)).collect())
 }

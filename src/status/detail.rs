@@ -10,14 +10,17 @@ use serde::Serialize;
 use super::{
     clusters::{Inventory, Summary},
     hosts::HostView,
-    machines::{self, MachineView},
+    machines::MachineView,
     notes,
     tokens::{self, TokenView},
 };
 use crate::{
     api::{Cluster, cluster::Phase, csr::Stage, host::LastDenial, subject::ObjectKey},
     approver::joins::{self, Join},
-    k8s::{clusters, error::explain},
+    k8s::{
+        clusters,
+        error::{explain, lacks_a_right},
+    },
 };
 
 #[derive(Serialize)]
@@ -26,7 +29,6 @@ pub struct Detail {
     #[serde(flatten)]
     pub summary: Summary,
     initial_host: Option<String>,
-    version: Option<String>,
     /// Those that are bound to it, and those that have tried to join it.
     pub hosts: Vec<HostView>,
     pub machines: Vec<MachineView>,
@@ -38,10 +40,16 @@ pub async fn gather(client: &Client, name: &str) -> Result<Detail> {
     let inventory = Inventory::read(client, Some(cluster.namespace()), std::slice::from_ref(cluster)).await?;
     let mut notes = Vec::from_iter(notes::on_progress(cluster, &inventory));
     // A tenant may not read tokens or CSRs, and the rest is still worth showing.
-    let mut unseen = |error: anyhow::Error| notes.push(format!("Not shown: {}", explain(&error)));
-    let joins = joins::list(client).await.map_err(&mut unseen).unwrap_or_default();
-    let machines = machines::of(client, cluster).await.map_err(&mut unseen).unwrap_or_default();
-    let mut tokens = tokens::list(client).await.map_err(&mut unseen).ok();
+    let mut unseen = |what: &str, error: &anyhow::Error| {
+        let why = if lacks_a_right(error) { "you may not list them".into() } else { explain(error) };
+        notes.push(format!("Not shown: {what} ({why})."));
+    };
+    let joins =
+        joins::list(client).await.map_err(|error| unseen("requests to join", &error)).unwrap_or_default();
+    let mut tokens = tokens::list(client).await.map_err(|error| unseen("tokens", &error)).ok();
+    if let Err(error) = &inventory.machines {
+        unseen("Machines", error);
+    }
     if let Some(tokens) = &mut tokens {
         tokens.retain(|token| {
             token.scope.namespace.as_deref().is_none_or(|scope| scope == cluster.namespace())
@@ -51,9 +59,8 @@ pub async fn gather(client: &Client, name: &str) -> Result<Detail> {
     Ok(Detail {
         summary: inventory.summary(cluster),
         initial_host: cluster.settings.initial_host.clone(),
-        version: cluster.kubernetes_version().map(Into::into),
         hosts: hosts(cluster, &inventory, &joins, &tokens.unwrap_or_default()),
-        machines,
+        machines: inventory.machines_of(cluster).iter().map(MachineView::of).collect(),
         notes,
     })
 }

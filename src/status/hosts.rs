@@ -12,9 +12,11 @@ use crate::{
         Plan,
         denial::Reason,
         host::{Host, LastDenial},
+        nameplate::Nameplate,
         subject::ObjectKey,
     },
     approver::joins::{self, Join},
+    audit::authors::{self, Authors},
     hosts::state::{Dirt, State},
     k8s::{clusters, hosts, index::Indexed},
 };
@@ -41,13 +43,31 @@ pub struct HostView {
     pub last_denial: Option<LastDenial>,
     /// The CSRs that wait for approval.
     pub pending_requests: Vec<String>,
+    /// The version in the last plan that it applied.
+    pub running_version: Option<String>,
+    #[serde(flatten)]
+    pub nameplate: Nameplate,
+    pub os: Option<String>,
+    pub architecture: Option<String>,
+    pub cpus: Option<i64>,
+    pub memory_bytes: Option<i64>,
+    pub agent_version: Option<String>,
+    pub joined_at: Option<Timestamp>,
+    #[serde(rename = "tokenID")]
+    pub token_id: Option<String>,
+    /// The fingerprint of the key in use.
+    pub key: Option<String>,
+    pub certificate_expires: Option<Timestamp>,
+    pub changed_by: Authors,
 }
 
 impl HostView {
     pub fn of(host: &Host) -> Self {
         // A revoked Host's last report counts for nothing, but it is what an investigator asks for.
         let report = if host.is_revoked() { host.status.report.as_ref() } else { host.report() };
-        let plan = host.spec.plan.as_ref();
+        let (plan, identity, said) =
+            (host.spec.plan.as_ref(), host.identity(), report.cloned().unwrap_or_default());
+        let key = identity.as_ref().and_then(|identity| identity.current.as_ref());
         let plan_applied =
             plan.zip(report).is_some_and(|(plan, it)| it.applied_plan.as_ref() == Some(&plan.hash));
         Self {
@@ -57,17 +77,27 @@ impl HostView {
             cluster_missing: false,
             state: State::as_recorded(host),
             labels: host.labels().clone(),
-            addresses: report.and_then(|report| report.addresses.clone()).unwrap_or_default(),
-            last_report: report.and_then(|report| report.received_at),
+            addresses: said.addresses.unwrap_or_default(),
+            last_report: said.received_at,
             plan: plan.cloned(),
             plan_applied,
-            plan_error: report
-                .and_then(|it| it.plan_error.clone())
-                .filter(|error| !error.is_empty() && !plan_applied),
+            plan_error: said.plan_error.filter(|error| !error.is_empty() && !plan_applied),
             machine: host.spec.machine.as_ref().map(|claim| claim.name.clone()),
             dirty: Dirt::of(host).map(|dirt| describe(host, dirt)),
             last_denial: host.status.last_denial.clone(),
             pending_requests: Vec::new(),
+            running_version: host.applied_version().map(Into::into),
+            nameplate: said.nameplate,
+            os: said.os,
+            architecture: said.architecture,
+            cpus: said.cpus,
+            memory_bytes: said.memory_bytes,
+            agent_version: said.agent_version,
+            key: key.map(|key| key.fingerprint.clone()),
+            certificate_expires: key.and_then(|key| key.certificates.iter().find_map(|held| held.not_after)),
+            joined_at: identity.as_ref().and_then(|identity| identity.joined_at),
+            token_id: identity.map(|identity| identity.token_id).filter(|id| !id.is_empty()),
+            changed_by: authors::of(host),
         }
     }
 
@@ -97,8 +127,25 @@ fn describe(host: &Host, dirt: Dirt) -> String {
 }
 
 /// The Hosts of one namespace or of all, and the joins that wait for a person.
-pub async fn list(client: &Client, namespace: Option<&str>) -> Result<(Vec<HostView>, Vec<Join>)> {
-    let hosts = hosts::list(client, namespace).await?;
+pub async fn list(
+    client: &Client,
+    namespace: Option<&str>,
+    params: ListParams,
+    cluster: Option<&str>,
+) -> Result<(Vec<HostView>, Vec<Join>)> {
+    let is_filtered = params.label_selector.is_some() || cluster.is_some();
+    let hosts = hosts::select(client, namespace, params, cluster).await?;
+    let (views, mut pending) = in_context(client, namespace, &hosts).await;
+    pending.retain(|join| !is_filtered || hosts.iter().any(|host| ObjectKey::of(host) == join.host));
+    Ok((views, pending))
+}
+
+pub async fn get(client: &Client, key: &ObjectKey) -> Result<HostView> {
+    let host = hosts::require(client, key).await?;
+    Ok(in_context(client, Some(&key.namespace), &[host]).await.0.pop().unwrap_or_default())
+}
+
+async fn in_context(client: &Client, namespace: Option<&str>, hosts: &[Host]) -> (Vec<HostView>, Vec<Join>) {
     // Someone who may list only Hosts still gets those.
     let mut pending = joins::list(client).await.unwrap_or_default();
     pending.retain(|join| join.may_be_approved && namespace.is_none_or(|it| it == join.host.namespace));
@@ -117,5 +164,5 @@ pub async fn list(client: &Client, namespace: Option<&str>) -> Result<(Vec<HostV
             ..HostView::of(host)
         }
     };
-    Ok((hosts.iter().map(view).collect(), pending))
+    (hosts.iter().map(view).collect(), pending)
 }

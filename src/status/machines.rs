@@ -1,16 +1,15 @@
-//! A Cluster's Machines as `status` shows them.
+//! Machines as `status` shows them.
+
+use std::collections::BTreeMap;
 
 use anyhow::Result;
-use kube::{Client, ResourceExt, api::ListParams};
+use kube::{Client, api::ListParams};
 use serde::Serialize;
 
 use crate::{
-    api::{
-        Cluster, cluster,
-        host::READY,
-        infrastructure::{self, HOST_REPORTING, HostgateMachine},
-    },
-    k8s::machines,
+    api::{cluster::NAME_LABEL, subject::ObjectKey},
+    health::MachineState,
+    k8s::{index::Indexed, machines},
 };
 
 #[derive(Serialize)]
@@ -20,27 +19,43 @@ pub struct MachineView {
     pub host: Option<String>,
     /// The reason of the HostgateMachine's `Ready`.
     pub state: Option<String>,
+    pub version: Option<String>,
     /// What it waits for, or what is wrong.
     pub message: Option<String>,
 }
 
-fn view(machine: &HostgateMachine) -> MachineView {
-    let condition = |kind| machine.status.as_ref()?.condition(kind);
-    let silence = condition(HOST_REPORTING).filter(|reporting| !reporting.is_true());
-    let messages = [condition(READY), silence, condition("Paused")]
-        .into_iter()
-        .flatten()
-        .map(|condition| &condition.message);
-    MachineView {
-        name: infrastructure::owner(machine, "Machine")
-            .map_or_else(|| machine.name_any(), |owner| owner.name.clone()),
-        host: machine.host_name().map(Into::into),
-        state: condition(READY).map(|ready| ready.reason.clone()),
-        message: messages.filter(|message| !message.is_empty()).cloned().reduce(|a, b| format!("{a}; {b}")),
+impl MachineView {
+    pub fn of(machine: &MachineState) -> Self {
+        let messages = [&machine.message]
+            .into_iter()
+            .chain(&machine.silence)
+            .chain(&machine.pause)
+            .filter(|text| !text.is_empty());
+        Self {
+            name: machine.name.clone(),
+            host: machine.host.clone(),
+            state: machine.reason.map(|reason| <&str>::from(reason).into()),
+            version: machine.version.clone(),
+            message: messages.cloned().reduce(|a, b| format!("{a}; {b}")),
+        }
     }
 }
 
-pub async fn of(client: &Client, cluster: &Cluster) -> Result<Vec<MachineView>> {
-    let params = ListParams::default().labels(&format!("{}={}", cluster::NAME_LABEL, cluster.name()));
-    Ok(machines::list(client, cluster.namespace(), params).await?.iter().map(view).collect())
+pub type ByCluster = BTreeMap<ObjectKey, Vec<MachineState>>;
+
+/// Those of one namespace or of all, and of one Cluster if it is named.
+pub async fn read(client: &Client, namespace: Option<&str>, cluster: Option<&str>) -> Result<ByCluster> {
+    let params = ListParams {
+        label_selector: cluster.map(|name| format!("{NAME_LABEL}={name}")),
+        ..ListParams::default()
+    };
+    let (machines, mut by_cluster) =
+        (machines::list(client, namespace, params.clone()).await?, ByCluster::new());
+    if !machines.is_empty() {
+        let owners = machines::list_owners(client, namespace, params).await?.into_iter().collect();
+        for machine in &machines {
+            by_cluster.entry(machine.parent()).or_default().push(MachineState::of(machine, &owners));
+        }
+    }
+    Ok(by_cluster)
 }

@@ -5,4 +5,6 @@ pub mod detail;
 pub mod hosts;
 pub mod machines;
 mod notes;
+pub mod requests;
 pub mod tokens;
+pub mod wait;

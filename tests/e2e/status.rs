@@ -3,11 +3,7 @@
 use serde_json::json;
 use testbed::until;
 
-use crate::support::site;
-
-fn words(table: &str) -> Vec<String> {
-    table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
-}
+use crate::support::{site, words};
 
 #[test]
 fn it_lists_each_cluster_with_its_phase_and_hosts() {
@@ -22,10 +18,10 @@ fn it_lists_each_cluster_with_its_phase_and_hosts() {
     site.await_cluster("a", "WaitingForNodes", "");
     site.await_cluster("b", "HostsReported", "");
     let expected = [
-        "NAME PHASE HOSTS REASON",
-        "a Waiting 1/2 WaitingForNodes",
-        "b Released 1/1 HostsReported",
-        "c Unmanaged - -",
+        "NAME PHASE HOSTS REASON RUNNING WANTED PROBLEM",
+        "a Waiting 1/2 WaitingForNodes - - -",
+        "b Released 1/1 PlanPending - - b has yet to apply its plan",
+        "c Unmanaged - - - - -",
     ];
     assert_eq!(words(&site.cli("status").ok()), expected);
     assert!(words(&site.cli("status -A").ok()).contains(&format!("{} {}", site.name, expected[1])));

@@ -10,7 +10,7 @@ use crate::{
     api::{names::TOKEN_GROUP, syntax},
     approver::token::{NewToken, Scope, store},
     cli::{
-        output::{Format, print, remark, table},
+        output::{Format, print, progress, remark, table},
         serve::at_least,
         target::Target,
         token::https_url,
@@ -84,7 +84,10 @@ pub async fn run(args: &Args, client: &Client, target: &Target) -> Result<()> {
     let count = choice.resolve(client).await?.len();
     let offer = offer(args, client, target).await?;
     remark(&format!("waiting for {count} host(s) to store the way to {}", offer.destination.cluster.server));
-    let outcomes = offer.deliver(client, &choice, args.timeout, |_, _| {}).await?;
+    let bar = progress(count);
+    let outcomes =
+        offer.deliver(client, &choice, args.timeout, |done, _| bar.set_position(done as u64)).await?;
+    bar.finish_and_clear();
     print(&args.format.render(&outcomes, |outcomes| {
         let row = |Outcome { name, verdict, message }: &Outcome| {
             [name.clone(), verdict.to_string(), message.clone().unwrap_or_default()]

@@ -4,12 +4,20 @@ use anyhow::Result;
 use kube::{Client, ResourceExt};
 
 use crate::{
+    api::syntax,
     cli::{
-        output::{Format, ago, print, remark, table},
-        target::Reach,
+        output::{ago, in_or_ago, json, print, remark, table},
+        target::{Labels, Reach},
     },
     status::hosts::{self, HostView},
 };
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Style {
+    Text,
+    Wide,
+    Json,
+}
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -17,7 +25,13 @@ pub struct Args {
     #[command(flatten)]
     reach: Reach,
     #[command(flatten)]
-    format: Format,
+    labels: Labels,
+    /// Only the Hosts that are bound to this Cluster
+    #[arg(long, value_parser = syntax::object_name)]
+    cluster: Option<String>,
+    /// The form of the output
+    #[arg(short, long, value_enum, default_value = "text")]
+    output: Style,
 }
 
 pub fn plan_in_brief(host: &HostView) -> String {
@@ -31,9 +45,14 @@ pub fn plan_in_brief(host: &HostView) -> String {
     format!("{}{version} ({progress})", plan.role)
 }
 
+pub fn cluster_in_brief(host: &HostView) -> String {
+    host.cluster.clone().unwrap_or_default() + if host.cluster_missing { " (missing)" } else { "" }
+}
+
 pub async fn run(args: &Args, client: &Client) -> Result<()> {
     let namespace = args.reach.namespace(client);
-    let (shown, pending) = hosts::list(client, namespace).await?;
+    let (shown, pending) =
+        hosts::list(client, namespace, args.labels.params(), args.cluster.as_deref()).await?;
     for join in pending {
         remark(&format!(
             "{} waits for approval: request {}, key {}",
@@ -47,23 +66,58 @@ pub async fn run(args: &Args, client: &Client) -> Result<()> {
             .as_ref()
             .inspect(|why| remark(&format!("{}/{} is dirty: {why}", host.namespace, host.name)));
     }
-    print(&args.format.render(&shown, |shown| {
-        let rows = shown.iter().map(|host| {
-            [
-                host.namespace.clone(),
-                host.name.clone(),
-                host.cluster.clone().unwrap_or_default()
-                    + if host.cluster_missing { " (missing)" } else { "" },
-                host.state.to_string(),
-                host.last_report.map(ago).unwrap_or_default(),
-                plan_in_brief(host),
-                host.machine.clone().unwrap_or_default(),
-            ]
-        });
-        table(
-            ["NAMESPACE", "NAME", "CLUSTER", "STATE", "REPORTED", "PLAN", "MACHINE"],
-            rows,
-            namespace.is_none(),
-        )
-    })?)
+    print(&match args.output {
+        Style::Text => table(HEADS, shown.iter().map(row), namespace.is_none())?,
+        Style::Wide => table(WIDE_HEADS, shown.iter().map(wide_row), namespace.is_none())?,
+        Style::Json => json(&shown)?,
+    })
+}
+
+const HEADS: [&str; 7] = ["NAMESPACE", "NAME", "CLUSTER", "STATE", "REPORTED", "PLAN", "MACHINE"];
+
+fn row(host: &HostView) -> [String; 7] {
+    [
+        host.namespace.clone(),
+        host.name.clone(),
+        cluster_in_brief(host),
+        host.state.to_string(),
+        host.last_report.map(ago).unwrap_or_default(),
+        plan_in_brief(host),
+        host.machine.clone().unwrap_or_default(),
+    ]
+}
+
+const WIDE_HEADS: [&str; 13] = [
+    "NAMESPACE",
+    "NAME",
+    "CLUSTER",
+    "STATE",
+    "REPORTED",
+    "RUNNING",
+    "ADDRESSES",
+    "SERIAL",
+    "OS",
+    "AGENT",
+    "JOINED",
+    "TOKEN",
+    "EXPIRES",
+];
+
+fn wide_row(host: &HostView) -> [String; 13] {
+    let [namespace, name, cluster, state, reported, ..] = row(host);
+    [
+        namespace,
+        name,
+        cluster,
+        state,
+        reported,
+        host.machine.clone().or_else(|| host.running_version.clone()).unwrap_or_default(),
+        host.addresses.join(","),
+        host.nameplate.serial.clone().unwrap_or_default(),
+        host.os.clone().unwrap_or_default(),
+        host.agent_version.clone().unwrap_or_default(),
+        host.joined_at.map(ago).unwrap_or_default(),
+        host.token_id.clone().unwrap_or_default(),
+        host.certificate_expires.map(in_or_ago).unwrap_or_default(),
+    ]
 }

@@ -1,38 +1,46 @@
 //! `hostgate host`.
 
-mod approve;
+mod answer;
+mod get;
 mod handover;
 pub mod list;
+mod requests;
 mod reset;
+mod revoke;
 
 use anyhow::Result;
-use jiff::Timestamp;
 use kube::Client;
 
 use super::{
-    output::{remark, say},
+    output::Format,
+    results::{Done, Results},
     target::Target,
 };
 use crate::{
-    api::{names::TOKEN_GROUP, subject::ObjectKey, syntax},
-    approver::token::store,
-    claims, hosts,
+    api::{by_hand::Word, subject::ObjectKey, syntax},
+    claims,
 };
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List Hosts
     List(list::Args),
-    /// Approve the pending request of a host with a --manual token
-    Approve(Name),
-    /// Ban a Host's name, and withdraw its certificate
-    Revoke(Name),
+    /// Show all about one Host
+    Get(One),
+    /// List the joins that are pending or were lately denied, with what each box says of itself
+    Requests(requests::Args),
+    /// Approve the pending requests of hosts with a --manual token
+    Approve(answer::Approve),
+    /// Deny pending requests. The box can ask again, until its name or its token is revoked
+    Deny(answer::Deny),
+    /// Ban the names of Hosts, and withdraw their certificates
+    Revoke(revoke::Args),
     /// Clear a Host's identity for a re-imaged or replaced machine, and print a one-use bootstrap kubeconfig
     Reset(reset::Args),
     /// Return a Host to the pool, without its plan
-    Unbind(Name),
+    Unbind(One),
     /// Order a Host without a live Machine to wipe what it ran
-    Clean(Name),
+    Clean(One),
     /// Tell hosts of another API server, address or CA, which they turn to once this one no longer accepts them
     Handover(handover::Args),
 }
@@ -50,48 +58,56 @@ impl Name {
     }
 }
 
+#[derive(clap::Args)]
+pub struct One {
+    #[command(flatten)]
+    name: Name,
+    #[command(flatten)]
+    format: Format,
+}
+
+/// Each name once, in the order given.
+fn keys(client: &Client, names: &[String]) -> Vec<ObjectKey> {
+    let mut seen = std::collections::BTreeSet::new();
+    let first_mentions = names.iter().filter(|name| seen.insert(*name));
+    first_mentions.map(|name| ObjectKey::new(client.default_namespace(), name)).collect()
+}
+
 pub async fn run(command: Command, target: &Target) -> Result<()> {
     let client = target.client().await?;
     match command {
         Command::List(args) => list::run(&args, &client).await,
-        Command::Approve(name) => approve::run(&client, &name.key(&client)).await,
-        Command::Revoke(name) => revoke(&client, &name.key(&client)).await,
+        Command::Get(args) => get::run(&args, &client).await,
+        Command::Requests(args) => requests::run(&args, &client).await,
+        Command::Approve(args) => answer::run(Word::Approve, &args.names, &args.choice, &client).await,
+        Command::Deny(args) => answer::run(Word::Deny, &args.names, &args.choice, &client).await,
+        Command::Revoke(args) => revoke::run(&args, &client).await,
         Command::Reset(args) => reset::run(&args, &client, target).await,
-        Command::Unbind(name) => unbind(&client, &name.key(&client)).await,
         Command::Handover(args) => handover::run(&args, &client, target).await,
-        Command::Clean(name) => clean(&client, &name.key(&client)).await,
+        Command::Unbind(args) => unbind(&args, &client).await,
+        Command::Clean(args) => clean(&args, &client).await,
     }
 }
 
-async fn revoke(client: &Client, key: &ObjectKey) -> Result<()> {
-    let token_ids = hosts::revoke::revoke(client, key).await?;
-    say(&format!("host {key} revoked"))?;
-    for id in token_ids {
-        let finding = match store::read(client, &id, TOKEN_GROUP).await {
-            Ok(Ok(token)) if !token.has_expired(Timestamp::now()) && !token.scope.recover_only => "",
-            Err(_) => "cannot tell whether ",
-            Ok(_) => continue,
-        };
-        remark(&format!(
-            "warning: {finding}its token {id} is still live; the machine may hold it, and can use it to ask \
-             for other names. Run: hostgate token revoke {id}"
-        ));
-    }
-    Ok(())
+async fn unbind(One { name, format }: &One, client: &Client) -> Result<()> {
+    let key = &name.key(client);
+    let warning = claims::unbind(client, key)
+        .await?
+        .map(|cluster| format!("the machine may still run the Cluster {cluster}; hostgate does not wipe it"));
+    Results::only(
+        format,
+        key,
+        Done::new("unbound", format!("host {key} is in the pool, unbound")).warning(warning),
+    )
 }
 
-async fn unbind(client: &Client, key: &ObjectKey) -> Result<()> {
-    if let Some(cluster) = claims::unbind(client, key).await? {
-        remark(&format!(
-            "warning: the machine may still run the Cluster {cluster}; hostgate does not wipe it"
-        ));
-    }
-    say(&format!("host {key} is in the pool, unbound"))
-}
-
-async fn clean(client: &Client, key: &ObjectKey) -> Result<()> {
-    match claims::clean::order(client, key).await? {
-        true => say(&format!("host {key} is ordered to clean itself, and is Dirty until it has")),
-        false => say(&format!("host {key} has nothing to clean")),
-    }
+async fn clean(One { name, format }: &One, client: &Client) -> Result<()> {
+    let key = &name.key(client);
+    let done = match claims::clean::order(client, key).await? {
+        true => {
+            Done::new("ordered", format!("host {key} is ordered to clean itself, and is Dirty until it has"))
+        }
+        false => Done::new("unchanged", format!("host {key} has nothing to clean")),
+    };
+    Results::only(format, key, done)
 }

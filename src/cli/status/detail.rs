@@ -3,8 +3,9 @@
 use anyhow::Result;
 
 use crate::{
-    api::text::printable,
+    api::{syntax, text::printable},
     cli::{
+        colour,
         host::list::plan_in_brief,
         output::{ago, table},
     },
@@ -14,6 +15,7 @@ use crate::{
 
 /// With the lines around them, this many fill a screen. The JSON has all.
 const MAX_ROWS: usize = 15;
+const MAX_PROBLEMS: usize = 3;
 
 fn remarks(host: &HostView) -> impl Iterator<Item = String> {
     let HostView { namespace, name, .. } = host;
@@ -29,13 +31,30 @@ fn remarks(host: &HostView) -> impl Iterator<Item = String> {
         .chain(host.plan_error.iter().map(move |error| format!("{name}: provisioner error: {error}")))
 }
 
+fn head(summary: &Summary) -> String {
+    let Summary { namespace, name, ready, needed, problems, .. } = summary;
+    let phase = colour::state(&super::phase_in_brief(summary));
+    let running = Some(super::running(summary)).filter(|versions| !versions.is_empty());
+    let versions = [("running", running), ("wants", summary.version.as_deref().map(syntax::with_v))];
+    let versions: String =
+        versions.into_iter().filter_map(|(what, version)| Some(format!(", {what} {}", version?))).collect();
+    let finding = |reason: &str, message: &str| {
+        format!("{}: {}\n", colour::state(&printable(reason, 100)), printable(message, 1500))
+    };
+    let findings: String = match (summary.healthy, summary.reason.as_ref().zip(summary.message.as_ref())) {
+        (Some(true), _) => finding("Healthy", "its hosts are ready, and run what they should"),
+        (Some(false), _) => {
+            problems.iter().take(MAX_PROBLEMS).map(|it| finding(&it.reason, &it.message)).collect()
+        }
+        (None, gate) => gate.map(|(reason, message)| finding(reason, message)).unwrap_or_default(),
+    };
+    format!("Cluster {namespace}/{name}: {phase}, {ready}/{needed} hosts ready{versions}\n{findings}")
+}
+
 pub fn as_text(Detail { summary, hosts, machines, notes, .. }: &Detail) -> Result<String> {
-    let Summary { namespace, name, phase, ready, needed, reason, message, .. } = summary;
     let lines =
         |lines: Vec<String>| lines.iter().map(|line| printable(line, 1500) + "\n").collect::<String>();
-    let mut head = vec![format!("Cluster {namespace}/{name}: {phase}, {ready}/{needed} hosts ready")];
-    head.extend(reason.iter().zip(message).map(|(reason, message)| format!("{reason}: {message}")));
-    let mut sections = vec![lines(head)];
+    let mut sections = vec![head(summary)];
 
     // Those in trouble first.
     let mut shown: Vec<&HostView> = hosts.iter().collect();
@@ -64,7 +83,7 @@ fn machine_table(machines: &[MachineView]) -> Result<String> {
     }
     let mut shown: Vec<&MachineView> = machines.iter().collect();
     shown.sort_by_key(|machine| machine.message.is_none());
-    let rows = shown.iter().take(MAX_ROWS).map(|MachineView { name, host, state, message }| {
+    let rows = shown.iter().take(MAX_ROWS).map(|MachineView { name, host, state, message, .. }| {
         [Some(name), host.as_ref(), state.as_ref(), message.as_ref()]
             .map(|cell| cell.cloned().unwrap_or_default())
     });

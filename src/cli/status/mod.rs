@@ -2,7 +2,10 @@
 
 mod detail;
 
-use std::{io::IsTerminal, time::Duration};
+use std::{
+    io::{IsTerminal, Write},
+    time::Duration,
+};
 
 use anyhow::Result;
 use kube::Client;
@@ -12,10 +15,10 @@ use serde_json::Value;
 use super::{
     output::{Format, print, remark, table},
     stop_signal,
-    target::{Reach, Target},
+    target::{Labels, Reach, Target},
 };
 use crate::{
-    api::{cluster::Phase, syntax},
+    api::{cluster::Phase, syntax, text::printable},
     k8s::error::explain,
     status::{self, clusters::Summary},
 };
@@ -24,15 +27,23 @@ use crate::{
 #[group(skip)]
 pub struct Args {
     /// A Cluster to explain
-    #[arg(conflicts_with = "all_namespaces", value_parser = syntax::object_name)]
+    #[arg(conflicts_with_all = ["all_namespaces", "selector", "unhealthy"], value_parser = syntax::object_name)]
     name: Option<String>,
     #[command(flatten)]
     reach: Reach,
+    #[command(flatten)]
+    labels: Labels,
+    /// Only the Clusters that have a problem
+    #[arg(long)]
+    unhealthy: bool,
     #[command(flatten)]
     format: Format,
     /// Keep looking, and print each change
     #[arg(short, long)]
     watch: bool,
+    /// Wait this long for the named Cluster to be healthy on the version that it wants, and exit 1 if it is not
+    #[arg(long, value_name = "DURATION", requires = "name", conflicts_with = "watch", value_parser = syntax::duration)]
+    wait: Option<Duration>,
 }
 
 /// What to print, and a form of it without ages, which changes only when there is news.
@@ -57,6 +68,10 @@ impl Screen {
 
 pub async fn run(args: Args, target: &Target) -> Result<()> {
     let client = target.client().await?;
+    if let Some((name, limit)) = args.name.as_ref().zip(args.wait) {
+        status::wait::until_healthy(&client, name, limit, |obstacle| remark(&format!("waiting: {obstacle}")))
+            .await?;
+    }
     let mut shown = look(&args, &client).await?;
     print(&shown.text)?;
     if !args.watch {
@@ -68,7 +83,9 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
             tokio::time::sleep(Duration::from_secs(1)).await;
             match look(&args, &client).await.map_err(|error| explain(&error)) {
                 Ok(screen) if screen.news != shown.news => {
-                    print(if std::io::stdout().is_terminal() { "\x1b[H\x1b[2J" } else { "\n" })?;
+                    // Not through `print`, which takes every escape for a colour.
+                    let mut stdout = std::io::stdout();
+                    stdout.write_all(if stdout.is_terminal() { b"\x1b[H\x1b[2J" } else { b"\n" })?;
                     print(&screen.text)?;
                     shown = screen;
                 }
@@ -92,19 +109,42 @@ async fn look(args: &Args, client: &Client) -> Result<Screen> {
         return Screen::new(&args.format, &status::detail::gather(client, name).await?, detail::as_text);
     }
     let namespace = args.reach.namespace(client);
-    Screen::new(&args.format, &status::clusters::list(client, namespace).await?, |summaries| {
-        let rows =
-            summaries.iter().map(|Summary { namespace, name, phase, ready, needed, reason, .. }| {
-                let hosts =
-                    if *phase == Phase::Unmanaged { String::new() } else { format!("{ready}/{needed}") };
-                [
-                    namespace.clone(),
-                    name.clone(),
-                    phase.to_string(),
-                    hosts,
-                    reason.clone().unwrap_or_default(),
-                ]
-            });
-        table(["NAMESPACE", "NAME", "PHASE", "HOSTS", "REASON"], rows, namespace.is_none())
+    let mut summaries = status::clusters::list(client, namespace, args.labels.params()).await?;
+    summaries.retain(|summary| !args.unhealthy || summary.healthy == Some(false));
+    let heads = ["NAMESPACE", "NAME", "PHASE", "HOSTS", "REASON", "RUNNING", "WANTED", "PROBLEM"];
+    Screen::new(&args.format, &summaries, |summaries| {
+        table(heads, summaries.iter().map(row), namespace.is_none())
     })
+}
+
+fn row(summary: &Summary) -> [String; 8] {
+    let Summary { phase, ready, needed, .. } = summary;
+    [
+        summary.namespace.clone(),
+        summary.name.clone(),
+        phase_in_brief(summary),
+        if *phase == Phase::Unmanaged { String::new() } else { format!("{ready}/{needed}") },
+        reason(summary).unwrap_or_default().into(),
+        running(summary),
+        summary.version.as_deref().map(syntax::with_v).unwrap_or_default(),
+        summary.problems.first().map(|worst| printable(&worst.message, 100)).unwrap_or_default(),
+    ]
+}
+
+fn phase_in_brief(summary: &Summary) -> String {
+    if summary.deleting { "Deleting".into() } else { summary.phase.to_string() }
+}
+
+/// Of its health if that is known, else of the gate.
+fn reason(summary: &Summary) -> Option<&str> {
+    match (summary.problems.first(), summary.healthy) {
+        _ if summary.deleting => None,
+        (Some(worst), _) => Some(&worst.reason),
+        (None, Some(true)) => Some("Healthy"),
+        (None, _) => summary.reason.as_deref(),
+    }
+}
+
+fn running(summary: &Summary) -> String {
+    summary.running_versions.iter().cloned().collect::<Vec<_>>().join(",")
 }

@@ -77,3 +77,32 @@ pub fn first_revision(recording: &testbed::Recording, holds: impl Fn(&Value) -> 
         recording.history().iter().find(|object| holds(object)).map(revision)
     })
 }
+
+/// The lines of a table, with one space between words.
+pub fn words(table: &str) -> Vec<String> {
+    table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
+}
+
+/// One field of each object in a JSON list.
+#[track_caller]
+pub fn column(list: &Value, field: &str) -> Vec<String> {
+    list.as_array().unwrap().iter().map(|each| testbed::text(&each[field])).collect()
+}
+
+/// A kubeconfig file for a person of this name, who has this ClusterRole in the site's namespace and nothing else.
+pub fn person(site: &Site<'_>, name: &str, role: &str) -> String {
+    site.kubectl(&format!("create rolebinding {name} --clusterrole={role} --user={name}")).run().ok();
+    let mut config: Value = serde_json::from_str(&site.sandbox.read(Plane::KUBECONFIG)).unwrap();
+    config["users"][0]["user"]["as"] = name.into();
+    let api = testbed::Api::new(&config);
+    testbed::until("the role is in force", || api.read(&site.hosts()).code == 200);
+    site.sandbox.write(&site.sandbox.fresh(name), config.to_string())
+}
+
+/// The audit lines about one Host, from a server that logs JSON.
+pub fn audit_lines(server: &Server, site: &Site<'_>, host: &str) -> Vec<Value> {
+    let (log, host) = (server.process.log(), format!("{}/{host}", site.name));
+    let lines =
+        log.lines().filter(|line| line.contains(&host)).filter_map(|line| serde_json::from_str(line).ok());
+    lines.filter(|line: &Value| line["target"] == "hostgate::audit" && line["host"] == host).collect()
+}

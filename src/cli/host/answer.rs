@@ -1,0 +1,104 @@
+//! `hostgate host approve` and `hostgate host deny`.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+use futures::{StreamExt, stream};
+use kube::{Client, ResourceExt};
+
+use crate::{
+    api::{by_hand::Word, subject::ObjectKey, syntax},
+    approver::joins::{self, Join, SHORT_KEY},
+    cli::{
+        Usage,
+        output::{Format, remark},
+        results::{Done, Results},
+    },
+    k8s::whoami,
+};
+
+const AT_ONCE: usize = 16;
+
+#[derive(clap::Args)]
+pub struct Approve {
+    /// The Hosts' names
+    #[arg(value_name = "NAME", required_unless_present = "all", value_parser = syntax::object_name)]
+    pub names: Vec<String>,
+    /// Approve every pending request of the namespace, except where two keys ask for one name
+    #[arg(long, conflicts_with_all = ["names", "key"])]
+    all: bool,
+    #[command(flatten)]
+    pub choice: Choice,
+}
+
+#[derive(clap::Args)]
+pub struct Deny {
+    /// The Hosts' names
+    #[arg(value_name = "NAME", required = true, value_parser = syntax::object_name)]
+    pub names: Vec<String>,
+    #[command(flatten)]
+    pub choice: Choice,
+}
+
+#[derive(clap::Args)]
+pub struct Choice {
+    /// Only the request with this key: its first 16 digits or more
+    #[arg(long, value_name = "FINGERPRINT", value_parser = fingerprint)]
+    key: Option<String>,
+    #[command(flatten)]
+    format: Format,
+}
+
+fn fingerprint(text: &str) -> Result<String, String> {
+    match (SHORT_KEY..=64).contains(&text.len()) && text.bytes().all(|digit| digit.is_ascii_hexdigit()) {
+        true => Ok(text.to_ascii_lowercase()),
+        false => Err(format!("must be {SHORT_KEY} to 64 hex digits, as `hostgate host requests` shows them")),
+    }
+}
+
+/// No `names` means all.
+pub async fn run(
+    word: Word,
+    names: &[String],
+    Choice { key, format }: &Choice,
+    client: &Client,
+) -> Result<()> {
+    ensure!(key.is_none() || names.len() == 1, Usage("--key goes with one name"));
+    let (joins, user) = (joins::list(client).await?, whoami::username(client).await);
+    let mut hosts = super::keys(client, names);
+    if names.is_empty() {
+        let pending = joins.iter().filter(|join| join.may_be_approved).map(|join| &join.host);
+        let here: BTreeSet<_> = pending.filter(|host| host.namespace == client.default_namespace()).collect();
+        hosts.extend(here.into_iter().cloned());
+    }
+    if hosts.is_empty() {
+        remark("no request is pending");
+    }
+    let answer_for = async |host: &ObjectKey| {
+        answer(client, &joins::choose(&joins, host, key.as_deref())?, word, user.as_deref()).await
+    };
+    let mut outcomes = stream::iter(&hosts).map(answer_for).buffered(AT_ONCE).zip(stream::iter(&hosts));
+    let mut results = Results::new(format, hosts.len());
+    while let Some((outcome, host)) = outcomes.next().await {
+        results.add(host, outcome)?;
+    }
+    results.finish(if word == Word::Approve { "host(s) not approved" } else { "host(s) not denied" })
+}
+
+/// `requests` are all of one Host and key.
+async fn answer(client: &Client, requests: &[&Join], word: Word, user: Option<&str>) -> Result<Done> {
+    let result = if word == Word::Approve { "approved" } else { "denied" };
+    let (mut lines, mut is_judged) = (Vec::new(), true);
+    for join in requests {
+        joins::answer(client, join, word, user).await?;
+        is_judged &= word == Word::Deny || joins::await_admission(client, join).await?;
+        lines.push(format!(
+            "host {} {result}: request {}, key {}",
+            join.host,
+            join.csr.name_any(),
+            join.short_key()
+        ));
+    }
+    let warning = (!is_judged).then(|| "hostgate has not judged the request yet; is it running?".into());
+    Ok(Done::new(result, lines.join("; ")).warning(warning))
+}
