@@ -27,6 +27,7 @@ mod claims;
 mod doctor;
 mod health;
 mod hosts;
+mod import;
 mod install;
 mod k8s;
 mod limiter;

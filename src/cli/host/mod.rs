@@ -3,6 +3,7 @@
 mod answer;
 mod get;
 mod handover;
+mod import;
 pub mod list;
 mod requests;
 mod reset;
@@ -27,6 +28,8 @@ pub enum Command {
     List(list::Args),
     /// Show all about one Host
     Get(One),
+    /// Make or update Hosts from a CSV file with the columns name (or serial), cluster and labels
+    Import(import::Args),
     /// List the joins that are pending or were lately denied, with what each box says of itself
     Requests(requests::Args),
     /// Approve the pending requests of hosts with a --manual token
@@ -78,6 +81,7 @@ pub async fn run(command: Command, target: &Target) -> Result<()> {
     match command {
         Command::List(args) => list::run(&args, &client).await,
         Command::Get(args) => get::run(&args, &client).await,
+        Command::Import(args) => import::run(&args, &client).await,
         Command::Requests(args) => requests::run(&args, &client).await,
         Command::Approve(args) => answer::run(Word::Approve, &args.names, &args.choice, &client).await,
         Command::Deny(args) => answer::run(Word::Deny, &args.names, &args.choice, &client).await,

@@ -1,0 +1,48 @@
+//! What a row does to its Host. It only ever adds labels and binds, so an identity or a plan is never touched.
+
+use kube::ResourceExt;
+
+use super::{Effect, row::Row};
+use crate::{
+    api::{host::Host, subject::ObjectKey},
+    claims::binding,
+    hosts::state::Dirt,
+};
+
+pub fn decide(namespace: &str, row: &Row, stored: Option<&Host>) -> Result<(Effect, Host), String> {
+    let mut host = stored.cloned().unwrap_or_else(|| Host::named(&ObjectKey::new(namespace, &row.name)));
+    if host.is_deleting() {
+        return Err(format!("the Host {} is being deleted; import it when it is gone", row.name));
+    }
+    if let Some(cluster) = row.cluster.as_deref().filter(|wanted| host.cluster_name() != Some(wanted)) {
+        may_bind(&host, cluster)?;
+        host = binding::bound(host, cluster);
+    }
+    for (key, value) in &row.labels {
+        host.labels_mut().insert(key.clone(), value.clone());
+    }
+    let effect = match stored {
+        None => Effect::Created,
+        Some(stored) if *stored == host => Effect::Unchanged,
+        Some(_) => Effect::Updated,
+    };
+    Ok((effect, host))
+}
+
+/// A typo in a spreadsheet must not take a box from its site.
+fn may_bind(host: &Host, wanted: &str) -> Result<(), String> {
+    let (name, spec) = (host.name(), &host.spec);
+    let is_live = spec.identity.is_some()
+        || host.status.report.is_some()
+        || spec.plan.is_some()
+        || spec.machine.is_some();
+    // A box whose Host was deleted can come back unbound, and still run its cluster.
+    match host.cluster_name().or(host.running_cluster()) {
+        Some(bound) if is_live && bound != wanted => Err(format!(
+            "{name} has joined the Cluster {bound}, and an import does not move it to {wanted}; correct the row, or \
+             first run `hostgate host unbind {name}`"
+        )),
+        _ if Dirt::of(host).is_some() => Err(format!("{name} is dirty; see `hostgate host get {name}`")),
+        _ => Ok(()),
+    }
+}

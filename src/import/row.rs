@@ -1,0 +1,131 @@
+//! What one row asks for.
+
+use std::collections::BTreeMap;
+
+use super::{
+    Fault,
+    sheet::{Cells, Sheet},
+};
+use crate::api::{serial, syntax, text::quoted};
+
+/// A spreadsheet keeps this many digits of a number, and writes zeros for the rest.
+const DIGITS_KEPT: usize = 15;
+
+#[derive(Debug, PartialEq)]
+pub struct Row {
+    pub line: usize,
+    pub name: String,
+    pub cluster: Option<String>,
+    pub labels: BTreeMap<String, String>,
+}
+
+pub fn read_all(sheet: &Sheet) -> (Vec<Row>, Vec<Fault>) {
+    let (mut rows, mut faults, mut lines) = (Vec::new(), Vec::new(), BTreeMap::new());
+    for cells in &sheet.rows {
+        let row = read(cells).and_then(|row| match *lines.entry(row.name.clone()).or_insert(row.line) {
+            first if first == row.line => Ok(row),
+            first => Err(format!("the name {} is on line {first} too; keep one of them", row.name)),
+        });
+        match row {
+            Ok(row) => rows.push(row),
+            Err(message) => faults.push(Fault { line: cells.line, message }),
+        }
+    }
+    (rows, faults)
+}
+
+fn read(cells: &Cells) -> Result<Row, String> {
+    if cells.overflows {
+        return Err(
+            "it has more cells than the header; put a cell with several labels in quotation marks".into()
+        );
+    }
+    // A pin that nothing enforces would only look like one.
+    if !cells.tpm.is_empty() {
+        return Err("this release cannot pin a Host to a TPM; empty the column tpm, or rename it".into());
+    }
+    let name = match (cells.name.as_str(), cells.serial.as_str()) {
+        ("", "") => return Err("it has no name or serial; fill one in, or delete the row".into()),
+        (name, serial) if is_a_total(if name.is_empty() { serial } else { name }) => {
+            return Err("it is a total, and no host; delete the row".into());
+        }
+        ("", serial) if is_reformatted(serial) || is_grouped(serial) => {
+            return Err(turned_into_a_number(serial));
+        }
+        ("", serial) if is_rounded(serial) => {
+            return Err(
+                turned_into_a_number(serial) + ", or if it does end in zeros, put it in the column name"
+            );
+        }
+        ("", serial) => serial::host_name(serial).map_err(|why| why + "; give the row a name")?,
+        (name, _) if is_reformatted(name) => return Err(turned_into_a_number(name)),
+        (name, _) => object_name("name", name)?,
+    };
+    let cluster = (!cells.cluster.is_empty()).then(|| object_name("cluster", &cells.cluster)).transpose()?;
+    Ok(Row { line: cells.line, name, cluster, labels: labels(&cells.labels)? })
+}
+
+fn object_name(column: &str, text: &str) -> Result<String, String> {
+    syntax::object_name(&text.to_ascii_lowercase())
+        .map_err(|rule| format!("the {column} {} {rule}", quoted(text)))
+}
+
+/// `KEY=VALUE`, separated by commas, semicolons or spaces.
+fn labels(text: &str) -> Result<BTreeMap<String, String>, String> {
+    let mut labels = BTreeMap::new();
+    let tight = text.split('=').map(str::trim).collect::<Vec<_>>().join("=");
+    for label in tight.split(|c: char| c == ',' || c == ';' || c.is_whitespace()).filter(|it| !it.is_empty())
+    {
+        let (key, value) =
+            syntax::label(label).map_err(|rule| format!("the label {} {rule}", quoted(label)))?;
+        if labels.insert(key.clone(), value.clone()).is_some_and(|earlier| earlier != value) {
+            return Err(format!("the label {key} has two values; keep one"));
+        }
+    }
+    Ok(labels)
+}
+
+fn is_a_total(text: &str) -> bool {
+    ["total", "totals", "grand total", "subtotal", "sum"].iter().any(|word| text.eq_ignore_ascii_case(word))
+}
+
+fn turned_into_a_number(text: &str) -> String {
+    format!(
+        "{} looks like a serial number that a spreadsheet has turned into a number; format the column as text and \
+         enter it again",
+        quoted(text)
+    )
+}
+
+fn is_digits(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// As `4.71123E+11` or `4711.00`. `47E11` is a serial number like any other.
+fn is_reformatted(text: &str) -> bool {
+    let (number, exponent) = text.split_once(['E', 'e']).map_or((text, None), |(a, b)| (a, Some(b)));
+    let (whole, decimals) = number.split_once(['.', ',']).map_or((number, None), |(a, b)| (a, Some(b)));
+    let is_number = is_digits(whole) && decimals.is_none_or(is_digits);
+    is_number
+        && match (exponent, decimals) {
+            (Some(exponent), None) => exponent.strip_prefix('+').is_some_and(is_digits),
+            (Some(exponent), Some(_)) => is_digits(exponent.trim_start_matches(['+', '-'])),
+            (None, decimals) => decimals.is_some_and(|digits| digits.bytes().all(|digit| digit == b'0')),
+        }
+}
+
+/// As `4,711,230` or `4 711 230.00`.
+fn is_grouped(text: &str) -> bool {
+    let whole = text.strip_suffix(".00").or(text.strip_suffix(",00")).unwrap_or(text);
+    let groups: Vec<&str> = whole.split(|c: char| c.is_whitespace() || ",.'’".contains(c)).collect();
+    matches!(&groups[..], [first, rest @ ..]
+        if first.len() <= 3 && !rest.is_empty() && rest.iter().all(|group| group.len() == 3))
+        && groups.into_iter().all(is_digits)
+}
+
+fn is_rounded(text: &str) -> bool {
+    is_digits(text)
+        && !text.starts_with('0')
+        && text.len() > DIGITS_KEPT
+        && text.bytes().skip(DIGITS_KEPT).all(|digit| digit == b'0')
+}
