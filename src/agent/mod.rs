@@ -11,8 +11,10 @@ mod plain;
 mod plan;
 #[cfg(test)]
 mod properties;
+mod pulse;
 mod run;
 mod state;
+pub(crate) mod status;
 mod trouble;
 
 use std::{path::PathBuf, time::Duration};

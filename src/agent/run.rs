@@ -10,6 +10,7 @@ use super::{
     machine::{Machine, System},
     plain::Plain,
     plan::Provisioning,
+    pulse::Recorder,
     state::Folder,
     trouble::{Kind, Trouble, fatal},
 };
@@ -19,23 +20,29 @@ use crate::{
 };
 
 /// How reports reach the API server: with the host's own certificate, or with a client that it was given.
-enum Reporter<'a> {
+enum Route<'a> {
     Certified(Box<Driver<'a>>),
     Plain(Plain<'a>),
 }
 
+struct Reporter<'a> {
+    route: Route<'a>,
+    pulse: Recorder<'a>,
+}
+
 impl<'a> Reporter<'a> {
     fn new(agent: &'a Agent, folder: &'a Folder) -> Result<Self, Trouble> {
-        Ok(match &agent.access {
+        let route = match &agent.access {
             Access::Token { bootstrap_kubeconfig } => {
-                Self::Certified(Driver::new(agent, folder, bootstrap_kubeconfig.as_deref())?.into())
+                Route::Certified(Driver::new(agent, folder, bootstrap_kubeconfig.as_deref())?.into())
             }
-            Access::Client { client, cluster } => Self::Plain(Plain::new(agent, client, cluster.as_deref())),
-        })
+            Access::Client { client, cluster } => Route::Plain(Plain::new(agent, client, cluster.as_deref())),
+        };
+        Ok(Self { route, pulse: Recorder::start(&agent.state_dir, agent.interval) })
     }
 
     fn handover_id(&self) -> Option<String> {
-        let Self::Certified(driver) = self else { return None };
+        let Route::Certified(driver) = &self.route else { return None };
         Some(driver.handover()?.id.clone())
     }
 
@@ -59,17 +66,18 @@ impl<'a> Reporter<'a> {
                 ..machine.report(report.time.clone())
             };
             let report = Report { agent: Some(agent), ..report };
-            let outcome = match self {
-                Self::Certified(reporter) => reporter.report(&report).await,
-                Self::Plain(reporter) => reporter.report(&report).await,
+            let outcome = match &mut self.route {
+                Route::Certified(reporter) => reporter.report(&report).await,
+                Route::Plain(reporter) => reporter.report(&report).await,
             };
             let trouble = match outcome {
                 Ok(host) => {
+                    self.pulse.accepted(&host);
                     machine.offer(&host);
                     provisioning.offer(&host);
                     last.take().inspect(|_| tracing::info!("reporting again"));
                     // Someone is waiting for the confirmation.
-                    if let Self::Certified(driver) = self
+                    if let Route::Certified(driver) = &mut self.route
                         && driver.take_handover(&host, machine.key())
                     {
                         continue;
@@ -78,6 +86,7 @@ impl<'a> Reporter<'a> {
                 }
                 Err(trouble) => trouble,
             };
+            self.pulse.failed(&trouble.message);
             if last.as_ref().is_some_and(|last| last.kind != trouble.kind) {
                 since = Instant::now();
             }

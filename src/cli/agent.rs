@@ -4,14 +4,29 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Result, bail, ensure};
 
-use super::{Usage, logging::LogFormat, serve::at_least, stop_signal, target::Target};
+use super::{Usage, agent_status, logging::LogFormat, serve::at_least, stop_signal, target::Target};
 use crate::{
     agent::{Agent, Executable},
     api::syntax,
 };
 
+#[derive(clap::Subcommand)]
+enum Command {
+    /// On the host: show how its agent is doing, with or without a link. Exit 0 only while it reports
+    Status(agent_status::Args),
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum NameSource {
+    Hostname,
+    Serial,
+}
+
 #[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
 pub struct Args {
+    #[command(subcommand)]
+    command: Option<Command>,
     /// The file from `hostgate token create`. It is needed only to join, and to recover after expiry
     #[arg(long, value_name = "FILE", conflicts_with = "cluster")]
     bootstrap_kubeconfig: Option<PathBuf>,
@@ -21,9 +36,12 @@ pub struct Args {
     /// Where the key, the certificate and the applied plan are kept
     #[arg(long, default_value = "/var/lib/hostgate", value_name = "DIR")]
     state_dir: PathBuf,
-    /// The Host's name [default: the hostname]
+    /// The Host's name [default: by --name-from]
     #[arg(long)]
     name: Option<String>,
+    /// What names the Host, without --name. A placeholder such as localhost never does
+    #[arg(long, value_enum, default_value = "hostname")]
+    name_from: NameSource,
     /// The time between reports
     #[arg(long, default_value = "30s", value_parser = syntax::duration)]
     interval: Duration,
@@ -56,10 +74,14 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, target: &Target) -> Result<()> {
+    if let Some(Command::Status(args)) = &args.command {
+        return agent_status::run(args);
+    }
     let stop = stop_signal()?;
     let agent = Agent::new(&args.state_dir)
         .interval(args.interval)
         .cert_lifetime(args.cert_lifetime)
+        .name_from_serial(args.name_from == NameSource::Serial)
         .adopt(args.adopt)
         .run_bootstrap(args.run_bootstrap)
         .time_limit(args.provisioner_timeout);

@@ -1,6 +1,7 @@
 //! The command line. Results go to stdout and all else to stderr; exit 1 is a refusal or failure, 2 wrong usage.
 
 mod agent;
+mod agent_status;
 mod certs;
 mod check;
 mod colour;

@@ -6,6 +6,7 @@ mod agent;
 mod agent_credentials;
 mod agent_disk;
 mod agent_orders;
+mod agent_status;
 mod audit;
 mod byoh;
 mod compatibility;

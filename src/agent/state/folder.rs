@@ -3,10 +3,11 @@
 //! A disk that is full or read-only stops only what must be recorded first. Reports go on, and carry the error.
 
 use std::{
-    fs::{self, DirBuilder, File},
+    fs::{self, DirBuilder, File, TryLockError},
     io::ErrorKind,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
@@ -37,17 +38,27 @@ impl Folder {
         let lock = DirBuilder::new().recursive(true).mode(0o700).create(path).and_then(|()| File::open(path));
         let lock = lock
             .with_context(|| format!("cannot use the state folder {shown}; choose one with --state-dir"))?;
-        lock.try_lock().with_context(|| {
+        // `peek` holds the lock for a moment.
+        let attempt = |_| lock.try_lock().inspect_err(|_| std::thread::sleep(Duration::from_millis(20))).ok();
+        (0..10).find_map(attempt).with_context(|| {
             format!("another agent is using {shown}; stop it, or choose another --state-dir")
         })?;
-        let state = match fs::read(path.join(STATE)) {
-            Ok(json) => State::parse(&json).with_context(|| format!("cannot read {shown}/{STATE}"))?,
-            Err(error) if error.kind() == ErrorKind::NotFound => State::new(),
-            Err(error) => return Err(error).with_context(|| format!("cannot read {shown}/{STATE}")),
-        };
+        let state = read_state(path)?;
         let mut contents = Contents { saved: state.clone(), state, error: None };
         contents.note_outcome(&write_kubeconfig(path, &contents.state));
         Ok(Self { path: path.into(), contents: Mutex::new(contents), _lock: lock })
+    }
+
+    /// The stored state, and whether an agent is using the folder. It changes nothing.
+    pub fn peek(path: &Path) -> Result<(State, bool)> {
+        let lock = File::open(path).with_context(|| {
+            format!(
+                "cannot open the state folder {}; run this as root, with the agent's --state-dir",
+                path.display()
+            )
+        });
+        let is_in_use = matches!(lock?.try_lock_shared(), Err(TryLockError::WouldBlock));
+        Ok((read_state(path)?, is_in_use))
     }
 
     pub fn state(&self) -> State {
@@ -122,6 +133,14 @@ impl Contents {
         }
         self.error = error;
     }
+}
+
+fn read_state(folder: &Path) -> Result<State> {
+    let state = match fs::read(folder.join(STATE)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(State::new()),
+        json => json.map_err(Into::into).and_then(|json| State::parse(&json)),
+    };
+    state.with_context(|| format!("cannot read {}/{STATE}", folder.display()))
 }
 
 fn describe(error: &anyhow::Error) -> String {

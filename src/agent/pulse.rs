@@ -1,0 +1,100 @@
+//! `status.json`: how the agent's last try to report went, for `hostgate agent status`. The agent decides nothing by it.
+
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    os::unix::fs::OpenOptionsExt,
+    path::Path,
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::api::{Plan, host::Host, machine::Run, subject::ObjectKey};
+
+const FILE: &str = "status.json";
+
+/// The times are by this machine's clock.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Pulse {
+    /// The last try of this run of the agent was accepted.
+    pub is_accepted: bool,
+    pub interval: Duration,
+    pub host: Option<ObjectKey>,
+    pub last_report: Option<Timestamp>,
+    pub last_error: Option<LastError>,
+    pub work: Work,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct LastError {
+    pub time: Timestamp,
+    pub message: String,
+}
+
+/// What the host is to run, as of its last accepted report.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Work {
+    pub cluster: Option<String>,
+    pub plan: Option<Plan>,
+    pub plan_applied: bool,
+    pub plan_error: Option<String>,
+    pub machine: Option<String>,
+    pub run: Option<Run>,
+}
+
+/// A file that is missing or damaged says nothing.
+pub fn read(folder: &Path) -> Pulse {
+    fs::read(folder.join(FILE)).ok().and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default()
+}
+
+/// Keeps the file of a folder whose lock is held.
+pub struct Recorder<'a> {
+    folder: &'a Path,
+    pulse: Pulse,
+}
+
+impl<'a> Recorder<'a> {
+    pub fn start(folder: &'a Path, interval: Duration) -> Self {
+        let recorder = Self { folder, pulse: Pulse { is_accepted: false, interval, ..read(folder) } };
+        recorder.save();
+        recorder
+    }
+
+    pub fn accepted(&mut self, host: &Host) {
+        (self.pulse.is_accepted, self.pulse.last_report) = (true, Some(Timestamp::now()));
+        self.pulse.host = Some(ObjectKey::of(host));
+        self.pulse.work = Work {
+            cluster: host.cluster_name().map(Into::into),
+            plan: host.plan().cloned(),
+            plan_applied: host.has_applied_its_plan(),
+            plan_error: host.plan_error().map(Into::into),
+            machine: host.spec.machine.as_ref().map(|claim| claim.name.clone()),
+            run: host.run().cloned(),
+        };
+        self.save();
+    }
+
+    pub fn failed(&mut self, message: &str) {
+        self.pulse.is_accepted = false;
+        self.pulse.last_error = Some(LastError { time: Timestamp::now(), message: message.into() });
+        self.save();
+    }
+
+    /// It is written for every report, so it is not synced. A disk that fails is the state folder's to report.
+    fn save(&self) {
+        let write = || -> io::Result<()> {
+            let draft = self.folder.join(FILE).with_extension("new");
+            let mut file =
+                File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+            file.write_all(&serde_json::to_vec_pretty(&self.pulse)?)?;
+            fs::rename(draft, self.folder.join(FILE))
+        };
+        if let Err(error) = write() {
+            tracing::debug!(%error, "cannot write {FILE}");
+        }
+    }
+}
