@@ -1,5 +1,5 @@
 KUBE_PINS := kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16
-TEST_PINS := kubernetes-helm=4.2.0 kustomize=5.8.1 libfaketime=0.9.8
+TEST_PINS := kubernetes-helm=4.2.0 kustomize=5.8.1 libfaketime=0.9.8 prometheus=2.34.0 lua=5.1.5
 LINT_PINS := shellcheck=0.11.0 ruff=0.16.9 cargo-deny=0.19.0
 # What the upgrade tests start from.
 OLDER_KUBE_PINS := kubernetes-server=1.33.4 kubernetes-client=1.33.4

@@ -20,6 +20,12 @@ certManager:
   # cert-manager issues the serving certificate and keeps the caBundle, in place of hostgate.
   enabled: false
 
+serviceMonitor:
+  # The Prometheus Operator scrapes each replica. Its CRD must be installed.
+  enabled: false
+  # Those that your Prometheus selects ServiceMonitors by, for example {release: prometheus}.
+  labels: {}
+
 # More flags for `hostgate serve`, for example [--host-timeout=5m].
 extraArgs: []
 

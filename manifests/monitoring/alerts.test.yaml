@@ -210,3 +210,79 @@ tests:
             exp_annotations:
               summary: A ready Host's certificate has under 21 days left
               description: Its agent reports but does not renew. Once the certificate ends, it needs a token again.
+
+  - name: ten minutes of HostsMissing are silent, and a lasting one is not
+    interval: 1m
+    input_series:
+      - series: hostgate_clusters_by_health{instance="a", health="HostsMissing"}
+        values: 1x9 0x9 2x70 0x10
+      - series: hostgate_clusters_by_health{instance="a", health="Healthy"}
+        values: 7x101
+    alert_rule_test:
+      - {alertname: HostgateSiteDark, eval_time: 9m, exp_alerts: []}
+      - {alertname: HostgateSiteDark, eval_time: 30m, exp_alerts: []}
+      - alertname: HostgateSiteDark
+        eval_time: 85m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: "2 released Cluster(s) lack hosts that they need"
+              description: "Find them with `hostgate status -A --unhealthy`."
+      - {alertname: HostgateSiteDark, eval_time: 95m, exp_alerts: []}
+
+  - name: ten minutes of PlanFailed are silent, and a lasting one is not
+    interval: 1m
+    input_series:
+      - series: hostgate_clusters_by_health{instance="a", health="PlanFailed"}
+        values: 1x9 0x9 2x70 0x10
+      - series: hostgate_clusters_by_health{instance="a", health="PlanPending"}
+        values: 7x101
+    alert_rule_test:
+      - {alertname: HostgatePlanFailed, eval_time: 9m, exp_alerts: []}
+      - {alertname: HostgatePlanFailed, eval_time: 30m, exp_alerts: []}
+      - alertname: HostgatePlanFailed
+        eval_time: 85m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "A provisioner keeps failing in 2 Cluster(s)"
+              description: "`hostgate status -A --unhealthy` has the error."
+      - {alertname: HostgatePlanFailed, eval_time: 95m, exp_alerts: []}
+
+  - name: ten minutes of BootstrapFailed are silent, and a lasting one is not
+    interval: 1m
+    input_series:
+      - series: hostgate_machines_by_reason{instance="a", reason="BootstrapFailed"}
+        values: 1x9 0x9 2x70 0x10
+      - series: hostgate_machines_by_reason{instance="a", reason="Bootstrapping"}
+        values: 7x101
+    alert_rule_test:
+      - {alertname: HostgateBootstrapFailed, eval_time: 9m, exp_alerts: []}
+      - {alertname: HostgateBootstrapFailed, eval_time: 30m, exp_alerts: []}
+      - alertname: HostgateBootstrapFailed
+        eval_time: 85m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "The bootstrap of 2 Machine(s) has failed"
+              description: "It is never repeated. Find the cause with `hostgate status NAME`, and replace the Machine."
+      - {alertname: HostgateBootstrapFailed, eval_time: 95m, exp_alerts: []}
+
+  - name: ten minutes of Dirty are silent, and a lasting one is not
+    interval: 1m
+    input_series:
+      - series: hostgate_hosts_by_state{instance="a", state="Dirty"}
+        values: 1x9 0x9 2x70 0x10
+      - series: hostgate_hosts_by_state{instance="a", state="Ready"}
+        values: 7x101
+    alert_rule_test:
+      - {alertname: HostgateHostDirty, eval_time: 9m, exp_alerts: []}
+      - {alertname: HostgateHostDirty, eval_time: 30m, exp_alerts: []}
+      - alertname: HostgateHostDirty
+        eval_time: 85m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "2 Host(s) may still run a cluster that they have left"
+              description: "`hostgate host list -A` says why, and what to do."
+      - {alertname: HostgateHostDirty, eval_time: 95m, exp_alerts: []}

@@ -96,3 +96,39 @@ groups:
         annotations:
           summary: A ready Host's certificate has under 21 days left
           description: Its agent reports but does not renew. Once the certificate ends, it needs a token again.
+
+      - alert: HostgateSiteDark
+        # A site has lost hosts that it needs, after --host-timeout has passed already.
+        expr: max(hostgate_clusters_by_health{health="HostsMissing"}) > 0
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} released Cluster(s) lack hosts that they need"
+          description: "Find them with `hostgate status -A --unhealthy`."
+
+      - alert: HostgatePlanFailed
+        # Agents retry, and a member fails until its cluster is up, so this gives them time.
+        expr: max(hostgate_clusters_by_health{health="PlanFailed"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "A provisioner keeps failing in {{ $value }} Cluster(s)"
+          description: "`hostgate status -A --unhealthy` has the error."
+
+      - alert: HostgateBootstrapFailed
+        # A MachineHealthCheck may replace the Machine meanwhile.
+        expr: max(hostgate_machines_by_reason{reason="BootstrapFailed"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The bootstrap of {{ $value }} Machine(s) has failed"
+          description: "It is never repeated. Find the cause with `hostgate status NAME`, and replace the Machine."
+
+      - alert: HostgateHostDirty
+        # Every cleaning makes a Host dirty for a moment.
+        expr: max(hostgate_hosts_by_state{state="Dirty"}) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} Host(s) may still run a cluster that they have left"
+          description: "`hostgate host list -A` says why, and what to do."

@@ -57,6 +57,24 @@ fn the_command_kustomize_and_the_chart_render_the_same_objects() {
 }
 
 #[test]
+fn the_service_monitor_selects_the_service_and_its_metrics_port() {
+    let sandbox = Sandbox::default();
+    let flags =
+        "template hostgate -n hostgate-system --set serviceMonitor.enabled=true,serviceMonitor.labels.team=a";
+    let objects = by_name(
+        &sandbox.task(tool("TEST_TOOLS_DIR", "bin/helm"), flags).arg(format!("{MANIFESTS}/chart")).run().ok(),
+    );
+    let (monitor, service) = (&objects["ServiceMonitor/hostgate"], &objects["Service/hostgate"]);
+    assert_eq!(monitor["spec"]["selector"]["matchLabels"], service["metadata"]["labels"]);
+    assert_eq!(monitor["spec"]["endpoints"], json!([{"port": service["spec"]["ports"][1]["name"]}]));
+    let component = sandbox
+        .task(tool("TEST_TOOLS_DIR", "bin/kustomize"), "build")
+        .arg(format!("{MANIFESTS}/components/service-monitor"));
+    let built = documents(&component.run().ok()).remove(0);
+    assert_eq!(testbed::merged(built, json!({"metadata": {"labels": {"team": "a"}}})), *monitor);
+}
+
+#[test]
 fn the_pod_meets_the_restricted_level_and_the_account_has_no_wider_rights() {
     let hostgate = shared();
     let deployment = by_name(&hostgate.cli("manifests").run().ok()).remove("Deployment/hostgate").unwrap();
@@ -113,10 +131,10 @@ fn the_chart_installs_upgrades_and_uninstalls_and_the_hosts_survive() {
     });
     let table = site.kubectl("get hosts").run().ok();
     assert!(
-        table
-            .split_whitespace()
-            .take(9)
-            .eq(["NAME", "CLUSTER", "READY", "ROLE", "VERSION", "REPORTED", "AGE", "box", "edge"]),
+        table.split_whitespace().take(11).eq([
+            "NAME", "CLUSTER", "READY", "ROLE", "VERSION", "RUNNING", "MACHINE", "REPORTED", "AGE", "box",
+            "edge"
+        ]),
         "{table}"
     );
 }

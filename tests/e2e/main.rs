@@ -23,6 +23,7 @@ mod library;
 mod limits;
 mod listening;
 mod machine_health;
+mod monitoring;
 mod offline;
 mod plans;
 mod pool;
