@@ -109,6 +109,7 @@ fn the_reference_lists_exactly_the_names_reasons_and_metrics_that_exist() {
     // A family shows only once it has a series.
     let _ =
         (METRICS.reviews("", ""), METRICS.review_seconds(""), METRICS.verdicts("", ""), METRICS.errors(""));
+    METRICS.breakdowns().iter().for_each(|breakdown| breakdown.set([(String::new(), 0)].into()));
     let page = METRICS.encode().replace(" counter\n", "_total counter\n");
     let metrics = page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
     for (heading, names) in [
@@ -120,6 +121,7 @@ fn the_reference_lists_exactly_the_names_reasons_and_metrics_that_exist() {
         (
             "Host annotations",
             vec![
+                annotation::CHANGED_BY,
                 annotation::CLAIMED_BY,
                 annotation::RESET_AT,
                 annotation::UNBOUND_FROM,
@@ -128,6 +130,8 @@ fn the_reference_lists_exactly_the_names_reasons_and_metrics_that_exist() {
         ),
         ("Token annotations", scope.keys().map(String::as_str).chain([ledger::ANNOTATION]).collect()),
         ("A Cluster's `HostsReady`", variants::<gate::Reason>()),
+        ("A Cluster's `HostsHealthy`", variants::<crate::health::Reason>()),
+        ("Audit", variants::<crate::audit::Action>()),
         ("A HostgateMachine's `Ready`", variants::<crate::api::infrastructure::MachineReason>()),
         ("A Host's `Ready`", variants::<Presence>()),
         (
