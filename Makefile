@@ -58,7 +58,7 @@ dev: $(CONTROL_PLANE) demo-build ## Run the demo and leave it running, for kubec
 test: $(CONTROL_PLANE) test-tools ## Run the unit and end-to-end tests
 	cargo test --locked --workspace
 
-test-nodes: node-tools $(STATIC_BINARY) ## Run the tests with Cluster API, kubeadm and boxes, or only TESTS (needs root)
+test-nodes: node-tools $(STATIC_BINARY) ## Run the tests with Cluster API, kubeadm, boxes and TPMs, or only TESTS (needs root)
 	HOSTGATE_BINARY="$(NODE_BINARY)" cargo test --locked --test nodes -- --test-threads=3 $(TESTS)
 
 lint: test-tools lint-tools go-toolchain ## Check code, chart, alert rules and dependencies (needs promtool on PATH)
@@ -76,7 +76,7 @@ lint: test-tools lint-tools go-toolchain ## Check code, chart, alert rules and d
 	promtool test rules manifests/monitoring/alerts.test.yaml
 	$(LINT_BIN)/cargo-deny --locked check licenses bans sources
 
-bench: $(CONTROL_PLANE) $(if $(filter nodes,$(or $(ARMS),nodes)),node-tools) ## Run the benchmarks, or only those in ARMS (needs h2load on PATH; the arm nodes needs root)
+bench: $(CONTROL_PLANE) $(if $(filter nodes,$(or $(ARMS),nodes)),node-tools) $(if $(filter tpm,$(ARMS)),node-machine) ## Run the benchmarks, or only those in ARMS (needs h2load on PATH; nodes and tpm need root)
 	cargo bench --locked --bench bench -- $(ARMS)
 
 certs: ## Write a CA and a serving certificate for localhost into certs/

@@ -8,7 +8,8 @@ if ((EUID != 0)); then
 fi
 
 missing=()
-for pair in ip=iproute2 mmdebstrap=mmdebstrap musl-gcc=musl-tools runc=runc sysctl=procps; do
+for pair in ip=iproute2 mmdebstrap=mmdebstrap musl-gcc=musl-tools runc=runc sysctl=procps swtpm=swtpm \
+  tpm2=tpm2-tools; do
   command -v "${pair%=*}" >/dev/null || missing+=("${pair#*=}")
 done
 ((${#missing[@]})) || exit 0

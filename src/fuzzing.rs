@@ -10,6 +10,10 @@ use crate::{
     agent::machine::cloud_config::{Variables, parse},
     api::{selector::Selector, subject::ObjectKey},
     approver::csr::pkcs10,
+    tpm::{
+        challenge::{Challenge, make_credential},
+        public::{EndorsementKey, PublicArea},
+    },
 };
 
 /// Files stay below the root folder, and a refusal is safe to print and fits a report.
@@ -54,5 +58,25 @@ pub fn selector(text: &str) {
         (Ok(once), Ok(twice)) => assert_eq!(once.matches(&labels), twice.matches(&labels)),
         (Err(fault), _) => assert!(!fault.contains(char::is_control)),
         (Ok(_), Err(_)) => {}
+    }
+}
+
+/// An endorsement key, and then a public area. Evidence that passes can be challenged, in a message that reads back.
+pub fn evidence(bytes: &[u8]) {
+    let (tpm, key) = bytes.split_at(bytes.len().min(294));
+    if let (Some(tpm), Some(key), _) =
+        (EndorsementKey::parse(tpm), PublicArea::parse(key), PublicArea::parse(bytes))
+    {
+        assert!(
+            x509_parser::x509::SubjectPublicKeyInfo::from_der(key.der())
+                .is_ok_and(|(rest, _)| rest.is_empty())
+        );
+        let credential = make_credential(&tpm, &key, &[0; 32]).ok();
+        let message =
+            credential.clone().map(|credential| Challenge { credential, digest: String::new() }.message());
+        assert!(
+            credential.is_some()
+                && message.and_then(|it| Some(Challenge::from_message(&it)?.credential)) == credential
+        );
     }
 }

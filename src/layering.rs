@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 /// Each may import only from those before it.
-const LAYERS: &str = "api backoff limiter metrics private_file random yaml seal k8s audit hosts claims \
+const LAYERS: &str = "api backoff limiter metrics private_file random yaml seal tpm k8s audit hosts claims \
                       import plans health gate provider approver admission check agent install server \
                       status doctor cli";
 /// The agent runs on hosts for years, and shares with the server only what is in `api`.

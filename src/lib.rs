@@ -40,6 +40,7 @@ mod random;
 mod seal;
 mod server;
 mod status;
+mod tpm;
 mod yaml;
 
 #[cfg(test)]

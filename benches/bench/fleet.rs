@@ -8,7 +8,7 @@ use testbed::{Installation, Server, Site, merged, text, until, within};
 
 use crate::{
     BINARY,
-    measure::{Arrivals, for_each, judge, show},
+    measure::{Arrivals, cpu_milliseconds, for_each, judge, show},
 };
 
 const REPORTS: usize = 5000;
@@ -18,12 +18,6 @@ fn mebibytes(server: &Server, field: &str) -> f64 {
     let status = fs::read_to_string(format!("/proc/{}/status", server.process.id())).unwrap();
     let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
     line.split_whitespace().next().unwrap().parse::<f64>().unwrap() / 1024.0
-}
-
-/// User and system time, which the kernel counts in hundredths of a second.
-fn cpu_milliseconds(server: &Server) -> f64 {
-    let stat = fs::read_to_string(format!("/proc/{}/stat", server.process.id())).unwrap();
-    stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<f64>().unwrap() * 10.0).sum()
 }
 
 /// Every write that the API server has been sent, also one that changed nothing. Leases are its own.

@@ -9,6 +9,7 @@ mod joins;
 mod measure;
 mod nodes;
 mod reviews;
+mod tpm;
 
 // The empty webhook runs on hostgate's own HTTP server, which is not part of its public interface.
 #[allow(unused_imports)]
@@ -21,7 +22,7 @@ mod http;
 mod limiter;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_hostgate");
-const ARMS: [(&str, fn()); 8] = [
+const ARMS: [(&str, fn()); 9] = [
     ("creates", creates::run),
     ("reviews", reviews::run),
     ("joins", joins::at_full_speed),
@@ -29,6 +30,7 @@ const ARMS: [(&str, fn()); 8] = [
     ("one-host", joins::one_host),
     ("flood", flood::run),
     ("fleet", fleet::run),
+    ("tpm", tpm::run),
     ("nodes", nodes::run),
 ];
 

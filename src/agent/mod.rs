@@ -50,6 +50,7 @@ pub struct Agent {
     namespace: Option<String>,
     interval: Duration,
     cert_lifetime: Duration,
+    tpm: Option<PathBuf>,
     provisioner: Option<Box<dyn Provisioner>>,
     adopt: bool,
     machine: machine::Settings,
@@ -66,6 +67,7 @@ impl Agent {
             namespace: None,
             interval: Duration::from_secs(30),
             cert_lifetime: Duration::from_hours(365 * 24),
+            tpm: None,
             provisioner: None,
             adopt: false,
             machine: machine::Settings {
@@ -112,6 +114,13 @@ impl Agent {
     /// The lifetime to ask for. The agent asks for less if the approver says so.
     pub fn cert_lifetime(self, cert_lifetime: Duration) -> Self {
         Self { cert_lifetime, ..self }
+    }
+
+    /// The TPM to make and keep the keys in: a device, or a Unix socket. It does not go with a given client.
+    ///
+    /// The agent blocks its thread while the TPM works, which at a join can take a minute.
+    pub fn tpm(self, path: impl Into<PathBuf>) -> Self {
+        Self { tpm: Some(path.into()), ..self }
     }
 
     /// What applies plans. Without one, each plan counts as applied.

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
 use super::{
-    credential::{keys::SoftwareKeys, send::Connections},
+    credential::{keys::Keys, send::Connections},
     state::Folder,
 };
 use crate::{
@@ -66,7 +66,8 @@ fn messages(file: &[u8]) -> Vec<String> {
         Err(error) => return vec![explain(&error)],
     };
     let held = folder.state().credentials();
-    let connect = |credential| SAMPLE.runtime.block_on(Connections::default().get(&SoftwareKeys, credential));
+    let connect =
+        |credential| SAMPLE.runtime.block_on(Connections::default().get(&Keys::default(), credential));
     let troubles = held.current.iter().chain(&held.next).filter_map(|credential| connect(credential).err());
     troubles.map(|trouble| trouble.message).chain(folder.error()).collect()
 }

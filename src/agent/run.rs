@@ -36,6 +36,9 @@ impl<'a> Reporter<'a> {
             Access::Token { bootstrap_kubeconfig } => {
                 Route::Certified(Driver::new(agent, folder, bootstrap_kubeconfig.as_deref())?.into())
             }
+            Access::Client { .. } if agent.tpm.is_some() => {
+                return Err(Kind::Fatal.because("a TPM does not go with a given client"));
+            }
             Access::Client { client, cluster } => Route::Plain(Plain::new(agent, client, cluster.as_deref())),
         };
         Ok(Self { route, pulse: Recorder::start(&agent.state_dir, agent.interval) })

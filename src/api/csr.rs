@@ -16,6 +16,11 @@ pub const MIN_LIFETIME_SECONDS: i32 = 600;
 /// The condition that carries hostgate's verdict on a request that someone else had already approved.
 pub const VERDICT: &str = "hostgate.dev/Admitted";
 
+/// The reason of a request that is closed with a challenge for its TPM. It is no denial.
+pub const CHALLENGED: &str = "Challenged";
+/// The condition of a request that has proved its TPM and waits for a person, who may outlast the challenge.
+pub const ATTESTED: &str = "hostgate.dev/Attested";
+
 /// Why hostgate approved a request.
 #[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::EnumString, strum::EnumIter)]
 pub enum Approval {
@@ -104,6 +109,11 @@ impl<'a> Stage<'a> {
             Some(_) => Self::ApprovedByOther,
         }
     }
+}
+
+/// The condition of this type, if it is true.
+pub fn condition<'a>(csr: &'a Csr, kind: &str) -> Option<&'a CertificateSigningRequestCondition> {
+    csr.status.as_ref()?.conditions.iter().flatten().find(|it| it.type_ == kind && it.status == "True")
 }
 
 pub fn certificate(csr: &Csr) -> Option<&[u8]> {

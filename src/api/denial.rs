@@ -27,6 +27,10 @@ pub enum Reason {
     HostRevoked,
     /// A renewal by anyone but the Host's holder, or a request from before its reset.
     NotOwner,
+    /// The token or the Host calls for a TPM, and the request has no proof of one.
+    AttestationRequired,
+    /// Its evidence or its answer to the challenge does not hold, or is another TPM's.
+    AttestationFailed,
     /// A join for a Host that holds another key.
     NameTaken,
     /// A `Check` of the embedding program objects.

@@ -60,6 +60,10 @@ pub struct HostSpec {
     /// Bans the name: no certificate reports for it, and no token joins as it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revoked: Option<bool>,
+    /// What `hostgate tpm-id` prints on the machine. Only keys that are proved to be in that TPM get certificates.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64), regex(pattern = "^[0-9a-f]{64}$"))]
+    pub tpm: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub identity: Option<Identity>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -278,9 +282,17 @@ impl Host {
         self.agent()?.main_address.as_ref()?.parse().ok()
     }
 
+    /// Whether it is pinned to a TPM that its last report's key is not proved to be in, as after a later pin.
+    pub fn lacks_proof(&self) -> bool {
+        let key =
+            self.spec.identity.as_ref().zip(self.last_credential()).and_then(|(held, id)| held.key_of(id));
+        self.spec.tpm.is_some() && key.is_none_or(|key| key.tpm != self.spec.tpm)
+    }
+
     /// The key that secrets may be sealed to. Only a host with an identity of its own has one.
     pub fn sealing_key(&self) -> Option<&str> {
-        let may_have_secrets = self.spec.identity.is_some() && !self.is_revoked() && !self.is_deleting();
+        let may_have_secrets =
+            self.spec.identity.is_some() && !self.is_revoked() && !self.is_deleting() && !self.lacks_proof();
         self.agent()?.sealing_key.as_deref().filter(|_| may_have_secrets)
     }
 

@@ -49,6 +49,9 @@ pub struct Key {
     pub fingerprint: String,
     #[serde(default)]
     pub certificates: Vec<Certificate>,
+    /// The id of the TPM that the key is proved to be in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tpm: Option<String>,
 }
 
 /// An approved request and, once it is signed, its certificate.
@@ -64,6 +67,10 @@ pub struct Certificate {
 }
 
 impl Key {
+    pub fn new(fingerprint: &str) -> Self {
+        Self { fingerprint: fingerprint.into(), certificates: Vec::new(), tpm: None }
+    }
+
     fn position(&self, credential_id: &str) -> Option<usize> {
         self.certificates.iter().position(|held| held.credential_id.as_deref() == Some(credential_id))
     }
@@ -93,12 +100,16 @@ impl Identity {
         self.keys().find(|key| key.fingerprint == fingerprint)
     }
 
-    fn key_mut(&mut self, fingerprint: &str) -> Option<&mut Key> {
+    pub fn key_mut(&mut self, fingerprint: &str) -> Option<&mut Key> {
         self.current.iter_mut().chain(&mut self.pending).find(|key| key.fingerprint == fingerprint)
     }
 
     pub fn certificate(&self, credential_id: &str) -> Option<&Certificate> {
         self.keys().find_map(|key| key.certificates.get(key.position(credential_id)?))
+    }
+
+    pub fn key_of(&self, credential_id: &str) -> Option<&Key> {
+        self.keys().find(|key| key.position(credential_id).is_some())
     }
 
     pub fn awaits_a_certificate(&self) -> bool {
@@ -119,7 +130,7 @@ impl Identity {
             }
             None => {
                 let slot = if self.current.is_none() { &mut self.current } else { &mut self.pending };
-                *slot = Some(Key { fingerprint: fingerprint.into(), certificates: vec![expected] });
+                *slot = Some(Key { certificates: vec![expected], ..Key::new(fingerprint) });
             }
         }
     }

@@ -55,6 +55,13 @@ pub mod annotation {
     /// On what `clusterctl move` deletes after copying it.
     pub const DELETE_FOR_MOVE: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
 
+    /// On a request, in base64: the TPM's endorsement key, the key's public area, and the secret of a challenge.
+    pub const TPM_ENDORSEMENT_KEY: &str = "hostgate.dev/tpm-endorsement-key";
+    pub const TPM_PUBLIC_AREA: &str = "hostgate.dev/tpm-public-area";
+    pub const TPM_SECRET: &str = "hostgate.dev/tpm-secret";
+    /// On a request with that secret: the name of the one that was challenged.
+    pub const TPM_CHALLENGE: &str = "hostgate.dev/tpm-challenge";
+
     /// On a Host that a selector bound and that has no plan yet, so that the claim can be undone.
     pub const CLAIMED_BY: &str = "hostgate.dev/claimed-by";
     /// On a Host that a person has unbound: the hash of the plan that its machine may still report.

@@ -14,8 +14,9 @@ use jiff::Timestamp;
 
 use super::{
     Check, Opinion, Request,
-    decide::{Facts, Grant, decide},
+    decide::{Facts, Grant, Halt, decide},
     token::{Ledger, Room, Token},
+    tpm::Evidence,
 };
 use crate::{
     api::{
@@ -42,6 +43,8 @@ pub enum Outcome {
     /// The Host holds the key, and the use is spent.
     Approve,
     Deny(Denial),
+    /// It is to be closed with a challenge for its TPM.
+    Challenge(Box<Evidence>),
     /// It passes every check, but its token is `--manual`.
     AwaitPerson,
     /// It depends on another request that is under way.
@@ -133,7 +136,10 @@ impl<S: Store> Batch<'_, S> {
             None => return Err(Outcome::AwaitOthers),
         };
         let facts = Facts { request, token, host, default_namespace: self.default_namespace, now: self.now };
-        let grant = decide(&facts).map_err(Outcome::Deny)?;
+        let grant = decide(&facts).map_err(|halt| match halt {
+            Halt::Deny(denial) => Outcome::Deny(denial),
+            Halt::Challenge(evidence) => Outcome::Challenge(evidence),
+        })?;
         for check in self.checks {
             let answer = tokio::time::timeout(CHECK_TIMEOUT, check.check(request)).await;
             let opinion =

@@ -6,7 +6,7 @@ use kube::{Api, Client, Resource, ResourceExt, api::PostParams};
 use serde_json::json;
 use strum::IntoEnumIterator;
 
-use super::csr::inspect::Applicant;
+use super::{csr::inspect::Applicant, tpm::Evidence};
 use crate::{
     api::{
         by_hand,
@@ -41,6 +41,8 @@ pub struct Case<'a> {
     pub csr: Csr,
     pub requester: &'a Requester,
     pub applicant: Applicant,
+    /// What it has proved of a TPM.
+    pub proof: Option<Box<Evidence>>,
 }
 
 impl Case<'_> {
@@ -64,6 +66,23 @@ impl Case<'_> {
             self.note_on_host(host, &denial).await;
         }
         self.write(false, denial.reason.into(), &denial.message).await
+    }
+
+    /// Kubernetes has only `Denied` to close a request with, but this counts as no denial anywhere.
+    pub async fn challenge(self, evidence: &Evidence) -> Result<()> {
+        let challenged =
+            csr::with_condition(self.csr, "Denied", true, csr::CHALLENGED, &evidence.challenge()?.message());
+        replace_conditions(self.client, &challenged).await.context("cannot write the challenge")
+    }
+
+    pub fn has_unrecorded_proof(&self) -> bool {
+        self.proof.is_some() && csr::condition(&self.csr, csr::ATTESTED).is_none()
+    }
+
+    pub async fn record_proof(self) -> Result<()> {
+        let receipt = self.proof.context("there is no proof")?.receipt();
+        let attested = csr::with_condition(self.csr, csr::ATTESTED, true, "Proved", &receipt);
+        replace_conditions(self.client, &attested).await.context("cannot record the proof")
     }
 
     pub async fn ask_for_a_person(&self) {
@@ -108,9 +127,7 @@ impl Case<'_> {
             (false, false) => ("Denied", true),
         };
         let judged = csr::with_condition(self.csr, condition, holds, reason, message);
-        let api: Api<Csr> = Api::all(self.client.clone());
-        let written = api.replace_subresource("approval", &name, &PostParams::default(), &judged).await;
-        written.context("cannot write the verdict")?;
+        replace_conditions(self.client, &judged).await.context("cannot write the verdict")?;
 
         if is_approved_by_other {
             log_word(Action::Approved, &judged, &self.applicant);
@@ -127,6 +144,7 @@ impl Case<'_> {
             token_id = self.requester.token_id(),
             key_fingerprint = self.applicant.key,
             host = host_of(&self.applicant),
+            tpm = self.proof.map(|proof| proof.tpm_id()),
             approved_by_other = is_approved_by_other,
             "certificate request judged",
         );
@@ -161,4 +179,9 @@ async fn announce_approval(client: &Client, host: &ObjectKey, csr: &Csr) {
     let by = by_hand::author(csr).map(|user| format!(" (by {user})")).unwrap_or_default();
     let message = format!("its request {} was approved by hand{by}", csr.name_any());
     events::publish(client, host.object_ref(&()), EventType::Normal, Action::Approved.name(), &message).await;
+}
+
+async fn replace_conditions(client: &Client, csr: &Csr) -> kube::Result<()> {
+    let api: Api<Csr> = Api::all(client.clone());
+    api.replace_subresource("approval", &csr.name_any(), &PostParams::default(), csr).await.map(drop)
 }

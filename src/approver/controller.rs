@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use futures::future::join_all;
+use futures::future::{OptionFuture, join_all};
 use jiff::Timestamp;
 use kube::{Api, Client, ResourceExt, api::ListParams};
 use tokio::time::timeout;
@@ -20,6 +20,7 @@ use super::{
     token::{
         Ledger, Token, {self},
     },
+    tpm::{self, Attestation},
 };
 use crate::{
     api::{
@@ -161,14 +162,27 @@ impl Lane<'_> {
     /// Reads the CSR live: judging one that is long settled could bring a deleted Host back.
     async fn open(&self, job: &Job) -> Result<(Case<'_>, Result<Request, Denial>), Next> {
         let client = &self.approver.client;
-        let found = Api::<Csr>::all(client.clone()).get_opt(&job.csr).await.context("cannot read the CSR");
+        let api = Api::<Csr>::all(client.clone());
+        let found = api.get_opt(&job.csr).await.context("cannot read the CSR");
         let is_open = |csr: &Csr| {
             Requester::of(csr, self.approver.byoh).as_ref() == Some(&self.requester)
                 && matches!(Stage::of(csr), Stage::Pending | Stage::ApprovedByOther)
         };
         let csr = found.map_err(|error| retry(&job.csr, &error))?.filter(is_open).ok_or(Next::Nothing)?;
-        let (applicant, request) = inspect(&csr, &self.requester, self.approver.max_cert_lifetime);
-        Ok((Case { client, csr, requester: &self.requester, applicant }, request))
+        let (applicant, mut request) = inspect(&csr, &self.requester, self.approver.max_cert_lifetime);
+        let mut proof = None;
+        if let Ok(request) = &mut request {
+            let first = OptionFuture::from(tpm::challenged_request(&csr).map(|name| api.get_opt(name))).await;
+            let first = first
+                .transpose()
+                .context("cannot read the challenge")
+                .map_err(|error| retry(&job.csr, &error))?;
+            request.attestation = tpm::judge(request, &csr, first.flatten().as_ref());
+            if let Attestation::Proved(evidence) = &request.attestation {
+                proof = Some(evidence.clone());
+            }
+        }
+        Ok((Case { client, csr, requester: &self.requester, applicant, proof }, request))
     }
 
     async fn conclude(
@@ -180,6 +194,9 @@ impl Lane<'_> {
         let written = match verdict {
             Ok((case, Outcome::Approve)) => case.approve().await,
             Ok((case, Outcome::Deny(denial))) => case.deny(denial, namespace).await,
+            Ok((case, Outcome::Challenge(evidence))) => case.challenge(&evidence).await,
+            // The write brings the request back.
+            Ok((case, Outcome::AwaitPerson)) if case.has_unrecorded_proof() => case.record_proof().await,
             Ok((_, Outcome::Failed(error))) => Err(error),
             Ok((_, Outcome::AwaitOthers)) => return Next::Retry,
             Ok((case, Outcome::AwaitPerson)) => {

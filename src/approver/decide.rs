@@ -3,12 +3,16 @@
 use jiff::Timestamp;
 use kube::ResourceExt;
 
-use super::{Request, token::Token};
+use super::{
+    Request,
+    token::{Token, TpmPolicy},
+    tpm::{Attestation, Evidence},
+};
 use crate::api::{
     csr::Requester,
     denial::{Denial, Reason},
     host::Host,
-    identity::Identity,
+    identity::{Identity, Key},
     names::annotation,
     subject::ObjectKey,
     time,
@@ -32,7 +36,20 @@ pub struct Grant {
     pub spends_a_use: bool,
 }
 
-pub fn decide(facts: &Facts<'_>) -> Result<Grant, Denial> {
+#[derive(Debug)]
+pub enum Halt {
+    Deny(Denial),
+    /// Nothing is wrong so far, and the TPM has yet to prove this.
+    Challenge(Box<Evidence>),
+}
+
+impl From<Denial> for Halt {
+    fn from(denial: Denial) -> Self {
+        Self::Deny(denial)
+    }
+}
+
+pub fn decide(facts: &Facts<'_>) -> Result<Grant, Halt> {
     match &facts.request.requester {
         Requester::Token(_) => {
             let token = live_token(facts)?;
@@ -41,16 +58,19 @@ pub fn decide(facts: &Facts<'_>) -> Result<Grant, Denial> {
             not_revoked(facts)?;
             key_in_scope(facts, token)?;
             not_from_before_a_reset(facts)?;
-            join(facts, token)
+            attested(facts, token.scope.tpm)?;
+            Ok(join(facts, token)?)
         }
         Requester::Host(username) => {
             not_revoked(facts)?;
-            renewal(facts, username)
+            let grant = renewal(facts, username)?;
+            attested(facts, None).map(|()| grant)
         }
         Requester::ByohToken(_) => {
             let token = live_token(facts)?;
             name_in_scope(facts, token)?;
             key_in_scope(facts, token)?;
+            attested(facts, token.scope.tpm)?;
             let is_new = !token.ledger.has_paid_for(&facts.request.host, &facts.request.key);
             Ok(Grant { host: None, spends_a_use: token.scope.is_limited() && is_new })
         }
@@ -91,6 +111,9 @@ fn name_in_scope(facts: &Facts<'_>, Token { id, scope, .. }: &Token) -> Result<(
     })?;
     Reason::OutOfScope.unless(!scope.existing_only || facts.host.is_some(), || {
         format!("the token {id} admits only Hosts made in advance; create the Host {host} first")
+    })?;
+    Reason::OutOfScope.unless(scope.tpm != Some(TpmPolicy::Pinned) || pin(facts).is_some(), || {
+        format!("the token {id} admits only pinned Hosts; set spec.tpm of the Host {host} to the box's `hostgate tpm-id`")
     })?;
     // Otherwise one Cluster's token could take a place, and so a plan, in another.
     match (&scope.cluster, facts.host.and_then(Host::cluster_name)) {
@@ -134,6 +157,47 @@ fn not_from_before_a_reset(facts: &Facts<'_>) -> Result<(), Denial> {
     })
 }
 
+fn pin<'a>(facts: &Facts<'a>) -> Option<&'a String> {
+    facts.host?.spec.tpm.as_ref()
+}
+
+/// A token, or a copy of a disk, must not be enough where the token or the Host calls for a TPM.
+fn attested(facts: &Facts<'_>, policy: Option<TpmPolicy>) -> Result<(), Halt> {
+    let (request, pin) = (facts.request, pin(facts));
+    let deny = |reason: Reason, message: String| Err(reason.because(message).into());
+    match &request.attestation {
+        _ if policy.is_none() && pin.is_none() => Ok(()),
+        Attestation::Absent => deny(
+            Reason::AttestationRequired,
+            format!(
+                "{} must prove that its key is in a TPM; start the agent with --tpm /dev/tpmrm0",
+                request.host
+            ),
+        ),
+        Attestation::Faulty(fault) => deny(Reason::AttestationFailed, format!("the request {fault}")),
+        Attestation::Offered(evidence) | Attestation::Proved(evidence)
+            if pin.is_some_and(|pin| *pin != evidence.tpm_id()) =>
+        {
+            let (ObjectKey { name, .. }, id) = (&request.host, evidence.tpm_id());
+            deny(
+                Reason::AttestationFailed,
+                format!(
+                    "the Host {} is pinned to another TPM than {id}; for a new board, run `hostgate host reset {name} \
+                     --forget-tpm`",
+                    request.host
+                ),
+            )
+        }
+        Attestation::Offered(_) if request.is_approved_by_other => deny(
+            Reason::AttestationRequired,
+            "an approval does not replace the TPM's proof; approve the request that answers the challenge"
+                .into(),
+        ),
+        Attestation::Offered(evidence) => Err(Halt::Challenge(evidence.clone())),
+        Attestation::Proved(_) => Ok(()),
+    }
+}
+
 fn join(facts: &Facts<'_>, token: &Token) -> Result<Grant, Denial> {
     let request = facts.request;
     let mut identity = facts.host.and_then(Host::identity).unwrap_or_default();
@@ -156,6 +220,15 @@ fn join(facts: &Facts<'_>, token: &Token) -> Result<Grant, Denial> {
             }
             true
         }
+        // `attested` has checked that this is the Host's own TPM, so it is the same box with a new disk.
+        None if pin(facts).is_some() && request.tpm_id().is_some() && identity.keys().next().is_some() => {
+            // As the pending key, which no token has to pay for.
+            (identity.current, identity.pending) = (None, Some(Key::new(&request.key)));
+            identity.recovery_token_id = Some(token.id.clone()).filter(|id| *id != identity.token_id);
+            // The old disk's plan may be to start the cluster. The new one gets its own, as any newcomer.
+            (host.spec.plan, host.spec.plan_context) = (None, None);
+            true
+        }
         None => {
             // Otherwise any token could take over a running host.
             Reason::NameTaken.unless(identity.keys().next().is_none(), || {
@@ -168,6 +241,10 @@ fn join(facts: &Facts<'_>, token: &Token) -> Result<Grant, Denial> {
             let joined_at = Some(time::from_second(facts.now.as_second()));
             identity = Identity { token_id: token.id.clone(), joined_at, ..Identity::default() };
             host = adopted(host, &request.host, token);
+            // Only here. Anyone with a token can resend a held key's request, with a TPM of their own making.
+            if token.scope.tpm == Some(TpmPolicy::FirstUse) {
+                host.spec.tpm = host.spec.tpm.or(request.tpm_id());
+            }
             false
         }
     };
@@ -214,6 +291,10 @@ fn renewal(facts: &Facts<'_>, username: &str) -> Result<Grant, Denial> {
 
 fn expecting(mut host: Host, mut identity: Identity, request: &Request) -> Host {
     identity.expect(&request.key, &request.uid);
+    let proved = request.tpm_id().filter(|id| host.spec.tpm.as_ref() == Some(id));
+    if let Some((key, tpm)) = identity.key_mut(&request.key).zip(proved) {
+        key.tpm = Some(tpm);
+    }
     host.spec.identity = Some(identity);
     host
 }
@@ -244,7 +325,10 @@ mod tests {
         let stored = stored.map(|change| host("box", change));
         let facts =
             Facts { request, token, host: stored.as_deref(), default_namespace: "default", now: now() };
-        decide(&facts).map_err(|denial| denial.reason)
+        decide(&facts).map_err(|halt| match halt {
+            Halt::Deny(denial) => denial.reason,
+            Halt::Challenge(_) => panic!("no case here has evidence"),
+        })
     }
 
     #[test]
@@ -258,6 +342,9 @@ mod tests {
             ("k", |t| t.expires = Some(now()), None, Err(TokenInvalid)),
             ("k", |t| t.scope.namespace = Some("other".into()), None, Err(OutOfScope)),
             ("k", |t| t.scope.host = Some("box-*".into()), None, Err(OutOfScope)),
+            ("k", |t| t.scope.tpm = Some(TpmPolicy::Pinned), Some(json!({})), Err(OutOfScope)),
+            ("k", |t| t.scope.tpm = Some(TpmPolicy::FirstUse), None, Err(AttestationRequired)),
+            ("old", as_it_is, enrolled(json!({"spec": {"tpm": "pin"}})), Err(AttestationRequired)),
             ("k", |t| t.scope.recover_only = true, None, Err(OutOfScope)),
             ("k", |t| t.scope.recover_only = true, Some(json!({})), Err(OutOfScope)),
             ("k", |t| t.scope.recover_only = true, enrolled(json!({})), Err(OutOfScope)),

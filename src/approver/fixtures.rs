@@ -20,5 +20,6 @@ pub fn request(name: &str, key: &str) -> Request {
         uid: format!("{name}-{key}"),
         created: now(),
         is_approved_by_other: false,
+        attestation: Default::default(),
     }
 }

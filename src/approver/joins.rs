@@ -37,7 +37,9 @@ pub async fn list(client: &Client) -> Result<Vec<Join>> {
         watch::list(&Api::all(client.clone()), params).await.context("cannot list CSRs")?;
     csrs.sort_by_key(|csr| csr.metadata.creation_timestamp.clone());
     let join = |csr: Csr| {
-        let requester = Requester::of(&csr, false)?;
+        // The request that answers the challenge stands for both.
+        let is_challenged = matches!(Stage::of(&csr), Stage::Refused { reason: csr::CHALLENGED, .. });
+        let requester = Requester::of(&csr, false).filter(|_| !is_challenged)?;
         let token_id = requester.token_id()?.to_owned();
         let (applicant, request) = inspect(&csr, &requester, Duration::MAX);
         let may_be_approved = request.is_ok() && Stage::of(&csr) == Stage::Pending;

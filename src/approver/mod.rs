@@ -1,7 +1,7 @@
 //! The CSR approver: it admits hosts that hold a bootstrap token, and renews their certificates.
 //!
-//! `api::denial` is the table of denials. `csr` holds the checks on the request itself, `decide` those on its
-//! sender, and `admit` spends the token's use and gives the Host its key.
+//! `api::denial` is the table of denials. `csr` holds the checks on the request itself, `tpm` those on its
+//! evidence, `decide` those on its sender, and `admit` spends the token's use and gives the Host its key.
 
 mod admit;
 mod announce;
@@ -13,6 +13,7 @@ pub(crate) mod joins;
 mod lanes;
 mod record;
 pub(crate) mod token;
+pub(crate) mod tpm;
 
 #[cfg(test)]
 mod fixtures;

@@ -54,6 +54,7 @@ impl Demand<'_> {
             }
             _ if has_plan => "has a plan".into(),
             _ if !host.runs_bootstrap() => "has an agent without --run-bootstrap".into(),
+            _ if host.lacks_proof() => "has yet to renew with a proof of its TPM".into(),
             _ if host.agent().is_none_or(|agent| agent.disk.is_none()) => {
                 "cannot write its state folder".into()
             }
@@ -87,9 +88,7 @@ impl Demand<'_> {
             (!self.has_reserved(host), has_failed, host.cluster_name().is_none(), host.name())
         });
         // Last, since it is the one costly check.
-        fitting
-            .into_iter()
-            .filter(|host| host.agent().and_then(|it| it.sealing_key.as_deref()).is_some_and(seal::is_key))
+        fitting.into_iter().filter(|host| host.sealing_key().is_some_and(seal::is_key))
     }
 
     /// Why none of `hosts` fits.

@@ -42,6 +42,9 @@ pub struct Args {
     /// What names the Host, without --name. A placeholder such as localhost never does
     #[arg(long, value_enum, default_value = "hostname")]
     name_from: NameSource,
+    /// Make and keep the keys in this TPM: a device such as /dev/tpmrm0, or a Unix socket that speaks the same
+    #[arg(long, value_name = "PATH")]
+    tpm: Option<PathBuf>,
     /// The time between reports
     #[arg(long, default_value = "30s", value_parser = syntax::duration)]
     interval: Duration,
@@ -93,6 +96,11 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
             "--run-bootstrap needs an identity of the host's own; give --bootstrap-kubeconfig, without --kubeconfig, \
              --context or --cluster"
         )),
+        (None, true) if args.tpm.is_some() => {
+            bail!(Usage(
+                "--tpm needs an identity of the host's own; give --bootstrap-kubeconfig, without --kubeconfig"
+            ))
+        }
         (None, true) => agent.client(target.client().await?, args.cluster),
         (None, false) if args.state_dir.join("state.json").exists() => agent,
         (None, false) => bail!(Usage(
@@ -104,6 +112,9 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     }
     if let Some(namespace) = &target.namespace {
         agent = agent.namespace(namespace);
+    }
+    if let Some(path) = args.tpm {
+        agent = agent.tpm(path);
     }
     if let Some(path) = args.provisioner {
         let executable = Executable::new(program("provisioner", path)?, &args.state_dir);

@@ -17,6 +17,7 @@ mod serve;
 mod status;
 mod target;
 mod token;
+mod tpm_id;
 
 #[cfg(test)]
 mod reference;
@@ -51,6 +52,8 @@ enum Command {
     Token(token::Command),
     /// Run on a host: join, report, renew and provision
     Agent(agent::Args),
+    /// Print the id of this machine's TPM, for a Host's spec.tpm
+    TpmId(tpm_id::Args),
     /// Show Clusters and their health; with a name, all about that one
     Status(status::Args),
     /// Look after the pool of Hosts
@@ -107,6 +110,7 @@ async fn run(Cli { command, target }: Cli) -> Result<()> {
         Command::Serve(args) => serve::run(args, &target).await,
         Command::Token(command) => token::run(command, &target).await,
         Command::Agent(args) => agent::run(args, &target).await,
+        Command::TpmId(args) => tpm_id::run(&args),
         Command::Status(args) => status::run(args, &target).await,
         Command::Host(command) => host::run(command, &target).await,
         Command::Release(args) => release::run(args, &target).await,

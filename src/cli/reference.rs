@@ -104,6 +104,7 @@ fn the_reference_lists_exactly_the_names_reasons_and_metrics_that_exist() {
         labels,
         manual: true,
         recover_only: true,
+        tpm: Some(crate::approver::token::TpmPolicy::Pinned),
     };
     let scope = scope.annotations();
     // A family shows only once it has a series.

@@ -64,6 +64,9 @@ pub struct Create {
     /// Admit nobody new: only give new certificates to hosts whose Hosts hold their keys, however many
     #[arg(long, conflicts_with_all = ["uses", "label"])]
     recover_only: bool,
+    /// Admit only keys in a TPM: of Hosts that have a pin, or also of others, which are then pinned
+    #[arg(long, value_name = "pinned|first-use", value_parser = token::tpm_policy)]
+    tpm: Option<token::TpmPolicy>,
     #[command(flatten)]
     handout: Handout,
 }
@@ -142,11 +145,21 @@ impl Handout {
 pub async fn run(command: Command, target: &Target) -> Result<()> {
     match command {
         Command::Create(create) => {
-            let Create { cluster, host, existing_only, uses, label, manual, recover_only, handout } = *create;
+            let Create { cluster, host, existing_only, uses, label, manual, recover_only, tpm, handout } =
+                *create;
             let labels = label.into_iter().collect();
             let uses = if recover_only { 0 } else { uses };
-            let scope =
-                Scope { namespace: None, cluster, host, existing_only, uses, labels, manual, recover_only };
+            let scope = Scope {
+                namespace: None,
+                cluster,
+                host,
+                existing_only,
+                uses,
+                labels,
+                manual,
+                recover_only,
+                tpm,
+            };
             print(&handout.mint(target, scope).await?.text)
         }
         Command::List(format) => {
@@ -182,6 +195,7 @@ fn as_table(tokens: &[TokenView]) -> Result<String> {
             (scope.recover_only, "recover-only"),
         ];
         let flags = flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag.to_owned());
+        let flags = flags.chain(scope.tpm.map(|policy| format!("tpm:{policy}")));
         let notes: Vec<String> =
             flags.chain(scope.labels.iter().map(|(key, value)| format!("{key}={value}"))).collect();
         [

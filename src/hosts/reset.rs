@@ -17,6 +17,14 @@ use crate::{
 pub struct Options {
     pub role: Option<Role>,
     pub unrevoke: bool,
+    pub pin: Option<Pin>,
+}
+
+/// What becomes of a Host's pin to a TPM. It stays unless it is to be forgotten.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pin {
+    Keep,
+    Forget,
 }
 
 /// A reset that is allowed, and has changed nothing yet.
@@ -27,6 +35,8 @@ pub struct Reset<'a> {
     siblings: Vec<Host>,
     /// Without `SecureAccess`, no token admits anything.
     pub needs_a_token: bool,
+    /// The Host is to lose a pin, so its token should give it a new one.
+    pub is_for_a_new_tpm: bool,
 }
 
 impl<'a> Reset<'a> {
@@ -37,8 +47,9 @@ impl<'a> Reset<'a> {
         // Someone who may not look gets a token, which at worst is of no use.
         let approver = Api::<ClusterRole>::all(client.clone()).get_opt("hostgate-approver").await;
         let needs_a_token = host.spec.identity.is_some() || !matches!(approver, Ok(None));
+        let is_for_a_new_tpm = host.spec.tpm.is_some() && options.pin == Some(Pin::Forget);
         cleared(host, &siblings, options)?;
-        Ok(Self { client, key, options, siblings, needs_a_token })
+        Ok(Self { client, key, options, siblings, needs_a_token, is_for_a_new_tpm })
     }
 
     /// Clears the identity. Requests made up to `void_until`, by the API server's clock, will be denied.
@@ -66,11 +77,16 @@ impl<'a> Reset<'a> {
     }
 }
 
-fn cleared(mut host: Host, siblings: &[Host], Options { role, unrevoke }: Options) -> Result<Host> {
+fn cleared(mut host: Host, siblings: &[Host], Options { role, unrevoke, pin }: Options) -> Result<Host> {
     let name = host.name();
     ensure!(
         unrevoke || !host.is_revoked(),
         "the Host {name} is revoked; to lift the ban as well, add --unrevoke"
+    );
+    // The pinned TPM may be in the very box that was stolen.
+    ensure!(
+        !unrevoke || host.spec.tpm.is_none() || pin.is_some(),
+        "the Host {name} is pinned to a TPM; add --keep-tpm to let that same box back in, or --forget-tpm for another"
     );
     match (role, host.plan()) {
         (None, _) if host.is_initial() && siblings.iter().any(|other| other.plan().is_some()) => bail!(
@@ -90,5 +106,6 @@ fn cleared(mut host: Host, siblings: &[Host], Options { role, unrevoke }: Option
         (None, _) => {}
     }
     (host.spec.identity, host.spec.revoked) = (None, None);
+    host.spec.tpm.take_if(|_| pin == Some(Pin::Forget));
     Ok(host)
 }

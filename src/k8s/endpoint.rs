@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use kube::{Client, Config};
+use rustls::sign::CertifiedKey;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -38,7 +39,12 @@ pub struct Destination {
 
 pub enum Login<'a> {
     Token(&'a str),
-    Certificate { certificate: &'a str, key: &'a str },
+    Certificate {
+        certificate: &'a str,
+        key: &'a str,
+    },
+    /// A certificate with a key that cannot be written down.
+    Signer(CertifiedKey),
 }
 
 impl Endpoint {
@@ -81,6 +87,7 @@ impl Endpoint {
 
     fn document(&self, namespace: &str, login: &Login<'_>) -> Value {
         let user = match login {
+            Login::Signer(_) => json!({}),
             Login::Token(token) => json!({ "token": token }),
             Login::Certificate { certificate, key } => json!({
                 "client-certificate-data": BASE64_STANDARD.encode(certificate),
@@ -106,6 +113,7 @@ impl Endpoint {
 
     pub async fn connect(&self, namespace: &str, login: &Login<'_>) -> Result<Client> {
         let document = Document { content: self.document(namespace, login), folder: PathBuf::new() };
-        client::connect(kubeconfig::resolve(&[document], None)?)
+        let identity = if let Login::Signer(identity) = login { Some(identity.clone()) } else { None };
+        client::connect_as(kubeconfig::resolve(&[document], None)?, identity)
     }
 }

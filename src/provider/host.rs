@@ -46,15 +46,10 @@ fn fate(host: &Host, machine: Option<&HostgateMachine>, has_owner: bool) -> Fate
 /// Whether the Host holds sealed data that its agent has taken, or must not or cannot take.
 fn has_stale_data(host: &Host) -> bool {
     host.status.bootstrap.as_ref().is_some_and(|sealed| {
-        let key = host.agent().and_then(|agent| agent.sealing_key.as_ref());
         let is_awaited = host.spec.machine.as_ref().is_some_and(|claim| claim.id == sealed.id)
-            && key == Some(&sealed.recipient)
+            && host.sealing_key() == Some(&sealed.recipient)
             && host.runs_bootstrap();
-        !is_awaited
-            || host.run().is_some()
-            || host.is_revoked()
-            || host.is_deleting()
-            || host.spec.cleanup.is_some()
+        !is_awaited || host.run().is_some() || host.spec.cleanup.is_some()
     })
 }
 

@@ -9,6 +9,7 @@ mod later_life;
 mod plans;
 mod pods;
 mod provider;
+mod tpm;
 
 use std::path::PathBuf;
 

@@ -101,6 +101,10 @@ spec:
                       fingerprint:
                         description: The SHA-256 of the DER SubjectPublicKeyInfo, in hex.
                         type: string
+                      tpm:
+                        description: The id of the TPM that the key is proved to be in.
+                        nullable: true
+                        type: string
                     required:
                     - fingerprint
                     type: object
@@ -133,6 +137,10 @@ spec:
                         type: array
                       fingerprint:
                         description: The SHA-256 of the DER SubjectPublicKeyInfo, in hex.
+                        type: string
+                      tpm:
+                        description: The id of the TPM that the key is proved to be in.
+                        nullable: true
                         type: string
                     required:
                     - fingerprint
@@ -244,6 +252,12 @@ spec:
                 description: "Bans the name: no certificate reports for it, and no token joins as it."
                 nullable: true
                 type: boolean
+              tpm:
+                description: What `hostgate tpm-id` prints on the machine. Only keys that are proved to be in that TPM get certificates.
+                maxLength: 64
+                nullable: true
+                pattern: ^[0-9a-f]{64}$
+                type: string
               unschedulable:
                 description: Keeps the Host from being counted or claimed, and lets an upgrade pass it by.
                 nullable: true

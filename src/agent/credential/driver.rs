@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::{
     bootstrap::Bootstrap,
     handover::{self, Follower},
-    keys::{KeyStore, SoftwareKeys},
+    keys::Keys,
     lifecycle::{self, Action, Answer, Event, Facts, Lifecycle, Request},
     request,
     send::Connections,
@@ -32,7 +32,7 @@ pub struct Driver<'a> {
     agent: &'a Agent,
     folder: &'a Folder,
     bootstrap_path: Option<&'a Path>,
-    keys: Box<dyn KeyStore>,
+    keys: Keys,
     connections: Connections,
     lifecycle: Lifecycle,
     handovers: handover::Store,
@@ -51,7 +51,10 @@ impl<'a> Driver<'a> {
         folder: &'a Folder,
         bootstrap_path: Option<&'a Path>,
     ) -> Result<Self, Trouble> {
-        let credentials = folder.state().credentials();
+        let (keys, mut credentials) = (Keys::new(agent.tpm.as_deref()), folder.state().credentials());
+        if keys.has_tpm() {
+            credentials.drop_unused_software_key();
+        }
         if let Some(current) = &credentials.current
             && let Some(chosen) = &agent.name
             && host_name(Some(chosen))? != current.host.name
@@ -65,7 +68,7 @@ impl<'a> Driver<'a> {
             agent,
             folder,
             bootstrap_path,
-            keys: Box::new(SoftwareKeys),
+            keys,
             connections: Connections::default(),
             lifecycle: Lifecycle::new(credentials, agent.cert_lifetime),
             handovers: handover::Store::open(&agent.state_dir),
@@ -88,7 +91,7 @@ impl<'a> Driver<'a> {
         let Some(handover) = self.handover().cloned() else { return Err(trouble) };
         let Lifecycle { credentials, lifetime_seconds, .. } = &self.lifecycle;
         let follower = Follower::resume(self.follower.take(), &handover, credentials, *lifetime_seconds);
-        match self.follower.insert(follower).try_once(&handover.to, &*self.keys, report).await {
+        match self.follower.insert(follower).try_once(&handover.to, &self.keys, report).await {
             Ok((credential, host)) => {
                 self.switch_to(credential).await;
                 Ok(host)
@@ -145,7 +148,12 @@ impl<'a> Driver<'a> {
     /// Runs one round of the lifecycle.
     async fn run_round(&mut self, report: &Report) -> Result<Host, Trouble> {
         let name = name_for(self.agent);
-        let mut facts = Facts { bootstrap: self.read_bootstrap().await, name, uptime: Duration::ZERO };
+        let mut facts = Facts {
+            bootstrap: self.read_bootstrap().await,
+            name,
+            uptime: Duration::ZERO,
+            wants_new_key: false,
+        };
         let (mut event, mut accepted) = (Event::Start, None);
         let outcome = loop {
             facts.uptime = self.started.elapsed();
@@ -157,8 +165,11 @@ impl<'a> Driver<'a> {
             }
             let happened = match action {
                 Action::Report(credential, wait) => {
-                    let (reply, host) = self.connections.send(&*self.keys, &credential, wait, report).await;
+                    let (reply, host) = self.connections.send(&self.keys, &credential, wait, report).await;
                     accepted = host.or(accepted);
+                    facts.wants_new_key = self.keys.has_tpm()
+                        && (credential.key.wrapped().is_none()
+                            || accepted.as_ref().is_some_and(Host::lacks_proof));
                     Ok(Event::Reported(reply))
                 }
                 Action::MakeKey => self.keys.generate().map(Event::KeyMade),
@@ -201,12 +212,12 @@ impl<'a> Driver<'a> {
 
     async fn request(&mut self, request: &Request, facts: &Facts) -> Result<Answer, Trouble> {
         let client = match (&request.renews, &facts.bootstrap) {
-            (Some(current), _) => self.connections.get(&*self.keys, current).await?.client,
+            (Some(current), _) => self.connections.get(&self.keys, current).await?.client,
             (None, Ok(bootstrap)) => bootstrap.connect().await.map_err(fatal)?,
             (None, Err(why)) => return Err(Kind::Fatal.because(why)),
         };
         let key = self.keys.open(&request.key)?;
-        Ok(request::follow(client, request, &*key).await?)
+        Ok(request::follow(client, request, &key).await?)
     }
 
     fn log_changes(&self, before: &Lifecycle) {

@@ -1,50 +1,91 @@
-//! Where private keys live. The rest of the agent holds only handles to them.
+//! Where private keys live: in the state folder, or in a TPM. The rest of the agent holds only handles to them.
+
+use std::{path::Path, sync::Arc};
 
 use kube::Client;
 use rcgen::{KeyPair, SigningKey};
+use rustls::sign::CertifiedKey;
 
+use super::tpm_key::TpmKey;
 use crate::{
-    BoxFuture,
     agent::{
         state::{Credential, HOW_TO_MEND, KeyHandle},
         trouble::{Kind, Trouble},
     },
-    k8s::error::explain,
+    k8s::{client::certificates, endpoint::Login, error::explain},
+    tpm::{Tpm, WrappedKey},
 };
 
-pub trait KeyStore: Send + Sync {
-    fn generate(&self) -> Result<KeyHandle, Trouble>;
+/// With a TPM, every new key is made there. One in software, from before, serves until it is renewed.
+#[derive(Default)]
+pub struct Keys(Option<Arc<Tpm>>);
 
-    /// The key, which gives its public half and signs.
-    fn open(&self, key: &KeyHandle) -> Result<Box<dyn SigningKey + Send + Sync>, Trouble>;
-
-    /// A client that does its TLS with the credential's key and certificate.
-    fn connect<'a>(&'a self, credential: &'a Credential) -> BoxFuture<'a, Result<Client, Trouble>>;
+pub enum Key {
+    Software(Box<KeyPair>),
+    Tpm(TpmKey),
 }
 
-/// Keys that are kept in the state folder.
-pub struct SoftwareKeys;
+impl Key {
+    pub fn signer(&self) -> &(dyn SigningKey + Send + Sync) {
+        match self {
+            Self::Software(key) => &**key,
+            Self::Tpm(key) => key,
+        }
+    }
+}
 
-impl KeyStore for SoftwareKeys {
-    fn generate(&self) -> Result<KeyHandle, Trouble> {
+impl Keys {
+    pub fn new(tpm: Option<&Path>) -> Self {
+        Self(tpm.map(|path| Tpm::at(path).into()))
+    }
+
+    pub fn has_tpm(&self) -> bool {
+        self.0.is_some()
+    }
+
+    pub fn generate(&self) -> Result<KeyHandle, Trouble> {
+        if let Some(tpm) = &self.0 {
+            return Ok(KeyHandle::in_tpm(&tpm.create_key().map_err(tpm_trouble)?.to_text()));
+        }
         let key = KeyPair::generate()
             .map_err(|error| Kind::Transient.because(format!("cannot make a key: {error}")))?;
         Ok(KeyHandle(key.serialize_pem()))
     }
 
-    fn open(&self, key: &KeyHandle) -> Result<Box<dyn SigningKey + Send + Sync>, Trouble> {
-        // The parser's own message can quote the key.
-        Ok(Box::new(KeyPair::from_pem(&key.0).map_err(|_| damaged("key"))?))
+    pub fn open(&self, key: &KeyHandle) -> Result<Key, Trouble> {
+        match (key.wrapped(), &self.0) {
+            // The parser's own message can quote the key.
+            (None, _) => Ok(Key::Software(KeyPair::from_pem(&key.0).map_err(|_| damaged("key"))?.into())),
+            (Some(_), None) => {
+                Err(Kind::Fatal.because("this host's key is in a TPM; start the agent with --tpm"))
+            }
+            (Some(text), Some(tpm)) => {
+                let key = WrappedKey::from_text(text).ok_or_else(|| damaged("key"))?;
+                tpm.check(&key).map_err(tpm_trouble)?;
+                Ok(Key::Tpm(TpmKey { tpm: tpm.clone(), key }))
+            }
+        }
     }
+}
 
-    fn connect<'a>(&'a self, credential: &'a Credential) -> BoxFuture<'a, Result<Client, Trouble>> {
-        Box::pin(async {
-            let login = credential.login().ok_or_else(|| damaged("certificate"))?;
-            credential.endpoint.connect(&credential.host.namespace, &login).await.map_err(|error| {
-                Kind::Refused.because(format!("cannot connect to the API server: {}", explain(&error)))
-            })
-        })
-    }
+/// A client that does its TLS with the credential's certificate and key.
+pub async fn connect(credential: &Credential, key: Key) -> Result<Client, Trouble> {
+    let login = match key {
+        Key::Software(_) => credential.login(),
+        Key::Tpm(key) => credential
+            .certificate
+            .as_ref()
+            .map(|pem| Login::Signer(CertifiedKey::new(certificates(pem.as_bytes()), Arc::new(key)))),
+    };
+    let login = login.ok_or_else(|| damaged("certificate"))?;
+    credential.endpoint.connect(&credential.host.namespace, &login).await.map_err(|error| {
+        Kind::Refused.because(format!("cannot connect to the API server: {}", explain(&error)))
+    })
+}
+
+/// A TPM can come late at boot, or be mended, so the agent keeps trying. It never takes another key instead.
+fn tpm_trouble(error: anyhow::Error) -> Trouble {
+    Kind::Refused.because(explain(&error))
 }
 
 pub fn damaged(what: &str) -> Trouble {

@@ -10,5 +10,6 @@ mod lifecycle;
 mod renewal;
 mod request;
 pub mod send;
+mod tpm_key;
 
 pub use driver::Driver;

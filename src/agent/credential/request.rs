@@ -1,13 +1,13 @@
 //! Sends a CertificateSigningRequest, or finds the one that an earlier try sent, and waits a little for its answer.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 use kube::{Api, Client, api::PostParams};
-use rcgen::SigningKey;
 use tokio::time::{Instant, sleep};
 
 use super::{
+    keys::Key,
     lifecycle::{Answer, Request},
     renewal::Validity,
 };
@@ -36,27 +36,47 @@ pub fn new_name(host: &ObjectKey) -> anyhow::Result<String> {
     Ok(format!("hostgate-{stem}-{}", random_text(10)?))
 }
 
-pub async fn follow(
-    client: Client,
+pub async fn follow(client: Client, request: &Request, key: &Key) -> anyhow::Result<Answer> {
+    let (api, first) = (Api::<Csr>::all(client), &request.name);
+    let Key::Tpm(tpm_key) = key else {
+        return exchange(&api, request, first, request.may_exist, key, || Ok(BTreeMap::new())).await;
+    };
+    // Named after the first, so that a restart finds it. It can wait for a person long after the first is cleaned up.
+    let second = format!("{first}-proof");
+    let mut challenge = String::new();
+    let is_answered = request.may_exist && call(api.get_opt(&second)).await?.is_some();
+    if !is_answered {
+        match exchange(&api, request, first, request.may_exist, key, || tpm_key.evidence()).await? {
+            Answer::Denied { reason, message } if reason == csr::CHALLENGED => challenge = message,
+            answer => return Ok(answer),
+        }
+    }
+    exchange(&api, request, &second, is_answered, key, || tpm_key.proof(first, &challenge)).await
+}
+
+async fn exchange(
+    api: &Api<Csr>,
     request: &Request,
-    key: &(dyn SigningKey + Send + Sync),
+    name: &str,
+    mut may_exist: bool,
+    key: &Key,
+    annotations: impl Fn() -> anyhow::Result<BTreeMap<String, String>>,
 ) -> anyhow::Result<Answer> {
-    let (api, name) = (Api::<Csr>::all(client), &request.name);
-    let (started, mut may_exist) = (Instant::now(), request.may_exist);
+    let started = Instant::now();
     loop {
         let found = if may_exist { call(api.get_opt(name)).await? } else { None };
         let csr = match found {
             Some(csr) => csr,
             // Never sent, or cleaned up while it was pending.
             None => {
-                let pem = csr::signing_request(&key, Some(HOST_GROUP), &request.host.common_name())?;
-                let mut csr = csr::new(name, pem, request.lifetime_seconds);
-                csr.metadata.annotations = Some(firmware::nameplate().annotations());
-                call(api.create(&PostParams::default(), &csr)).await?
+                let pem = csr::signing_request(&key.signer(), Some(HOST_GROUP), &request.host.common_name())?;
+                let mut new = csr::new(name, pem, request.lifetime_seconds);
+                new.metadata.annotations = Some(annotations()?.into_iter().chain(firmware::nameplate().annotations()).collect());
+                call(api.create(&PostParams::default(), &new)).await?
             }
         };
         may_exist = true;
-        let answer = answer(&csr, name, &key.subject_public_key_info());
+        let answer = answer(&csr, name, &key.signer().subject_public_key_info());
         if !matches!(answer, Answer::Pending(_)) || started.elapsed() > PATIENCE {
             return Ok(answer);
         }

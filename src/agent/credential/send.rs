@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 
 use super::{
-    keys::{KeyStore, damaged},
+    keys::{self, Keys, damaged},
     lifecycle::{Receipt, Reply, Wait},
     renewal::Validity,
     request::{PATIENCE, pause_between_polls},
@@ -38,15 +38,19 @@ pub struct Connection {
 pub struct Connections(Vec<Connection>);
 
 impl Connections {
-    pub async fn get(&mut self, keys: &dyn KeyStore, credential: &Credential) -> Result<Connection, Trouble> {
+    pub async fn get(&mut self, keys: &Keys, credential: &Credential) -> Result<Connection, Trouble> {
         if let Some(open) = self.0.iter().find(|open| open.is_for(credential)) {
             return Ok(open.clone());
         }
-        let public_key = keys.open(&credential.key)?.subject_public_key_info();
+        let key = keys.open(&credential.key)?;
+        let public_key = key.signer().subject_public_key_info();
         let validity = credential.certificate.as_deref().and_then(|pem| Validity::read(pem, &public_key));
         let validity = validity.ok_or_else(|| damaged("certificate"))?;
-        let open =
-            Connection { credential: credential.clone(), validity, client: keys.connect(credential).await? };
+        let open = Connection {
+            credential: credential.clone(),
+            validity,
+            client: keys::connect(credential, key).await?,
+        };
         self.0.push(open.clone());
         Ok(open)
     }
@@ -54,7 +58,7 @@ impl Connections {
     /// The Host comes back if the report is accepted.
     pub async fn send(
         &mut self,
-        keys: &dyn KeyStore,
+        keys: &Keys,
         credential: &Credential,
         wait: Wait,
         report: &Report,

@@ -148,12 +148,17 @@ fn describe(error: &anyhow::Error) -> String {
 }
 
 fn write_kubeconfig(folder: &Path, state: &State) -> Result<()> {
-    let Some((current, login)) = state.current.as_ref().and_then(|current| Some((current, current.login()?)))
-    else {
-        return Ok(());
+    let (Some(current), path) = (&state.current, folder.join("kubeconfig")) else { return Ok(()) };
+    let Some(login) = current.login() else {
+        // It holds the key that the host had before it moved to a TPM.
+        let is_left_over = path.exists() && current.key.wrapped().is_some();
+        return if is_left_over {
+            fs::remove_file(&path).context("cannot remove the old kubeconfig")
+        } else {
+            Ok(())
+        };
     };
-    let (path, wanted) =
-        (folder.join("kubeconfig"), current.endpoint.kubeconfig(&current.host.namespace, &login)?);
+    let wanted = current.endpoint.kubeconfig(&current.host.namespace, &login)?;
     if fs::read_to_string(&path).is_ok_and(|stored| stored == wanted) {
         return Ok(());
     }

@@ -68,9 +68,21 @@ pub struct Credential {
     pub issued_at: Option<Timestamp>,
 }
 
-/// What a key store needs to find a private key again. For a key in software, that is the key itself, in PEM.
+/// A key in software, in PEM; or `tpm:` and what its TPM needs to load it again.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct KeyHandle(pub String);
+
+impl KeyHandle {
+    const IN_TPM: &str = "tpm:";
+
+    pub fn in_tpm(wrapped: &str) -> Self {
+        Self(format!("{}{wrapped}", Self::IN_TPM))
+    }
+
+    pub fn wrapped(&self) -> Option<&str> {
+        self.0.strip_prefix(Self::IN_TPM)
+    }
+}
 
 /// A CSR that may have been sent, so that a restart follows it and does not send another.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -87,7 +99,8 @@ impl Credential {
 
     /// The user of a kubeconfig, for a key in software.
     pub fn login(&self) -> Option<Login<'_>> {
-        Some(Login::Certificate { certificate: self.certificate.as_deref()?, key: &self.key.0 })
+        let certificate = self.certificate.as_deref().filter(|_| self.key.wrapped().is_none())?;
+        Some(Login::Certificate { certificate, key: &self.key.0 })
     }
 
     /// These names go into URLs and messages.
@@ -101,6 +114,15 @@ impl Credential {
 impl Credentials {
     pub fn has_seen(&self, token_digest: &str) -> bool {
         self.seen_tokens.iter().any(|seen| seen == token_digest)
+    }
+
+    /// For an agent that has been given a TPM. A key stays if it may be the only one that the Host holds.
+    pub fn drop_unused_software_key(&mut self) {
+        self.next.take_if(|next| {
+            let may_be_held =
+                next.certificate.is_some() || (self.current.is_none() && next.request.is_some());
+            next.key.wrapped().is_none() && !may_be_held
+        });
     }
 
     pub fn note_token(&mut self, digest: &str) {

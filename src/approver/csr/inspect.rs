@@ -16,6 +16,7 @@ use crate::api::{
     subject::ObjectKey,
     syntax,
 };
+use crate::approver::tpm::Attestation;
 
 const USAGES: [&str; 3] = ["client auth", "digital signature", "key encipherment"];
 
@@ -30,6 +31,7 @@ pub struct Request {
     pub(in crate::approver) uid: String,
     pub(in crate::approver) created: Timestamp,
     pub(in crate::approver) is_approved_by_other: bool,
+    pub(in crate::approver) attestation: Attestation,
 }
 
 impl Request {
@@ -46,6 +48,12 @@ impl Request {
     /// The SHA-256 of the key's DER SubjectPublicKeyInfo, in hex.
     pub fn key_fingerprint(&self) -> &str {
         &self.key
+    }
+
+    /// The id of the TPM that the key is proved to be in, if the token or the Host called for that proof.
+    pub fn tpm_id(&self) -> Option<String> {
+        let Attestation::Proved(evidence) = &self.attestation else { return None };
+        Some(evidence.tpm_id())
     }
 
     /// The public part of the token of a join; `None` for a renewal.
@@ -147,6 +155,7 @@ fn check(
         uid: csr.metadata.uid.clone().unwrap_or_default(),
         created: csr.metadata.creation_timestamp.as_ref().map_or(Timestamp::MIN, |created| created.0),
         is_approved_by_other: Stage::of(csr) == Stage::ApprovedByOther,
+        attestation: Attestation::Absent,
     })
 }
 

@@ -6,5 +6,5 @@ mod secret;
 pub mod store;
 
 pub use ledger::{Ledger, Room};
-pub use scope::{Scope, host_glob, uses};
+pub use scope::{Scope, TpmPolicy, host_glob, tpm_policy, uses};
 pub use secret::{NewToken, Token};

@@ -26,6 +26,22 @@ pub struct Scope {
     pub manual: bool,
     /// It certifies only keys that Hosts hold already, and so admits nobody new.
     pub recover_only: bool,
+    /// Every request must prove that its key is in a TPM.
+    pub tpm: Option<TpmPolicy>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display, strum::EnumString)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum TpmPolicy {
+    /// Only Hosts that have a pin.
+    Pinned,
+    /// Others too, which are pinned to the TPM that they come with.
+    FirstUse,
+}
+
+pub fn tpm_policy(text: &str) -> Result<TpmPolicy, String> {
+    text.parse().map_err(|_| "must be \"pinned\" or \"first-use\"".into())
 }
 
 pub fn uses(text: &str) -> Result<u32, String> {
@@ -67,6 +83,7 @@ impl Scope {
                 self.labels = value.split_terminator(',').map(syntax::label).collect::<Result<_, _>>()?
             }
             "manual" => self.manual = flag()?,
+            "tpm" => self.tpm = Some(tpm_policy(value)?),
             "recover-only" => self.recover_only = flag()?,
             _ => return Err("is under an unknown annotation".into()),
         }
@@ -83,6 +100,7 @@ impl Scope {
             ("uses", Some(self.uses.to_string())),
             ("labels", (!labels.is_empty()).then(|| labels.join(","))),
             ("manual", self.manual.then(|| "true".into())),
+            ("tpm", self.tpm.map(|policy| policy.to_string())),
             ("recover-only", self.recover_only.then(|| "true".into())),
         ]
         .into_iter()
@@ -118,6 +136,7 @@ mod tests {
             labels: [("a".into(), "b".into()), ("x.io/c".into(), String::new())].into(),
             manual: true,
             recover_only: true,
+            tpm: Some(TpmPolicy::FirstUse),
         };
         assert_eq!(Scope::read(&scope.annotations()).as_ref(), Ok(&scope));
         assert!(

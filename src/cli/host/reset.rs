@@ -6,13 +6,13 @@ use kube::Client;
 use super::Name;
 use crate::{
     api::Role,
-    approver::token::{Scope, store},
+    approver::token::{Scope, TpmPolicy, store},
     cli::{
         output::{print, remark},
         target::Target,
         token::Handout,
     },
-    hosts::reset::{Options, Reset},
+    hosts::reset::{Options, Pin, Reset},
 };
 
 #[derive(clap::Args)]
@@ -26,13 +26,20 @@ pub struct Args {
     /// Lift the ban on a revoked Host
     #[arg(long)]
     unrevoke: bool,
+    /// For a new board: drop the Host's pin to a TPM. The token pins the one that joins with it
+    #[arg(long, conflicts_with = "keep_tpm")]
+    forget_tpm: bool,
+    /// With --unrevoke: let the box with the pinned TPM back in
+    #[arg(long)]
+    keep_tpm: bool,
     #[command(flatten)]
     handout: Handout,
 }
 
 pub async fn run(args: &Args, client: &Client, target: &Target) -> Result<()> {
     let key = args.name.key(client);
-    let reset = Reset::check(client, &key, Options { role: args.role, unrevoke: args.unrevoke }).await?;
+    let pin = args.forget_tpm.then_some(Pin::Forget).or(args.keep_tpm.then_some(Pin::Keep));
+    let reset = Reset::check(client, &key, Options { role: args.role, unrevoke: args.unrevoke, pin }).await?;
     if !reset.needs_a_token {
         reset.clear_identity(None).await?;
         reset.finish().await?;
@@ -42,7 +49,8 @@ pub async fn run(args: &Args, client: &Client, target: &Target) -> Result<()> {
         return print(&args.handout.without_a_token()?);
     }
     // The token comes before the reset, so that a failure loses nothing.
-    let scope = Scope { host: Some(key.name.clone()), existing_only: true, uses: 1, ..Scope::default() };
+    let tpm = reset.is_for_a_new_tpm.then_some(TpmPolicy::FirstUse);
+    let scope = Scope { host: Some(key.name.clone()), existing_only: true, uses: 1, tpm, ..Scope::default() };
     let token = args.handout.mint(target, scope).await?;
     if let Err(error) = reset.clear_identity(Some(token.created)).await {
         let _ = store::revoke(client, &token.id).await;

@@ -79,6 +79,7 @@ fn next<'a>(host: &'a Host, id: &str, now: Timestamp) -> Step<'a> {
         (None, None) if host.report().is_none() => {
             Step::Wait("it has not reported since it joined or was restored")
         }
+        (None, None) if host.lacks_proof() => Step::Wait("it has yet to renew with a proof of its TPM"),
         (None, None) => end(Verdict::NotReached, "its agent is too old; upgrade it"),
         (None, Some(recipient)) if sealed_to != Some(recipient) => Step::Seal { recipient },
         (None, Some(_)) if host.is_marked_ready() => {

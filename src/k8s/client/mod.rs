@@ -22,8 +22,10 @@ use kube::{
     Client, Config,
     client::{Body, ConfigExt},
 };
+use rustls::sign::CertifiedKey;
 use tower::{BoxError, ServiceBuilder, timeout::TimeoutLayer};
 
+pub use self::tls::certificates;
 use self::{login::TokenFile, proxy::Proxy, tls::Tls};
 
 /// The time for a connection and a response's headers. Above the webhooks' 10 s, so that their errors arrive.
@@ -40,8 +42,13 @@ pub async fn load_kubeconfig(path: Option<&Path>, context: Option<String>) -> Re
 
 /// Makes no connection yet.
 pub fn connect(config: Config) -> Result<Client> {
+    connect_as(config, None)
+}
+
+/// With a client certificate whose key no kubeconfig can hold.
+pub fn connect_as(config: Config, identity: Option<CertifiedKey>) -> Result<Client> {
     install_crypto_provider();
-    let tls = Tls::new(&config)?;
+    let tls = Tls::new(&config, identity)?;
     let proxy = Proxy::choose(&config, |name| std::env::var(name).ok())?;
     let route = proxy::route(proxy, tcp(), &tls);
     let http: HttpClient<_, Body> =

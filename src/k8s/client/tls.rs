@@ -27,7 +27,7 @@ pub struct Tls {
 }
 
 impl Tls {
-    pub fn new(config: &Config) -> Result<Self> {
+    pub fn new(config: &Config, given: Option<CertifiedKey>) -> Result<Self> {
         // kube still covers the system's CAs, a Pod's CA file and a plugin's certificate.
         let mut rest = config.clone();
         (rest.auth_info.client_certificate_data, rest.auth_info.client_key_data) = (None, None);
@@ -35,7 +35,7 @@ impl Tls {
             rest.root_cert = Some(Vec::new());
         }
         let mut tls = rest.rustls_client_config().context("cannot use the kubeconfig's certificates")?;
-        if let Some(identity) = identity(&config.auth_info, tls.crypto_provider())?
+        if let Some(identity) = identity(&config.auth_info, tls.crypto_provider())?.or(given)
             && !tls.client_auth_cert_resolver.has_certs()
         {
             tls.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(identity));

@@ -44,7 +44,7 @@ impl Data {
     }
 
     pub fn seal(&self, host: &Host, id: &str) -> Result<Sealed, Obstacle> {
-        let recipient = host.agent().and_then(|agent| agent.sealing_key.clone()).unwrap_or_default();
+        let recipient = host.sealing_key().unwrap_or_default().to_owned();
         match seal::seal(&recipient, &ObjectKey::of(host), Purpose::Bootstrap { id }, &self.0) {
             Ok(ciphertext) => Ok(Sealed { id: id.into(), recipient, ciphertext }),
             Err(error @ seal::Error::TooLarge) => Err((Reason::BootstrapFailed, error.to_string())),

@@ -227,9 +227,11 @@ fn follow(facts: &Facts, claim: &HostClaim) -> Step {
             ),
         };
     }
-    let key = host.agent().and_then(|agent| agent.sealing_key.as_ref());
-    let is_sealed =
-        host.status.bootstrap.as_ref().is_some_and(|it| it.id == claim.id && Some(&it.recipient) == key);
+    let is_sealed = host
+        .status
+        .bootstrap
+        .as_ref()
+        .is_some_and(|it| it.id == claim.id && Some(&*it.recipient) == host.sealing_key());
     match facts.rule.presence(host) {
         _ if host.spec.cleanup.is_some() || host.run().is_some() => failed("is dirty"),
         Presence::Revoked => failed("is revoked"),
@@ -239,6 +241,7 @@ fn follow(facts: &Facts, claim: &HostClaim) -> Step {
         _ if !is_on_its_disk(host, claim) => waiting("cannot write its state folder"),
         // As a clone or an older snapshot of the disk would, which has the same id.
         _ if claim.begun => failed("no longer knows that it has run the data, which is not sent again"),
+        _ if host.lacks_proof() => waiting("has yet to renew with a proof of its TPM"),
         _ if is_sealed => waiting("has yet to fetch the bootstrap data"),
         Presence::Reporting => facts.data_secret().map_or_else(
             |waiting| waiting,

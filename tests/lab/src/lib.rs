@@ -22,6 +22,7 @@
 //! ```
 
 mod balancer;
+mod chip;
 mod fleet;
 mod images;
 mod isolation;
@@ -36,6 +37,7 @@ mod test_box;
 use std::{path::PathBuf, time::Duration};
 
 pub use balancer::Balancer;
+pub use chip::Chip;
 pub use fleet::{Fleet, Workload};
 pub use images::Image;
 pub use isolation::isolated;

@@ -167,6 +167,10 @@ pub struct Recording {
 }
 
 impl Recording {
+    pub fn count(&self) -> usize {
+        self.seen.lock().unwrap().len()
+    }
+
     /// Every revision so far, in the order in which etcd stored them.
     pub fn history(&self) -> Vec<Value> {
         let mut seen = self.seen.lock().unwrap().clone();

@@ -12,7 +12,7 @@ use crate::{
     agent::{
         credential::{
             bootstrap::Bootstrap,
-            keys::KeyStore,
+            keys::Keys,
             lifecycle::{Answer, Reply, Request, Wait, shorter_lifetime},
             request,
             send::Connections,
@@ -79,7 +79,7 @@ impl Follower {
     pub async fn try_once(
         &mut self,
         to: &Destination,
-        keys: &dyn KeyStore,
+        keys: &Keys,
         report: &Report,
     ) -> Result<(Credential, Host), Trouble> {
         let mut trouble = Kind::Fatal.because("this machine has no certificate");
@@ -110,7 +110,7 @@ impl Follower {
         &mut self,
         place: usize,
         to: &Destination,
-        keys: &dyn KeyStore,
+        keys: &Keys,
         report: &Report,
     ) -> Result<(Credential, Host), Trouble> {
         let attempt = &mut self.attempts[place];
@@ -149,7 +149,7 @@ impl Follower {
 async fn ask(
     credential: &mut Credential,
     to: &Destination,
-    keys: &dyn KeyStore,
+    keys: &Keys,
     lifetime_seconds: i32,
 ) -> Result<Answer, Trouble> {
     let may_exist = credential.request.is_some();
@@ -161,7 +161,7 @@ async fn ask(
     let Credential { host, key, .. } = credential.clone();
     let request = Request { name, may_exist, host, key, lifetime_seconds, renews: None };
     let client = Bootstrap::new(to.cluster.clone(), &to.namespace, &to.token).connect().await?;
-    request::follow(client, &request, &*keys.open(&request.key)?).await.map_err(|error| match Trouble::from(error) {
+    request::follow(client, &request, &keys.open(&request.key)?).await.map_err(|error| match Trouble::from(error) {
         Trouble { kind: Kind::Unauthorized, .. } => Kind::Unauthorized.because(
             "its token has expired or was revoked; give this host one from `hostgate token create --recover-only`",
         ),

@@ -35,6 +35,8 @@ pub struct Facts {
     /// The name for a first join.
     pub name: Result<String, Trouble>,
     pub uptime: Duration,
+    /// The current key is to be replaced now, by one that is in the TPM and proved to be.
+    pub wants_new_key: bool,
 }
 
 pub enum Action {

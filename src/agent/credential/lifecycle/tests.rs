@@ -30,7 +30,10 @@ impl Rig {
     fn new() -> Self {
         let bootstrap = Ok(Bootstrap::new(endpoint("a"), "default", "t1"));
         let state = Lifecycle::new(Credentials::default(), Duration::from_secs(9000));
-        Self { state, facts: Facts { bootstrap, name: Ok("box".into()), uptime: Duration::ZERO } }
+        Self {
+            state,
+            facts: Facts { bootstrap, name: Ok("box".into()), uptime: Duration::ZERO, wants_new_key: false },
+        }
     }
 
     /// That machine once it has the certificate `c1` for the key `k1`.
