@@ -81,7 +81,7 @@ impl<'a> Reporter<'a> {
                     last.take().inspect(|_| tracing::info!("reporting again"));
                     // Someone is waiting for the confirmation.
                     if let Route::Certified(driver) = &mut self.route
-                        && driver.take_handover(&host, machine.key())
+                        && driver.take_handover(&host, machine.key()).await
                     {
                         continue;
                     }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use testbed::{Part, Plane, Relay, Site, free_port, merged, until};
 
 use crate::support::{
-    disk::{expire_certificate, state},
+    disk::{edit_state, expire_certificate, make_renewal_due, state},
     own,
     provisioner::await_reports,
     site,
@@ -170,6 +170,9 @@ fn a_host_follows_to_another_cluster_only_once_its_host_has_moved() {
     let agents = names.map(|name| site.agent(name, &token, FAST).spawn());
     names.iter().for_each(|name| drop(site.await_host(name, "Reporting")));
     let kubeconfig = other.plane.sandbox.path(Plane::KUBECONFIG).display().to_string();
+    let mistyped = format!("--to-kubeconfig={kubeconfig} --server=https://127.0.0.1:{}", free_port());
+    site.cli(&format!("host handover moved {mistyped} --timeout=1s")).ends(1, "would not follow");
+    agents[1].says("cannot store the handover: cannot use https://127.0.0.1:");
     let stored = site.cli(&format!("host handover --all --to-kubeconfig={kubeconfig} -o json")).ok();
     assert_eq!(verdicts(&stored), names.map(|name| format!("{name} Stored")));
     assert!(names.iter().all(|name| site.host(name)["metadata"]["labels"][MOVE].is_string()));
@@ -195,4 +198,45 @@ fn a_host_follows_to_another_cluster_only_once_its_host_has_moved() {
     agent.finish().ends(1, "was deleted");
     site.agent("moved", &token, "--once").run().ends(1, "was deleted");
     assert_eq!(site.admin.list(&site.hosts()).len(), 1);
+}
+
+#[test]
+fn a_box_that_missed_the_move_follows_with_a_renewal_half_made_or_by_a_recover_only_token() {
+    let (hostgate, other) = (own(), own());
+    hostgate.plane.sign_for("4m");
+    let _servers = [hostgate.serve(""), other.serve("")];
+    let (site, there) = (hostgate.site_named("default"), other.site_named("default"));
+    let (token, kubeconfig) = (site.token("--uses=2"), other.plane.sandbox.path(Plane::KUBECONFIG));
+    site.enrol("untold", &token);
+    let agent = site.agent("renewing", &token, FAST).spawn();
+    site.await_host("renewing", "Reporting");
+    site.cli(&format!("host handover renewing --to-kubeconfig={}", kubeconfig.display())).ok();
+    drop(agent);
+
+    // The power goes between the new certificate's first report and the write that makes it the current one.
+    let old = state(&site, "renewing")["current"].take();
+    make_renewal_due(&site, "renewing");
+    site.enrol("renewing", &token);
+    let new = state(&site, "renewing")["current"].take();
+    assert_ne!(old["key"], new["key"]);
+    edit_state(&site, "renewing", json!({"current": old, "next": new}));
+
+    for name in ["untold", "renewing"] {
+        let assigned = json!({"metadata": {"uid": null, "resourceVersion": null, "managedFields": null}});
+        let tidy = |host: &Value| host["spec"]["identity"]["pending"].is_null();
+        there
+            .admin
+            .create(
+                &there.hosts(),
+                &merged(site.admin.await_object(&site.host_path(name), "is tidy", tidy), assigned),
+            )
+            .ok();
+        site.admin.delete(&site.host_path(name)).ok();
+    }
+    site.agent("renewing", &token, "--once").run().ok();
+    site.agent("untold", &token, "--once").run().ends(1, "was deleted");
+    let rescue = there.token("--recover-only");
+    site.sandbox.write(&token.file, there.sandbox.read(&rescue.file));
+    site.agent("untold", &token, "--once").run().ok();
+    ["untold", "renewing"].iter().for_each(|name| drop(there.await_host(name, "Reporting")));
 }

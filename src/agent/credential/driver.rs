@@ -115,9 +115,9 @@ impl<'a> Driver<'a> {
     }
 
     /// Stores the handover that the answer to a report holds. Returns whether it is new.
-    pub fn take_handover(&mut self, host: &Host, key: &Key) -> bool {
+    pub async fn take_handover(&mut self, host: &Host, key: &Key) -> bool {
         let Some(current) = &self.lifecycle.credentials.current else { return false };
-        let taken = self.handovers.take(host, key, current);
+        let taken = self.handovers.take(host, key, current).await;
         self.handover_error =
             taken.as_ref().err().map(|error| format!("cannot store the handover: {}", explain(error)));
         taken
@@ -153,6 +153,7 @@ impl<'a> Driver<'a> {
             name,
             uptime: Duration::ZERO,
             wants_new_key: false,
+            has_handover: self.handover().is_some(),
         };
         let (mut event, mut accepted) = (Event::Start, None);
         let outcome = loop {

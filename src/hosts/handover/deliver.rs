@@ -83,7 +83,7 @@ fn next<'a>(host: &'a Host, id: &str, now: Timestamp) -> Step<'a> {
         (None, None) => end(Verdict::NotReached, "its agent is too old; upgrade it"),
         (None, Some(recipient)) if sealed_to != Some(recipient) => Step::Seal { recipient },
         (None, Some(_)) if host.is_marked_ready() => {
-            Step::Wait("its agent has not stored the handover; see its log")
+            Step::Wait("its agent has not stored the handover; can the box reach that server? See its log")
         }
         (None, Some(_)) => Step::Wait("it is not reporting"),
     }

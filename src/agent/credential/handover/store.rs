@@ -6,14 +6,16 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+use kube::Api;
 use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
 
 use crate::{
-    agent::state::Credential,
-    api::{host::Host, syntax},
+    agent::{credential::request::PATIENCE, state::Credential},
+    api::{csr::Csr, host::Host, syntax},
     k8s::{
-        endpoint::{Destination, Endpoint},
+        endpoint::{Destination, Endpoint, Login},
         error::explain,
     },
     private_file::write_private,
@@ -74,9 +76,11 @@ impl Store {
     }
 
     /// Stores the handover that the answer to a report holds. Returns it if it is new.
-    pub fn take(&mut self, host: &Host, key: &Key, current: &Credential) -> Result<Option<&Handover>> {
-        let sealed = host.status.handover.as_ref().and_then(|handover| handover.sealed.as_ref());
-        let Some(sealed) = sealed.filter(|sealed| sealed.recipient == key.public()) else { return Ok(None) };
+    pub async fn take(&mut self, host: &Host, key: &Key, current: &Credential) -> Result<Option<&Handover>> {
+        let Some(offered) = &host.status.handover else { return Ok(None) };
+        let Some(sealed) = offered.sealed.as_ref().filter(|it| it.recipient == key.public()) else {
+            return Ok(None);
+        };
         if self.for_credential(current).is_some_and(|held| held.id == sealed.id) {
             return Ok(None);
         }
@@ -86,6 +90,10 @@ impl Store {
         to.cluster = to.cluster.with_proxy_of(&current.endpoint);
         let new = Handover { format: FORMAT, id: sealed.id.clone(), from: current.endpoint.clone(), to }
             .checked()?;
+        // After a move, nobody can send a corrected one. A new address of this cluster need not work yet.
+        if offered.is_move {
+            try_out(&new.to).await.with_context(|| format!("cannot use {}", new.to.cluster.server))?;
+        }
         write_private(&self.path, &serde_json::to_vec_pretty(&new)?)?;
         Ok(Some(self.held.insert(new)))
     }
@@ -100,4 +108,11 @@ impl Store {
 /// The parser's own message can quote the token.
 fn parse<T: serde::de::DeserializeOwned>(json: &[u8]) -> Result<T> {
     serde_json::from_slice(json).map_err(|_| anyhow!("it is damaged, or for a newer agent"))
+}
+
+/// Fails unless the server can be reached, has a certificate of these CAs, and lets the token look for requests.
+async fn try_out(to: &Destination) -> Result<()> {
+    let api = Api::<Csr>::all(to.cluster.connect(&to.namespace, &Login::Token(&to.token)).await?);
+    timeout(PATIENCE, api.get_opt("none")).await.context("no answer")??;
+    Ok(())
 }

@@ -37,6 +37,8 @@ pub struct Facts {
     pub uptime: Duration,
     /// The current key is to be replaced now, by one that is in the TPM and proved to be.
     pub wants_new_key: bool,
+    /// A Host that is gone here may hold any of this machine's certified keys elsewhere.
+    pub has_handover: bool,
 }
 
 pub enum Action {
@@ -143,6 +145,8 @@ struct Round {
     is_accepted: bool,
     receipt: Option<Receipt>,
     has_got_certificate: bool,
+    /// The Host has refused the next certificate, which is kept for a handover.
+    is_next_withdrawn: bool,
     /// Why the next certificate could not report.
     next: Option<Setback>,
 }

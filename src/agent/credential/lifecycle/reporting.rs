@@ -175,7 +175,8 @@ impl Lifecycle {
                     useless.map(|next| Credential::new(next.endpoint, next.host, next.key));
             }
             Reply::Withdrawn(why) => {
-                self.credentials.next = None;
+                self.round.is_next_withdrawn = facts.has_handover;
+                self.credentials.next.take_if(|_| !facts.has_handover);
                 if self.credentials.current.is_none() {
                     self.eject(why);
                 }
@@ -210,6 +211,7 @@ impl Lifecycle {
 
     fn accepted(&mut self, facts: &Facts, receipt: Option<Receipt>) -> Action {
         (self.round.is_accepted, self.round.receipt, self.credentials.ejected) = (true, receipt, None);
+        self.credentials.next.take_if(|_| self.round.is_next_withdrawn);
         let Some(current) = &mut self.credentials.current else { return out_of_step() };
         if let Some(Receipt { at, validity }) = receipt {
             // No certificate reports before its issue, so a later time is from a wrong clock.
@@ -244,7 +246,10 @@ impl Lifecycle {
     fn eject(&mut self, why: String) {
         // A renewal dies with the certificate that asked for it. A join that was begun since goes on, and so does a
         // certificate that got no verdict: its own report may be what has retired the current one.
-        if self.credentials.ejected.replace(why).is_none() && !self.has_next_failed() {
+        if self.credentials.ejected.replace(why).is_none()
+            && !self.has_next_failed()
+            && !self.round.is_next_withdrawn
+        {
             (self.credentials.next, self.round.next) = (None, None);
         }
     }

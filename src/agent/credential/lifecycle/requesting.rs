@@ -182,6 +182,7 @@ impl Lifecycle {
         let Credentials { current, ejected, .. } = &self.credentials;
         let has_another_key =
             ejected.is_none() && current.as_ref().is_some_and(|current| current.key != denied.key);
+        let ejected_key = ejected.as_ref().and(current.as_ref()).map(|current| current.key.clone());
         match (reason.parse(), shorter_lifetime(self.lifetime_seconds, message)) {
             (Ok(Reason::LifetimeTooLong), Some(seconds)) => {
                 self.lifetime_seconds = seconds;
@@ -192,7 +193,15 @@ impl Lifecycle {
                 self.credentials.next = None;
                 self.join(facts)
             }
+            // The token may be another cluster's, to which the Host has moved with the key that it held here.
+            (Ok(Reason::NameTaken | Reason::OutOfScope), _)
+                if let Some(key) = ejected_key.clone().filter(|key| *key != denied.key) =>
+            {
+                self.certify(facts, key)
+            }
             _ => {
+                // A fresh join must not be for that key, of which there may be a copy.
+                self.credentials.next.take_if(|next| Some(&next.key) == ejected_key.as_ref());
                 let message = format!("the request for {} was denied ({reason}): {message}", denied.host);
                 self.give_up(facts, Kind::Refused.because(printable(&message, 1200)))
             }

@@ -32,7 +32,13 @@ impl Rig {
         let state = Lifecycle::new(Credentials::default(), Duration::from_secs(9000));
         Self {
             state,
-            facts: Facts { bootstrap, name: Ok("box".into()), uptime: Duration::ZERO, wants_new_key: false },
+            facts: Facts {
+                bootstrap,
+                name: Ok("box".into()),
+                uptime: Duration::ZERO,
+                wants_new_key: false,
+                has_handover: false,
+            },
         }
     }
 
