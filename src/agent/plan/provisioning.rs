@@ -46,6 +46,9 @@ pub trait Provisioner: Send + Sync + 'static {
     fn apply<'a>(&'a self, plan: &'a Plan) -> BoxFuture<'a, Result<(), BoxError>>;
 }
 
+const NO_SECRET: &str = "the Cluster's secret has not come; the Cluster must exist, be the one that this plan was made \
+                         for, and have its endpoint";
+
 enum Failure {
     Provisioner(String),
     /// The state folder cannot be written. It logs that itself, and every report carries it.
@@ -129,9 +132,7 @@ impl<'a> Provisioning<'a> {
     pub async fn await_secret(&self) -> Result<(), String> {
         let mut offers = self.offer.subscribe();
         let arrival = async { while self.is_waiting() && offers.changed().await.is_ok() {} };
-        timeout(pace::EAGER_FOR, arrival)
-            .await
-            .map_err(|_| "the Cluster's secret has not come; is hostgate up?".into())
+        timeout(pace::EAGER_FOR, arrival).await.map_err(|_| NO_SECRET.into())
     }
 
     /// A plan counts as applied only once the disk says so, since a restart would otherwise apply it again.
@@ -142,11 +143,12 @@ impl<'a> Provisioning<'a> {
             .lock()
             .clone()
             .filter(|(hash, _)| self.unapplied().is_some_and(|offer| offer.plan.hash == *hash));
+        let is_overdue = self.waiting_since.lock().is_some_and(|since| since.elapsed() >= pace::EAGER_FOR);
         let saved = self.folder.saved_state();
         Report {
             plan: saved.whole_plan().cloned(),
             applied_plan: saved.applied_plan,
-            plan_error: disk_error.or(failure.map(|(_, why)| why)),
+            plan_error: disk_error.or(failure.map(|(_, why)| why)).or(is_overdue.then(|| NO_SECRET.into())),
             ..facts::report()
         }
     }
