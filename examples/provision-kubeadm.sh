@@ -110,11 +110,12 @@ write_config() {
 }
 
 become_member() {
+  [[ $endpoint ]] || die "the plan has no endpoint; give the Cluster a controlPlaneEndpoint, or a HostgateCluster"
   if [[ -e $begun_file ]]; then
     # What an earlier run left half made. Nobody can have joined that, since it had no token yet.
     run kubeadm reset --force
   elif [[ -e /etc/kubernetes/kubelet.conf ]]; then
-    die "this box is a Node already, and not by this program; run kubeadm reset, or start the agent with --adopt"
+    die "this box is a Node already, and not by this program; run kubeadm reset to give that up"
   fi
   prepare_box
   mkdir -p "$(dirname "$begun_file")"
@@ -171,12 +172,16 @@ endpoint=$(field '(.controlPlaneEndpoint // {host: (.initialAddress // empty), p
   | "\(if .host | contains(":") then "[\(.host)]" else .host end):\(.port)"')
 [[ $version ]] || die "the plan has no version; annotate the Cluster with hostgate.dev/version"
 [[ $secret ]] || die "the plan has no secret; hostgate needs Provider=true, and the agent a --bootstrap-kubeconfig"
-[[ $endpoint ]] || die "the plan has no endpoint; give the Cluster a controlPlaneEndpoint, or a HostgateCluster"
 
 config=$(mktemp --tmpdir=/run)
 trap 'rm -f "$config"' EXIT
 [[ -e $log ]] || install -m 0600 /dev/null "$log"
 write_config
+
+# A Node that the agent has adopted.
+if [[ ! -e $member_file && -e /etc/kubernetes/kubelet.conf && $(field .previous.clusterUID) == "$cluster_uid" ]]; then
+  version=$(kubelet --version | cut -d ' ' -f 2) record_membership
+fi
 
 if [[ ! -e $member_file ]]; then
   become_member
@@ -185,4 +190,4 @@ else
   [[ $joined_uid == "$cluster_uid" ]] || die "this box runs another cluster; run kubeadm reset to give that up"
   [[ $joined_version == "$version" ]] || upgrade
 fi
-[[ $role != initial ]] || admit_members
+[[ $role != initial || -z $endpoint ]] || admit_members

@@ -111,6 +111,8 @@ fn behind_nat_the_example_provisioner_builds_one_box_and_three_and_upgrades_them
 
     let authority = |host: &TestBox<'_>| host.read("/etc/kubernetes/pki/ca.crt");
     let before = boxes.each_ref().map(authority);
+    // As on a Node that the agent has adopted, after a run that had failed.
+    one[0].sh("rm /var/lib/kubelet/hostgate-cluster; touch /etc/kubernetes/hostgate-begun").ok();
     ["one", "three"].iter().for_each(|cluster| site.annotate(cluster, &[("version", new)]));
     await_nodes(&site, one, new);
     await_nodes(&site, three, new);
