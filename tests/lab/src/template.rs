@@ -7,9 +7,9 @@ use crate::{Management, Mirror};
 
 const TEMPLATE: &str = include_str!("../../../manifests/templates/cluster-template.yaml");
 
-/// A box has the machine's kernel and swap. An upgrade also looks for CoreDNS, and for the images of the add-ons.
-pub const IGNORED_CHECKS: [&str; 5] =
-    ["SystemVerification", "Swap", "CoreDNSUnsupportedPlugins", "CoreDNSMigration", "ImagePull"];
+/// A box has the machine's kernel and swap. An upgrade also looks for the add-ons, and for the real pause image.
+pub const IGNORED_CHECKS: [&str; 6] =
+    ["SystemVerification", "Swap", "CoreDNSUnsupportedPlugins", "CoreDNSMigration", "ImagePull", "CreateJob"];
 
 /// Builds what `make clusterctl` does, and returns the flag that names it to clusterctl.
 pub fn repository(sandbox: &Sandbox) -> &'static str {
