@@ -34,6 +34,11 @@ const ARMS: [(&str, fn()); 9] = [
     ("nodes", nodes::run),
 ];
 
+/// The arms that run agents can measure the static build instead.
+fn binary() -> std::ffi::OsString {
+    std::env::var_os("HOSTGATE_BINARY").unwrap_or(BINARY.into())
+}
+
 fn main() {
     let chosen: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
     if let [command, port] = &chosen[..]

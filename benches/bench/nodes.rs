@@ -133,7 +133,7 @@ fn settled(plane: &Plane, boxes: &[TestBox<'_>]) {
 }
 
 pub fn measure() {
-    let lab = Lab::start(std::env::var_os("HOSTGATE_BINARY").unwrap_or(crate::BINARY.into()));
+    let lab = Lab::start(crate::binary());
     let fleet = Fleet::start(&lab);
     let (site, plane) = (fleet.site(), &fleet.management.hostgate.plane);
     audit(plane);

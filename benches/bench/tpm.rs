@@ -3,16 +3,13 @@
 use lab::Chip;
 use testbed::Installation;
 
-use crate::{
-    BINARY,
-    measure::{Arrivals, cpu_milliseconds, interleaved, judge, show},
-};
+use crate::measure::{Arrivals, cpu_milliseconds, interleaved, judge, show};
 
 const JOINS: usize = 40;
 const REPORTS: usize = 1000;
 
 pub fn run() {
-    let hostgate = Installation::standard(BINARY);
+    let hostgate = Installation::standard(crate::binary());
     let (server, site) = (hostgate.serve(""), hostgate.site());
     let mut chip = Chip::new(site.sandbox);
     let arms = [
