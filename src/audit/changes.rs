@@ -60,6 +60,14 @@ fn certificate(old: &Host, new: &Host) -> Option<Change> {
     Some(match requests(old).next() {
         None => Action::Joined
             .saying(format!("it joined with the token {}", new.spec.identity.as_ref()?.token_id)),
+        // Only a join by the Host's own TPM drops the key in use.
+        Some(_)
+            if let Some(Identity { current: None, token_id, recovery_token_id, .. }) = &new.spec.identity =>
+        {
+            let token = recovery_token_id.as_ref().unwrap_or(token_id);
+            Action::Joined
+                .saying(format!("its TPM took the name back for a new disk, with the token {token}"))
+        }
         Some(_) => Action::Renewed.saying("it gets a new certificate"),
     })
 }

@@ -1,4 +1,4 @@
-//! What a row does to its Host. It only ever adds labels and binds, so an identity or a plan is never touched.
+//! What a row does to its Host. It only ever adds labels, binds and pins, so an identity or a plan is never touched.
 
 use kube::ResourceExt;
 
@@ -20,6 +20,16 @@ pub fn decide(namespace: &str, row: &Row, stored: Option<&Host>) -> Result<(Effe
     }
     for (key, value) in &row.labels {
         host.labels_mut().insert(key.clone(), value.clone());
+    }
+    if let Some(tpm) = &row.tpm {
+        // Another TPM could take the name from a box that runs, and a wrong one would end its renewals.
+        if host.spec.identity.is_some() && host.spec.tpm.as_ref() != Some(tpm) {
+            return Err(format!(
+                "{0} has joined, and an import does not change its pin; correct the row, or set its spec.tpm yourself",
+                row.name
+            ));
+        }
+        host.spec.tpm = Some(tpm.clone());
     }
     let effect = match stored {
         None => Effect::Created,

@@ -17,15 +17,25 @@ pub struct Row {
     pub name: String,
     pub cluster: Option<String>,
     pub labels: BTreeMap<String, String>,
+    pub tpm: Option<String>,
 }
 
 pub fn read_all(sheet: &Sheet) -> (Vec<Row>, Vec<Fault>) {
     let (mut rows, mut faults, mut lines) = (Vec::new(), Vec::new(), BTreeMap::new());
+    let mut tpm_lines = BTreeMap::new();
     for cells in &sheet.rows {
         let row = read(cells).and_then(|row| match *lines.entry(row.name.clone()).or_insert(row.line) {
             first if first == row.line => Ok(row),
             first => Err(format!("the name {} is on line {first} too; keep one of them", row.name)),
         });
+        // As when a cell was dragged down a column.
+        let row =
+            row.and_then(|row| match row.tpm.clone().map(|tpm| *tpm_lines.entry(tpm).or_insert(row.line)) {
+                Some(first) if first != row.line => {
+                    Err(format!("its tpm is on line {first} too; each box has its own"))
+                }
+                _ => Ok(row),
+            });
         match row {
             Ok(row) => rows.push(row),
             Err(message) => faults.push(Fault { line: cells.line, message }),
@@ -39,10 +49,6 @@ fn read(cells: &Cells) -> Result<Row, String> {
         return Err(
             "it has more cells than the header; put a cell with several labels in quotation marks".into()
         );
-    }
-    // A pin that nothing enforces would only look like one.
-    if !cells.tpm.is_empty() {
-        return Err("this release cannot pin a Host to a TPM; empty the column tpm, or rename it".into());
     }
     let name = match (cells.name.as_str(), cells.serial.as_str()) {
         ("", "") => return Err("it has no name or serial; fill one in, or delete the row".into()),
@@ -62,12 +68,19 @@ fn read(cells: &Cells) -> Result<Row, String> {
         (name, _) => object_name("name", name)?,
     };
     let cluster = (!cells.cluster.is_empty()).then(|| object_name("cluster", &cells.cluster)).transpose()?;
-    Ok(Row { line: cells.line, name, cluster, labels: labels(&cells.labels)? })
+    Ok(Row { line: cells.line, name, cluster, labels: labels(&cells.labels)?, tpm: tpm_id(&cells.tpm)? })
 }
 
 fn object_name(column: &str, text: &str) -> Result<String, String> {
     syntax::object_name(&text.to_ascii_lowercase())
         .map_err(|rule| format!("the {column} {} {rule}", quoted(text)))
+}
+
+fn tpm_id(text: &str) -> Result<Option<String>, String> {
+    match hex::decode(text) {
+        Ok(id) if id.is_empty() || id.len() == 32 => Ok((!id.is_empty()).then(|| hex::encode(id))),
+        _ => Err(format!("the tpm {} must be the 64 hex digits that `hostgate tpm-id` prints", quoted(text))),
+    }
 }
 
 /// `KEY=VALUE`, separated by commas, semicolons or spaces.

@@ -51,7 +51,11 @@ fn a_bad_row_is_refused_with_its_line() {
         ("name,cluster\na,\u{1b}[2J\n", "line 2: the cluster \"\\u{1b}[2J\" must be"),
         ("name,cluster\n,edge\n", "line 2: it has no name or serial"),
         ("name,cluster\na,edge\nTotal,1\n", "line 3: it is a total"),
-        ("name,tpm\na,0f3c\n", "line 2: this release cannot pin"),
+        ("name,tpm\na,0f3c\n", "line 2: the tpm \"0f3c\" must be the 64 hex digits"),
+        (
+            &format!("name,tpm\na,{}\nb,{}\n", "0f".repeat(32), "0F".repeat(32)),
+            "line 3: its tpm is on line 2 too",
+        ),
         (
             "serial\nTo Be Filled By O.E.M.\n",
             "line 2: the serial number \"To Be Filled By O.E.M.\" is a placeholder",

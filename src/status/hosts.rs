@@ -58,6 +58,8 @@ pub struct HostView {
     /// The fingerprint of the key in use.
     pub key: Option<String>,
     pub certificate_expires: Option<Timestamp>,
+    /// The id of the TPM that it is pinned to.
+    pub tpm: Option<String>,
     pub changed_by: Authors,
 }
 
@@ -94,6 +96,7 @@ impl HostView {
             memory_bytes: said.memory_bytes,
             agent_version: said.agent_version,
             key: key.map(|key| key.fingerprint.clone()),
+            tpm: host.spec.tpm.clone(),
             certificate_expires: key.and_then(|key| key.certificates.iter().find_map(|held| held.not_after)),
             joined_at: identity.as_ref().and_then(|identity| identity.joined_at),
             token_id: identity.map(|identity| identity.token_id).filter(|id| !id.is_empty()),

@@ -46,7 +46,7 @@ fn one_bad_row_is_refused_with_its_line_and_nothing_is_written() {
     for (rows, fault) in [
         ("a,\nb,\nA,\n", "line 4: the name a is on line 2 too"),
         ("a,\n\n4.71123E+11,\n", "line 4: \"4.71123E+11\" looks like a serial number that a spreadsheet"),
-        ("a,\nb,0f3c\n", "line 3: this release cannot pin a Host to a TPM"),
+        ("a,\nb,0f3c\n", "line 3: the tpm \"0f3c\" must be"),
     ] {
         assert_eq!(import(&site, format!("serial,tpm\n{rows}"), "").ends(1, fault), "");
     }
@@ -110,4 +110,15 @@ fn a_listing_by_cluster_also_works_with_the_crd_of_an_earlier_release() {
     let by_field = format!("{}?fieldSelector=spec.clusterName=edge", site.hosts());
     testbed::until("the field is unknown", || site.admin.read(&by_field).code == 400);
     assert_eq!(column(&site.cli("host list --cluster=edge -o json").json(), "name"), ["a"]);
+}
+
+#[test]
+fn an_import_pins_a_host_that_has_yet_to_join_and_no_other() {
+    let site = site();
+    let (token, id) = (site.token("--uses=2"), "0f".repeat(32));
+    site.enrol("joined", &token);
+    import(&site, format!("name,tpm\njoined,{id}\n"), "").ends(1, "does not change its pin");
+    import(&site, format!("name,tpm\njoined,\nnew,{}\n", id.to_uppercase()), "").ok();
+    assert_eq!(site.cli("host get new -o json").json()["tpm"], id);
+    assert_eq!(site.machine("new").ask(&token.api).verdict(), "AttestationRequired");
 }

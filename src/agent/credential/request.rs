@@ -71,7 +71,8 @@ async fn exchange(
             None => {
                 let pem = csr::signing_request(&key.signer(), Some(HOST_GROUP), &request.host.common_name())?;
                 let mut new = csr::new(name, pem, request.lifetime_seconds);
-                new.metadata.annotations = Some(annotations()?.into_iter().chain(firmware::nameplate().annotations()).collect());
+                new.metadata.annotations =
+                    Some(annotations()?.into_iter().chain(firmware::nameplate().annotations()).collect());
                 call(api.create(&PostParams::default(), &new)).await?
             }
         };

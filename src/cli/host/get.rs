@@ -48,6 +48,7 @@ fn as_text(host: &HostView) -> Result<String> {
         ("Joined", host.joined_at.map(at)),
         ("Token", host.token_id.clone()),
         ("Key", host.key.clone()),
+        ("TPM", host.tpm.clone()),
         ("Certificate ends", host.certificate_expires.map(at)),
         ("Pending requests", Some(host.pending_requests.join(", "))),
         ("Last denial", denial),

@@ -118,6 +118,7 @@ fn a_re_imaged_box_takes_its_name_back_as_a_member_unless_it_is_revoked() {
     assert!(
         recording.history().iter().filter(has_new_key).all(|host| host["spec"]["plan"]["role"] != "initial")
     );
+    until("the new disk is an Event", || site.events("a").iter().filter(|it| *it == "Joined").count() == 2);
     drop(new);
 
     site.cli("host revoke a").ok();
