@@ -8,7 +8,7 @@ use serde::Serialize;
 
 pub use super::pulse::Work;
 use super::{
-    credential::keys::{KeyStore, SoftwareKeys},
+    credential::keys::public_half,
     pulse::{self, LastError, Pulse},
     state::{Credential, Folder},
 };
@@ -49,7 +49,7 @@ pub fn read(folder: &Path) -> Result<Status> {
         Some(_) => credentials.next.or(credentials.current),
         None => credentials.current.or(credentials.next),
     };
-    let key = credential.as_ref().and_then(|credential| SoftwareKeys.open(&credential.key).ok());
+    let key = credential.as_ref().and_then(|credential| public_half(&credential.key));
     let (namespace, name) = credential
         .as_ref()
         .map(|it| it.host.clone())
@@ -60,7 +60,7 @@ pub fn read(folder: &Path) -> Result<Status> {
         state: activity,
         namespace,
         name,
-        key: key.map(|key| sha256_hex(&key.subject_public_key_info())),
+        key: key.map(|key| sha256_hex(&key)),
         certificate_expires: credential.as_ref().and_then(certificate_end),
         server: credential.map(|credential| credential.endpoint.server),
         last_report: pulse.last_report,

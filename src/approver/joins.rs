@@ -14,7 +14,7 @@ use super::csr::inspect::inspect;
 use crate::{
     api::{
         by_hand::{self, Word},
-        csr::{Csr, Requester, Stage},
+        csr::{self, Csr, Requester, Stage},
         names::SIGNER,
         subject::ObjectKey,
     },

@@ -68,6 +68,14 @@ impl Keys {
     }
 }
 
+/// The DER SubjectPublicKeyInfo. It needs no TPM.
+pub fn public_half(key: &KeyHandle) -> Option<Vec<u8>> {
+    match key.wrapped() {
+        Some(text) => Some(WrappedKey::from_text(text)?.public.der().into()),
+        None => Some(Keys::default().open(key).ok()?.signer().subject_public_key_info()),
+    }
+}
+
 /// A client that does its TLS with the credential's certificate and key.
 pub async fn connect(credential: &Credential, key: Key) -> Result<Client, Trouble> {
     let login = match key {
