@@ -27,6 +27,12 @@ fn who_joined_when_with_which_token_and_who_revoked_it_is_on_the_host_and_in_the
     for edit in [format!("hostgate.dev/changed-by={forged}"), "hostgate.dev/changed-by-".into()] {
         site.kubectl(&format!("annotate host box --overwrite --kubeconfig={bob} {edit}")).run().ok();
     }
+    // Nor does a status that cannot be read, which the API server would drop.
+    let smuggled = json!({
+        "metadata": {"annotations": {"hostgate.dev/changed-by": forged}},
+        "status": {"report": {"cpus": "many"}},
+    });
+    site.admin.patch(&site.host_path("box"), smuggled).ok();
 
     let host = site.cli("host get box -o json").json();
     let joined = text(&host["joinedAt"]).parse::<Timestamp>().unwrap().as_second();

@@ -14,15 +14,18 @@ use crate::{
 const PATH: &str = "/metadata/annotations/hostgate.dev~1changed-by";
 
 pub fn decide(write: &Write<'_>, now: Timestamp) -> Verdict {
-    // The schema refuses what cannot be read.
-    let (Ok(old), Ok(mut new)) = (Option::<Host>::deserialize(write.old), Host::deserialize(write.new))
-    else {
-        return Verdict::UNTOUCHED;
+    // The API server drops the status of such a write, but only after this webhook.
+    let sent =
+        json!({ "metadata": write.new["metadata"], "spec": write.new.get("spec").unwrap_or(&json!({})) });
+    let wanted = match (Option::<Host>::deserialize(write.old), Host::deserialize(sent)) {
+        (Ok(old), Ok(mut new)) => {
+            new.status = old.as_ref().map(|old| old.status.clone()).unwrap_or_default();
+            authors::after(old.as_ref(), &new, &write.user.username, now)
+        }
+        _ => write.old["metadata"]["annotations"][CHANGED_BY].as_str().map(String::from),
     };
-    // The API server ignores the status of such a write.
-    new.status = old.as_ref().map(|old| old.status.clone()).unwrap_or_default();
     let annotations = &write.new["metadata"]["annotations"];
-    let edit = match authors::after(old.as_ref(), &new, &write.user.username, now) {
+    let edit = match wanted {
         wanted if wanted.as_deref() == annotations[CHANGED_BY].as_str() => None,
         None => Some(Edit::Remove { path: PATH }),
         Some(wanted) if annotations.is_object() => Some(Edit::Add { path: PATH, value: wanted.into() }),
