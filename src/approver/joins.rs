@@ -57,6 +57,13 @@ impl Join {
     }
 }
 
+/// A denied box asks again, and its new request looks like any other.
+pub fn was_denied_by_hand(joins: &[Join], host: &ObjectKey) -> bool {
+    let is_denied =
+        |join: &Join| matches!(Stage::of(&join.csr), Stage::Refused { reason: by_hand::DENIED, .. });
+    joins.iter().any(|join| join.host == *host && is_denied(join))
+}
+
 /// The pending requests for a Host that a word is meant for: all of one key, which starts with `key` if given.
 pub fn choose<'a>(joins: &'a [Join], host: &ObjectKey, key: Option<&str>) -> Result<Vec<&'a Join>> {
     let mut pending: Vec<&Join> =

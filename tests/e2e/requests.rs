@@ -49,6 +49,9 @@ fn several_are_denied_or_revoked_and_one_failure_stops_no_other() {
     until("it is logged", || {
         audit_lines(shared_server(), &site, "a").iter().any(|line| line["by"] == "admin")
     });
+    let again = site.machine("a").ask(&token.api);
+    site.cli("host approve --all").ends(1, "was denied by hand");
+    assert!(again.is_pending());
 
     site.add_host("b", json!({}));
     assert_eq!(

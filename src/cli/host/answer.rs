@@ -24,7 +24,7 @@ pub struct Approve {
     /// The Hosts' names
     #[arg(value_name = "NAME", required_unless_present = "all", value_parser = syntax::object_name)]
     pub names: Vec<String>,
-    /// Approve every pending request of the namespace, except where two keys ask for one name
+    /// Approve every pending request of the namespace, except for a name that was denied, or that two keys ask for
     #[arg(long, conflicts_with_all = ["names", "key"])]
     all: bool,
     #[command(flatten)]
@@ -75,6 +75,10 @@ pub async fn run(
         remark("no request is pending");
     }
     let answer_for = async |host: &ObjectKey| {
+        ensure!(
+            !names.is_empty() || !joins::was_denied_by_hand(&joins, host),
+            "{host} was denied by hand, and asks again; to admit it after all, approve it by name"
+        );
         answer(client, &joins::choose(&joins, host, key.as_deref())?, word, user.as_deref()).await
     };
     let mut outcomes = stream::iter(&hosts).map(answer_for).buffered(AT_ONCE).zip(stream::iter(&hosts));
