@@ -125,10 +125,6 @@ rules:
   - apiGroups: [hostgate.dev]
     resources: [hosts]
     verbs: [create, update, patch, delete]
-  # `host reset` drops the last report.
-  - apiGroups: [hostgate.dev]
-    resources: [hosts/status]
-    verbs: [patch]
   - apiGroups: [cluster.x-k8s.io]
     resources: [clusters, machines]
     verbs: [get, list, watch]

@@ -32,6 +32,9 @@ fn an_operator_of_one_namespace_manages_its_hosts_and_is_told_what_needs_more() 
     }
     run("host revoke box").ends(0, "cannot tell whether its token");
     site.kubectl(&format!("delete host stranger {olga}")).run().ok();
+    site.kubectl(&format!("patch host box --subresource=status --type=merge -p={{}} {olga}"))
+        .run()
+        .ends(1, "cannot patch resource");
 
     for (command, need) in [
         ("host requests", "requests to join belong to the whole cluster"),
