@@ -57,6 +57,8 @@ pub struct Cluster {
     pub(crate) hosts_healthy: Option<Condition>,
     pub(crate) infrastructure_name: Option<String>,
     pub(crate) is_infrastructure_provisioned: bool,
+    /// Cluster API has Machines to make or replace. It takes them one at a time, so some may not exist yet.
+    pub(crate) awaits_machines: bool,
     pub(crate) endpoint: Option<ApiEndpoint>,
     pub(crate) pod_cidrs: Vec<String>,
     pub(crate) service_cidrs: Vec<String>,
@@ -319,6 +321,9 @@ impl From<Stored> for Cluster {
             released_by_gate: meta.managed_fields.iter().any(|entry| {
                 entry.manager == GATE_MANAGER && entry.fields_v1.metadata.labels.contains_key(&gate_field)
             }),
+            awaits_machines: ["ScalingUp", "RollingOut"]
+                .into_iter()
+                .any(|kind| condition(kind).is_some_and(|condition| condition.is_true())),
             hosts_ready: condition(HOSTS_READY),
             hosts_healthy: condition(HOSTS_HEALTHY),
             topology_version: spec.topology.and_then(|topology| topology.version).filter(|v| !v.is_empty()),

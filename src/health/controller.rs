@@ -58,9 +58,12 @@ impl<'a> Controller<'a> {
         on_news(&self.caches.hosts, host_timeout, move |host| clusters.add(host.parent()));
         let clusters = queue.clone();
         self.caches.clusters.subscribe(move |old, new| {
-            // Another writer can drop the condition.
-            let changed =
-                Cluster::changed(old, new).or(new.filter(|cluster| cluster.hosts_healthy.is_none()));
+            let has_news_in_its_status = |new: &&Cluster| {
+                // Another writer can drop the condition.
+                new.hosts_healthy.is_none()
+                    || old.is_some_and(|old| old.awaits_machines != new.awaits_machines)
+            };
+            let changed = Cluster::changed(old, new).or(new.filter(has_news_in_its_status));
             changed.inspect(|cluster| clusters.add(ObjectKey::of(*cluster)));
         });
         let Some(MachineCaches { machines, owners }) = self.machines else { return };

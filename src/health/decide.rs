@@ -87,6 +87,9 @@ pub fn assess(cluster: &Cluster, hosts: &[Arc<Host>], machines: &[MachineState])
     if problems.is_empty() && planned.is_empty() && machines.is_empty() {
         problems.push(Reason::PlanPending.because("no Machine runs on its hosts yet"));
     }
+    if problems.is_empty() && !machines.is_empty() && cluster.awaits_machines {
+        problems.push(Reason::PlanPending.because("Cluster API has more Machines to make or replace"));
+    }
     problems.sort_by_key(|problem| problem.reason);
     let running = planned.iter().filter_map(|host| host.applied_version());
     let running = running.chain(machines.iter().filter_map(MachineState::running_version));

@@ -85,6 +85,16 @@ fn each_machine_must_be_provisioned_on_the_version_and_have_a_host_that_reports(
         ..MachineState::default()
     };
     let running = machine(MachineReason::Provisioned, "v2.0.0");
+    for (kind, status, expected) in [
+        ("ScalingUp", "True", PlanPending),
+        ("RollingOut", "True", PlanPending),
+        ("ScalingUp", "False", Healthy),
+    ] {
+        let conditions = json!([{"type": kind, "status": status, "reason": "Any"}]);
+        let cluster = cluster(json!({"status": {"conditions": conditions}}));
+        let health = assess(&cluster, &[consenting("a", json!({}))], std::slice::from_ref(&running));
+        assert_eq!(health.reason(), expected, "{kind} {status}");
+    }
     for (machines, expected) in [
         (vec![], PlanPending),
         (vec![running.clone()], Healthy),
