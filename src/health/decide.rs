@@ -91,7 +91,9 @@ pub fn assess(cluster: &Cluster, hosts: &[Arc<Host>], machines: &[MachineState])
         problems.push(Reason::PlanPending.because("Cluster API has more Machines to make or replace"));
     }
     problems.sort_by_key(|problem| problem.reason);
-    let running = planned.iter().filter_map(|host| host.applied_version());
+    // A member that the roll has passed by is not judged, but it is still a Node.
+    let members = hosts.iter().filter(|host| host.plan().is_some() && !host.is_revoked());
+    let running = members.filter_map(|host| host.applied_version());
     let running = running.chain(machines.iter().filter_map(MachineState::running_version));
     Health { problems, running: running.map(syntax::with_v).collect() }
 }

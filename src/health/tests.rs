@@ -113,7 +113,10 @@ fn each_machine_must_be_provisioned_on_the_version_and_have_a_host_that_reports(
 fn the_running_versions_are_those_that_were_applied() {
     let hosts = [
         host("a", planned(Role::Initial, "3.0.0", Some("2.0.0"))),
-        host("b", planned(Role::Member, "v1.0.0", Some("v1.0.0"))),
+        host(
+            "b",
+            merged(planned(Role::Member, "v1.0.0", Some("v1.0.0")), json!({"spec": {"unschedulable": true}})),
+        ),
         host("c", planned(Role::Member, "1.0.0", Some("$(reboot)"))),
     ];
     assert_eq!(Vec::from_iter(assess(&wanting_2(json!({})), &hosts, &[]).running), ["v1.0.0", "v2.0.0"]);
