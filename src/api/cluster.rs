@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::{
     condition::Condition,
     infrastructure::ApiEndpoint,
-    names::{GATE_MANAGER, label},
+    names::{GATE_MANAGER, annotation, label},
     settings::Settings,
     syntax,
 };
@@ -114,6 +114,11 @@ impl Cluster {
         let [wanted, given] =
             [self.kubernetes_version(), version].map(|text| Some(text?.trim_start_matches('v')));
         wanted == given
+    }
+
+    /// The value of `hostgate.dev/version`, if it is malformed or the topology has another.
+    pub(crate) fn ignored_version(&self) -> Option<&str> {
+        self.annotation(annotation::VERSION).filter(|version| !self.wants_version(Some(version)))
     }
 
     /// Whether `hostgate.dev/initial-host` holds this name.

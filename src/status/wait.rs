@@ -56,6 +56,12 @@ pub async fn until_healthy(
 
 async fn look(client: &Client, name: &str) -> Result<Standing> {
     let cluster = clusters::get(client, name).await?;
+    if let Some(version) = cluster.ignored_version() {
+        return Ok(Standing::Never(format!(
+            "its hostgate.dev/version {version:?} has no effect, since it is malformed or spec.topology.version \
+             differs; correct or remove it"
+        )));
+    }
     let inventory =
         Inventory::read(client, Some(cluster.namespace()), std::slice::from_ref(&cluster)).await?;
     let (summary, is_pooled) = (inventory.summary(&cluster), inventory.source(&cluster) == Source::Host);

@@ -128,6 +128,9 @@ fn a_wait_never_passes_on_the_state_from_before_a_version_change() {
     provisioner.set_broken(false);
     assert_eq!(waiter.finish().json()["runningVersions"], json!(["v1.34.0"]));
     site.kubectl("wait --for=condition=HostsHealthy --timeout=80s cluster edge").run().ok();
+
+    site.annotate("edge", &[("version", "v1.35.0")]);
+    site.cli("status edge --wait=80s").ends(1, "\"v1.35.0\" has no effect");
 }
 
 #[test]
