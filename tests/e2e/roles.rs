@@ -32,9 +32,8 @@ fn an_operator_of_one_namespace_manages_its_hosts_and_is_told_what_needs_more() 
     }
     run("host revoke box").ends(0, "cannot tell whether its token");
     site.kubectl(&format!("delete host stranger {olga}")).run().ok();
-    site.kubectl(&format!("patch host box --subresource=status --type=merge -p={{}} {olga}"))
-        .run()
-        .ends(1, "cannot patch resource");
+    let may_patch = |part: &str| site.kubectl(&format!("auth can-i patch hosts {part} {olga}")).run().stdout;
+    assert_eq!(["", "--subresource=status"].map(may_patch), ["yes\n", "no\n"]);
 
     for (command, need) in [
         ("host requests", "requests to join belong to the whole cluster"),
