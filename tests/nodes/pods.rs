@@ -12,6 +12,7 @@ use testbed::{documents, text, tool, until, within};
 
 use crate::lab;
 
+const IMAGE: &str = "docker.io/library/hostgate:0.1.0";
 const CLUSTERS: &str = "/apis/cluster.x-k8s.io/v1beta2/namespaces/default/clusters";
 
 /// One control-plane Node, tainted as kubeadm leaves it.
@@ -82,7 +83,7 @@ fn assert_does_its_job(lab: &Lab, cluster: &Workload<'_>, name: &str) {
 fn pods_on_a_tainted_node_fail_no_request_through_a_rollout_and_work_as_clusterctl_prints_them_too() {
     let lab = lab();
     let node = lab.boot("management", Boot::Systemd);
-    node.load_image(&image(&lab, "docker.io/library/hostgate:0.1.0"));
+    node.load_image(&image(&lab, IMAGE));
     let cluster = kubeadm_init(&lab, &node);
     let crd = documents(include_str!("../testbed/crds/clusters.yaml")).remove(0);
     cluster.kubectl("apply -f -").stdin(crd).run().ok();
@@ -128,8 +129,7 @@ fn pods_on_a_tainted_node_fail_no_request_through_a_rollout_and_work_as_clusterc
         "generate provider --infrastructure=hostgate --target-namespace=other {}",
         repository(&lab.sandbox)
     );
-    let clusterctl =
-        cluster.as_admin(lab::tool("go/clusterctl"), &generate).env("HOSTGATE_IMAGE", "hostgate:0.1.0");
+    let clusterctl = cluster.as_admin(lab::tool("go/clusterctl"), &generate).env("HOSTGATE_IMAGE", IMAGE);
     let components = clusterctl.env("CLUSTERCTL_DISABLE_VERSIONCHECK", "true").run().ok();
     cluster.kubectl("apply -f -").stdin(components).run().ok();
     await_pods(&cluster, "other", &[]);
