@@ -30,7 +30,7 @@ use crate::{
 pub enum Command {
     /// Make a token, and print a bootstrap kubeconfig with it
     Create(Box<Create>),
-    /// List the tokens of every namespace, without their secrets
+    /// List the tokens of every namespace, or with -n of one, without their secrets
     List(Format),
     /// Delete a token. Hosts that joined with it stay
     Revoke {

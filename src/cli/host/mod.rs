@@ -28,7 +28,7 @@ pub enum Command {
     List(list::Args),
     /// Show all about one Host
     Get(One),
-    /// Make or update Hosts from a CSV file with the columns name (or serial), cluster and labels
+    /// Make or update Hosts from a CSV file with the columns name (or serial), cluster, labels and tpm
     Import(import::Args),
     /// List the joins that are pending or were lately denied, with what each box says of itself
     Requests(requests::Args),

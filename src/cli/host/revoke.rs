@@ -47,8 +47,8 @@ async fn revoke(ban: &Ban<'_>, key: &ObjectKey) -> Result<Done> {
             Ok(_) => continue,
         };
         warnings.push(format!(
-            "{}: {finding}its token {id} is still live; the machine may hold it, and can use it to ask for other \
-             names. Run: hostgate token revoke {id}",
+            "{}: {finding}its token {id} is still live; the machine may hold it, and can ask for any name that it \
+             covers. Run: hostgate token revoke {id}",
             key.name
         ));
     }
