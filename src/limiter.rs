@@ -2,10 +2,17 @@
 //!
 //! A newcomer always gets a permit. To make room, those that have held the most for the longest are evicted.
 
-use std::{collections::HashMap, sync::Arc, time::Instant};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
+
+/// Added to each age. Otherwise a burst of heavy newcomers would cost nothing yet, and evict a light holder.
+const HEAD_START: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
 pub struct Limiter(Arc<Mutex<State>>);
@@ -39,7 +46,9 @@ impl State {
     }
 
     fn costliest(&self, now: Instant) -> Option<u64> {
-        let cost = |holder: &Holder| now.duration_since(holder.since).as_nanos() * holder.weight as u128;
+        let cost = |holder: &Holder| {
+            (now.duration_since(holder.since) + HEAD_START).as_nanos() * holder.weight as u128
+        };
         self.holders.iter().max_by_key(|(_, holder)| cost(holder)).map(|(ticket, _)| *ticket)
     }
 }
@@ -82,9 +91,15 @@ impl Drop for Permit {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
+
+    #[test]
+    fn a_burst_of_heavy_newcomers_evicts_its_own_kind() {
+        let (limiter, start) = (Limiter::new(512), Instant::now());
+        let (_light, mut eviction) = limiter.take(1, start);
+        let _burst = [128; 9].map(|weight| limiter.take(weight, start + Duration::from_secs(1)));
+        assert_eq!(eviction.try_recv(), Err(oneshot::error::TryRecvError::Empty));
+    }
 
     #[test]
     fn the_idlest_holder_makes_room_and_a_dropped_permit_is_free() {
