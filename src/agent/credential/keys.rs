@@ -3,7 +3,7 @@
 use std::{path::Path, sync::Arc};
 
 use kube::Client;
-use rcgen::{KeyPair, SigningKey};
+use rcgen::{KeyPair, PKCS_ECDSA_P256_SHA256, SigningKey};
 use rustls::sign::CertifiedKey;
 
 use super::tpm_key::TpmKey;
@@ -47,7 +47,8 @@ impl Keys {
         if let Some(tpm) = &self.0 {
             return Ok(KeyHandle::in_tpm(&tpm.create_key().map_err(tpm_trouble)?.to_text()));
         }
-        let key = KeyPair::generate()
+        // The kubelet's curve. rcgen's default, P-384, takes the API server ten times as long to verify.
+        let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)
             .map_err(|error| Kind::Transient.because(format!("cannot make a key: {error}")))?;
         Ok(KeyHandle(key.serialize_pem()))
     }
