@@ -20,6 +20,7 @@ const BASE: [&str; 5] = [
     include_str!("../../manifests/base/webhooks.yaml"),
 ];
 const SECURE_ACCESS: &str = include_str!("../../manifests/components/secure-access/rbac.yaml");
+const FLOW_CONTROL: &str = include_str!("../../manifests/components/secure-access/flow-control.yaml");
 const PROVIDER_CRDS: &str = include_str!("../../manifests/components/provider/crds.yaml");
 const PROVIDER: &str = include_str!("../../manifests/components/provider/rbac.yaml");
 const BYOH: &str = include_str!("../../manifests/components/byoh/rbac.yaml");
@@ -53,6 +54,7 @@ impl Installation {
     pub fn objects(&self) -> Result<Vec<Value>> {
         let components = [
             (self.features.secure_access(), SECURE_ACCESS),
+            (self.features.secure_access(), FLOW_CONTROL),
             (self.features.byoh(), BYOH),
             (self.features.provider(), PROVIDER_CRDS),
             (self.features.provider(), PROVIDER),

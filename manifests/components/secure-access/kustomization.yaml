@@ -2,6 +2,7 @@ apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:
   - rbac.yaml
+  - flow-control.yaml
 patches:
   - target: {kind: Deployment, name: hostgate}
     patch: |-
