@@ -123,7 +123,9 @@ pub struct HostStatus {
 }
 
 /// The host's last word. Only `receivedAt` and `credentialID`, which hostgate stamps, are trusted.
+// Atomic, or `managedFields` would list each field, in etcd and in the answer to each report.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-map-type" = "atomic"))]
 #[serde(rename_all = "camelCase")]
 pub struct Report {
     // Absent fields are sent as null, so that a merge patch clears them.

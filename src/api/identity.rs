@@ -23,6 +23,7 @@ pub fn credential_id(certificate_der: &[u8]) -> String {
 
 /// Who may report as this Host. Written by hostgate.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-map-type" = "atomic"))]
 pub struct Identity {
     /// The public part of the token that admitted the host.
     #[serde(rename = "tokenID", default)]

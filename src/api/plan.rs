@@ -20,6 +20,7 @@ pub enum Role {
 /// What a Host is to become. The agent hands it to its provisioner once for each `hash`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-map-type" = "atomic"))]
 #[non_exhaustive]
 pub struct Plan {
     /// The name of the Cluster that the plan was made for.

@@ -13,6 +13,7 @@ const SHORTEST_BLANKED: usize = 8;
 /// What the host must know of its Cluster, which it cannot read, to carry out its plan. Written by hostgate.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-map-type" = "atomic"))]
 pub struct PlanContext {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub control_plane_endpoint: Option<ControlPlaneEndpoint>,

@@ -154,6 +154,7 @@ spec:
                     description: The public part of the token that admitted the host.
                     type: string
                 type: object
+                x-kubernetes-map-type: atomic
               machine:
                 description: The Machine that has claimed this Host. Written by hostgate.
                 nullable: true
@@ -211,6 +212,7 @@ spec:
                 - hash
                 - role
                 type: object
+                x-kubernetes-map-type: atomic
               planContext:
                 description: What the host must know of its Cluster, which it cannot read, to carry out its plan. Written by hostgate.
                 nullable: true
@@ -248,6 +250,7 @@ spec:
                       type: string
                     type: array
                 type: object
+                x-kubernetes-map-type: atomic
               revoked:
                 description: "Bans the name: no certificate reports for it, and no token joins as it."
                 nullable: true
@@ -573,6 +576,7 @@ spec:
                     - hash
                     - role
                     type: object
+                    x-kubernetes-map-type: atomic
                   planError:
                     description: Why the provisioner failed on the present plan.
                     maxLength: 1024
@@ -599,6 +603,7 @@ spec:
                     nullable: true
                     type: string
                 type: object
+                x-kubernetes-map-type: atomic
             type: object
         title: HostSchema
         type: object
