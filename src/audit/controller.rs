@@ -1,9 +1,13 @@
 //! Reports each change of a Host that the cache sees.
 
-use futures::StreamExt;
+use std::time::Duration;
+
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::{Client, Resource};
-use tokio::sync::mpsc;
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep_until},
+};
 
 use super::{
     Action, TARGET, authors,
@@ -20,9 +24,10 @@ use crate::{
 
 /// The log line is written at once. Events wait their turn, and beyond this many they are dropped.
 const MAX_WAITING_EVENTS: usize = 20_000;
-const EVENTS_AT_ONCE: usize = 4;
+/// A change is mostly one of a chain that someone waits for, as from a join to a release. That goes first.
+const EVENT_DELAY: Duration = Duration::from_millis(250);
 
-type Events = mpsc::Sender<Box<(ObjectReference, Change)>>;
+type Events = mpsc::Sender<Box<(Instant, ObjectReference, Change)>>;
 
 pub async fn run(client: &Client, cache: &Cache<Host>) {
     let (sender, mut waiting) = mpsc::channel(MAX_WAITING_EVENTS);
@@ -36,12 +41,12 @@ pub async fn run(client: &Client, cache: &Cache<Host>) {
         Some((before, after)) if is_older(after, before) => {}
         _ => report(old, new, &sender),
     });
-    futures::stream::poll_fn(|context| waiting.poll_recv(context))
-        .for_each_concurrent(EVENTS_AT_ONCE, |event| async move {
-            let (about, Change { action, message }) = *event;
-            events::publish(client, about, EventType::Normal, action.name(), &message).await;
-        })
-        .await;
+    // One at a time, so that on a busy API server they take next to nothing from the joins.
+    while let Some(event) = waiting.recv().await {
+        let (seen, about, Change { action, message }) = *event;
+        sleep_until(seen + EVENT_DELAY).await;
+        events::publish(client, about, EventType::Normal, action.name(), &message).await;
+    }
 }
 
 fn report(old: Option<&Host>, new: Option<&Host>, events: &Events) {
@@ -55,7 +60,9 @@ fn report(old: Option<&Host>, new: Option<&Host>, events: &Events) {
         }
         let message = by.map_or_else(|| message.clone(), |user| format!("{message} (by {user})"));
         if new.is_some()
-            && events.try_send((host.object_ref(&()), Change { action, message }).into()).is_err()
+            && events
+                .try_send((Instant::now(), host.object_ref(&()), Change { action, message }).into())
+                .is_err()
         {
             tracing::warn!(host = %key, reason = action.name(), "dropping an Event, since too many are waiting");
         }
