@@ -6,9 +6,20 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::record::Signed;
-use crate::{api::csr::Requester, backoff::Backoff, k8s::queue::retry_delays};
+use crate::{
+    api::csr::Requester,
+    backoff::Backoff,
+    k8s::queue::{Key, retry_delays},
+};
 
 const BATCH: usize = 32;
+
+/// CSRs have no namespace.
+impl Key for Requester {
+    fn namespace(&self) -> &str {
+        ""
+    }
+}
 
 /// Work on one CSR. It holds no copy of the request, which can be large and is read live anyway.
 pub struct Job {

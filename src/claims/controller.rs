@@ -12,7 +12,12 @@ use super::{
 use crate::{
     api::{Cluster, cluster::Phase, host::Host, subject::ObjectKey},
     hosts::{on_news, state::ReadyRule},
-    k8s::{caches::Caches, hosts, index::Indexed, queue::Queue},
+    k8s::{
+        caches::Caches,
+        hosts,
+        index::Indexed,
+        queue::{Key, Queue},
+    },
 };
 
 const WORKERS: usize = 8;
@@ -22,6 +27,15 @@ enum Task {
     ShareOut { namespace: String },
     GiveBack { cluster: ObjectKey },
     Free { host: ObjectKey },
+}
+
+impl Key for Task {
+    fn namespace(&self) -> &str {
+        match self {
+            Self::ShareOut { namespace } => namespace,
+            Self::GiveBack { cluster: key } | Self::Free { host: key } => &key.namespace,
+        }
+    }
 }
 
 pub struct Controller<'a> {

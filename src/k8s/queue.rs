@@ -1,4 +1,5 @@
-//! A work queue: first in, first out; a key is queued once and worked on by one worker at a time.
+//! A work queue. A key is queued once and worked on by one worker at a time. Namespaces take turns, so that the
+//! backlog of one holds up no other.
 //!
 //! kube's `Controller` is tied to one kind and its own store, and the keys here are also namespaces and senders.
 
@@ -6,6 +7,7 @@ use std::{
     collections::{BTreeSet, HashMap, HashSet, VecDeque},
     fmt::Debug,
     hash::Hash,
+    sync::Arc,
     time::Duration,
 };
 
@@ -14,13 +16,26 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use tokio::{
     sync::Notify,
+    task::yield_now,
     time::{Instant, sleep_until, timeout},
 };
 
 use super::error::{explain, is_lost_race};
-use crate::{backoff::Backoff, metrics::METRICS};
+use crate::{api::subject::ObjectKey, backoff::Backoff, metrics::METRICS};
 
 const WORK_TIMEOUT: Duration = Duration::from_secs(60);
+/// All controllers and the Lease share a task, and work that writes nothing never waits.
+const TIME_SLICE: Duration = Duration::from_millis(2);
+
+pub trait Key: Ord + Hash + Clone + Debug {
+    fn namespace(&self) -> &str;
+}
+
+impl Key for ObjectKey {
+    fn namespace(&self) -> &str {
+        &self.namespace
+    }
+}
 
 /// The delays for what passes in a moment, such as a lost race.
 pub fn retry_delays() -> Backoff {
@@ -61,36 +76,53 @@ pub struct Queue<K> {
     changed: Notify,
 }
 
+/// A key is in several of these, and there can be one for each Host, so they share it.
 struct State<K> {
-    ready: VecDeque<K>,
+    /// By namespace, first in, first out.
+    ready: HashMap<String, VecDeque<Arc<K>>>,
+    /// The namespaces in `ready`.
+    turns: VecDeque<String>,
     /// In `ready`, or to go there when its worker has finished.
-    wanted: HashSet<K>,
-    active: HashSet<K>,
-    timers: BTreeSet<(Instant, K)>,
-    deadlines: HashMap<K, Instant>,
+    wanted: HashSet<Arc<K>>,
+    active: HashSet<Arc<K>>,
+    timers: BTreeSet<(Instant, Arc<K>)>,
+    deadlines: HashMap<Arc<K>, Instant>,
 }
 
-impl<K: Clone + Ord + Hash> State<K> {
-    fn add(&mut self, key: K) {
+impl<K: Key> State<K> {
+    fn add(&mut self, key: Arc<K>) {
+        let key = self.deadlines.get_key_value(&key).map_or(key, |(known, _)| known.clone());
         if self.wanted.insert(key.clone()) && !self.active.contains(&key) {
-            self.ready.push_back(key);
+            self.line_up(key);
         }
     }
 
-    fn take(&mut self) -> Option<K> {
-        let key = self.ready.pop_front()?;
+    fn line_up(&mut self, key: Arc<K>) {
+        let line = self.ready.entry(key.namespace().into()).or_default();
+        self.turns.extend(line.is_empty().then(|| key.namespace().into()));
+        line.push_back(key);
+    }
+
+    fn take(&mut self) -> Option<Arc<K>> {
+        let namespace = self.turns.pop_front()?;
+        let line = self.ready.get_mut(&namespace)?;
+        let key = line.pop_front()?;
+        match line.is_empty() {
+            true => _ = self.ready.remove(&namespace),
+            false => self.turns.push_back(namespace),
+        }
         self.wanted.remove(&key);
         self.active.insert(key.clone());
         Some(key)
     }
 
-    fn finish(&mut self, key: K, again: Option<Instant>) {
+    fn finish(&mut self, key: Arc<K>, again: Option<Instant>) {
         self.active.remove(&key);
         if let Some(old) = self.deadlines.remove(&key) {
             self.timers.remove(&(old, key.clone()));
         }
         if self.wanted.contains(&key) {
-            self.ready.push_back(key);
+            self.line_up(key);
         } else if let Some(deadline) = again {
             self.deadlines.insert(key.clone(), deadline);
             self.timers.insert((deadline, key));
@@ -111,7 +143,8 @@ impl<K: Clone + Ord + Hash> State<K> {
 impl<K> Default for Queue<K> {
     fn default() -> Self {
         let state = State {
-            ready: VecDeque::new(),
+            ready: HashMap::new(),
+            turns: VecDeque::new(),
             wanted: HashSet::new(),
             active: HashSet::new(),
             timers: BTreeSet::new(),
@@ -121,9 +154,9 @@ impl<K> Default for Queue<K> {
     }
 }
 
-impl<K: Clone + Ord + Hash + Debug> Queue<K> {
+impl<K: Key> Queue<K> {
     pub fn add(&self, key: K) {
-        self.state.lock().add(key);
+        self.state.lock().add(key.into());
         self.changed.notify_one();
     }
 
@@ -137,12 +170,17 @@ impl<K: Clone + Ord + Hash + Debug> Queue<K> {
         // A counter that starts at zero shows its first failure as an increase.
         METRICS.errors(controller);
         let mut running = FuturesUnordered::new();
-        let mut failing: HashMap<K, Retries> = HashMap::new();
+        let mut failing: HashMap<Arc<K>, Retries> = HashMap::new();
+        let mut yielded = Instant::now();
         loop {
+            if yielded.elapsed() > TIME_SLICE {
+                yield_now().await;
+                yielded = Instant::now();
+            }
             let deadline = self.state.lock().ring(Instant::now());
             while running.len() < workers {
                 let Some(key) = self.state.lock().take() else { break };
-                let attempt = timeout(WORK_TIMEOUT, work(key.clone()));
+                let attempt = timeout(WORK_TIMEOUT, work(K::clone(&key)));
                 running.push(async { (key, attempt.await.unwrap_or_else(|_| Err(anyhow!("timed out")))) });
             }
             tokio::select! {
@@ -170,15 +208,36 @@ impl<K: Clone + Ord + Hash + Debug> Queue<K> {
 mod tests {
     use super::*;
 
+    /// A key's first letter is its namespace.
+    impl Key for &str {
+        fn namespace(&self) -> &str {
+            &self[..1]
+        }
+    }
+
+    fn state_with(keys: &'static str) -> State<&'static str> {
+        let mut state = Queue::default().state.into_inner();
+        keys.split_whitespace().for_each(|key| state.add(key.into()));
+        state
+    }
+
+    fn take(state: &mut State<&'static str>, count: usize) -> String {
+        Vec::from_iter((0..count).map(|_| state.take().map_or("-", |key| *key))).join(" ")
+    }
+
     #[test]
     fn a_key_added_while_it_is_worked_on_waits_for_its_worker_and_then_goes_last() {
-        let mut state = Queue::default().state.into_inner();
-        ["a", "a", "b", "c"].into_iter().for_each(|key| state.add(key));
-        assert_eq!(state.take(), Some("a"));
-        state.add("a");
-        assert_eq!(state.take(), Some("b"));
-        state.finish("a", None);
-        assert_eq!([state.take(), state.take(), state.take()], [Some("c"), Some("a"), None]);
+        let mut state = state_with("a1 a1 a2 a3");
+        assert_eq!(take(&mut state, 1), "a1");
+        state.add("a1".into());
+        assert_eq!(take(&mut state, 1), "a2");
+        state.finish("a1".into(), None);
+        assert_eq!(take(&mut state, 3), "a3 a1 -");
+    }
+
+    #[test]
+    fn namespaces_take_turns() {
+        assert_eq!(take(&mut state_with("a1 a2 a3 a4 b1 c1 b2"), 8), "a1 b1 c1 a2 b2 a3 a4 -");
     }
 
     #[test]
@@ -192,11 +251,11 @@ mod tests {
 
     #[test]
     fn a_key_has_one_timer() {
-        let (mut state, now) = (Queue::default().state.into_inner(), Instant::now());
+        let (mut state, now) = (state_with(""), Instant::now());
         let at = |seconds| now + Duration::from_secs(seconds);
-        state.finish("a", Some(at(1)));
-        state.finish("a", Some(at(5)));
-        assert_eq!((state.ring(at(2)), state.take()), (Some(at(5)), None));
-        assert_eq!((state.ring(at(5)), state.take()), (None, Some("a")));
+        state.finish("a".into(), Some(at(1)));
+        state.finish("a".into(), Some(at(5)));
+        assert_eq!((state.ring(at(2)), take(&mut state, 1)), (Some(at(5)), "-".into()));
+        assert_eq!((state.ring(at(5)), take(&mut state, 1)), (None, "a".into()));
     }
 }

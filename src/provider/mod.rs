@@ -28,7 +28,7 @@ use crate::{
     k8s::{
         cache::Cache,
         caches::{Caches, MachineCaches},
-        queue::Queue,
+        queue::{Key, Queue},
     },
 };
 
@@ -49,6 +49,13 @@ enum Task {
     Cluster(ObjectKey),
     Machine(ObjectKey),
     Host(ObjectKey),
+}
+
+impl Key for Task {
+    fn namespace(&self) -> &str {
+        let (Self::Cluster(key) | Self::Machine(key) | Self::Host(key)) = self;
+        &key.namespace
+    }
 }
 
 impl Provider {
