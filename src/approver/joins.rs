@@ -32,9 +32,18 @@ pub struct Join {
 
 /// Oldest first.
 pub async fn list(client: &Client) -> Result<Vec<Join>> {
-    let params = ListParams::default().fields(&format!("spec.signerName={SIGNER}"));
-    let mut csrs: Vec<Csr> =
-        watch::list(&Api::all(client.clone()), params).await.context("cannot list CSRs")?;
+    select(client, |_| true).await
+}
+
+/// Only the pending and the refused ones, which are few even after thousands of hosts have joined.
+pub async fn unadmitted(client: &Client) -> Result<Vec<Join>> {
+    select(client, |stage| matches!(stage, Stage::Pending | Stage::Refused { .. })).await
+}
+
+async fn select(client: &Client, is_wanted: fn(Stage<'_>) -> bool) -> Result<Vec<Join>> {
+    let (params, mut csrs) = (ListParams::default().fields(&format!("spec.signerName={SIGNER}")), Vec::new());
+    let keep = |csr: Csr| csrs.extend(is_wanted(Stage::of(&csr)).then_some(csr));
+    watch::for_each(&Api::all(client.clone()), params, keep).await.context("cannot list CSRs")?;
     csrs.sort_by_key(|csr| csr.metadata.creation_timestamp.clone());
     let join = |csr: Csr| {
         // The request that answers the challenge stands for both.

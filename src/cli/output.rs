@@ -55,6 +55,25 @@ pub fn json(value: &impl Serialize) -> Result<String> {
     Ok(escaped + "\n")
 }
 
+/// Prints what `json` gives for a list, item by item. After a failure the list is not closed, and so is no JSON.
+#[derive(Default)]
+pub struct JsonList {
+    has_items: bool,
+    failure: Option<anyhow::Error>,
+}
+
+impl JsonList {
+    pub fn print(&mut self, item: &impl Serialize) {
+        let before = if std::mem::replace(&mut self.has_items, true) { "," } else { "[" };
+        let print_it = || print(&format!("{before}\n  {}", json(item)?.trim_end().replace('\n', "\n  ")));
+        self.failure = self.failure.take().or_else(|| print_it().err());
+    }
+
+    pub fn finish(self) -> Result<()> {
+        self.failure.map_or_else(|| print(if self.has_items { "\n]\n" } else { "[]\n" }), Err)
+    }
+}
+
 /// Colours are dropped unless stdout is a terminal that wants them.
 pub fn print(text: &str) -> Result<()> {
     let mut stdout = anstream::stdout().lock();

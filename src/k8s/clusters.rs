@@ -1,6 +1,6 @@
 //! Reaching Clusters at whichever version the API server serves.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result};
 use kube::{
@@ -11,12 +11,8 @@ use kube::{
 use tokio::time::sleep;
 
 pub use super::watch::is_served;
-use super::{
-    cache::Cache,
-    error::explain,
-    watch::{self, Watch},
-};
-use crate::api::{Cluster, cluster};
+use super::{cache::Cache, error::explain, watch};
+use crate::api::{Cluster, cluster, subject::ObjectKey};
 
 /// The preferred version that is served, or `None` if the Cluster CRD is not installed.
 pub async fn discover(client: &Client) -> Result<Option<ApiResource>> {
@@ -35,12 +31,26 @@ pub fn api(client: &Client, cluster: &Cluster) -> Api<Cluster> {
 
 /// The Clusters of one namespace, or of all.
 pub async fn list(client: &Client, namespace: Option<&str>, params: ListParams) -> Result<Vec<Cluster>> {
-    let resource =
-        discover(client).await?.context("the Cluster CRD is not installed; install Cluster API")?;
-    list_at(client, &resource, namespace, params).await
+    list_at(client, &require(client).await?, namespace, params).await
 }
 
-/// The same, for a caller that has looked the version up.
+async fn require(client: &Client) -> Result<ApiResource> {
+    discover(client).await?.context("the Cluster CRD is not installed; install Cluster API")
+}
+
+/// Only their names.
+pub async fn keys(
+    client: &Client,
+    namespace: Option<&str>,
+    params: ListParams,
+) -> Result<BTreeSet<ObjectKey>> {
+    let (api, mut keys) = (watch::within(client, namespace, &require(client).await?), BTreeSet::new());
+    let listed = watch::for_each(&api, params, |cluster: Cluster| _ = keys.insert(ObjectKey::of(&cluster)));
+    listed.await.context("cannot list Clusters")?;
+    Ok(keys)
+}
+
+/// As `list`, for a caller that has looked the version up.
 pub async fn list_at(
     client: &Client,
     resource: &ApiResource,

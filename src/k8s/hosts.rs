@@ -23,30 +23,34 @@ pub async fn get(client: &Client, key: &ObjectKey) -> Result<Option<Host>> {
 
 /// The Hosts of one namespace, or of all.
 pub async fn list(client: &Client, namespace: Option<&str>) -> Result<Vec<Host>> {
-    select(client, namespace, ListParams::default(), None).await
+    let mut hosts = Vec::new();
+    for_each(client, namespace, ListParams::default(), None, |host| hosts.push(host)).await?;
+    Ok(hosts)
 }
 
-/// Those of them that `params` select, and that are bound to `cluster` if one is given.
-pub async fn select(
+/// Visits those that `params` select, and that are bound to `cluster` if one is given. "" stands for the unbound.
+pub async fn for_each(
     client: &Client,
     namespace: Option<&str>,
     params: ListParams,
     cluster: Option<&str>,
-) -> Result<Vec<Host>> {
+    mut visit: impl FnMut(Host),
+) -> Result<()> {
     let api: Api<Lenient<Host>> = namespace
         .map_or_else(|| Api::all(client.clone()), |namespace| Api::namespaced(client.clone(), namespace));
-    let Some(cluster) = cluster else { return watch::list(&api, params).await.context("cannot list Hosts") };
-    let listed = match watch::list(&api, params.clone().fields(&format!("spec.clusterName={cluster}"))).await
-    {
-        // Kubernetes 1.30, or the CRD of an earlier release, cannot select by that field.
-        Err(kube::Error::Api(status)) if status.code == 400 => watch::list(&api, params).await,
-        listed => listed,
+    let mut visit = |host: Host| {
+        if cluster.is_none_or(|cluster| host.cluster_name().unwrap_or_default() == cluster) {
+            visit(host);
+        }
     };
-    Ok(listed
-        .context("cannot list Hosts")?
-        .into_iter()
-        .filter(|host| host.cluster_name() == Some(cluster))
-        .collect())
+    let field_selector = cluster.map(|cluster| format!("spec.clusterName={cluster}"));
+    let listed =
+        match watch::for_each(&api, ListParams { field_selector, ..params.clone() }, &mut visit).await {
+            // Kubernetes 1.30, or the CRD of an earlier release, cannot select by that field.
+            Err(kube::Error::Api(status)) if status.code == 400 => watch::for_each(&api, params, visit).await,
+            listed => listed,
+        };
+    listed.context("cannot list Hosts")
 }
 
 /// Stores `new`, if the Host is still `old`: absent, or at that revision. Fields unknown here are kept.

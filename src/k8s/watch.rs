@@ -196,16 +196,26 @@ pub fn is_older(object: &impl Resource, than: &impl Resource) -> bool {
     revisions.is_some_and(|(object, than)| object < than)
 }
 
-/// Every readable object, page by page.
+/// Every readable object.
 pub async fn list<K: Watched>(api: &Api<Lenient<K>>, params: ListParams) -> kube::Result<Vec<K>> {
-    let mut params = params.limit(500);
     let mut objects = Vec::new();
+    for_each(api, params, |object| objects.push(object)).await?;
+    Ok(objects)
+}
+
+/// The same, with only one page in memory at a time.
+pub async fn for_each<K: Watched>(
+    api: &Api<Lenient<K>>,
+    params: ListParams,
+    mut visit: impl FnMut(K),
+) -> kube::Result<()> {
+    let mut params = params.limit(500);
     loop {
         let page = api.list(&params).await?;
-        objects.extend(page.items.into_iter().filter_map(Lenient::or_warn));
+        page.items.into_iter().filter_map(Lenient::or_warn).for_each(&mut visit);
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
         if params.continue_token.is_none() {
-            return Ok(objects);
+            return Ok(());
         }
     }
 }

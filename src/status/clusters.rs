@@ -18,7 +18,13 @@ use crate::{
     },
     health::{self, MachineState},
     hosts::state::State,
-    k8s::{clusters, error::explain, hosts, index::Index, watch},
+    k8s::{
+        clusters,
+        error::explain,
+        hosts,
+        index::{Index, Indexed},
+        watch,
+    },
     plans::assign::wants_a_plan,
 };
 
@@ -56,8 +62,9 @@ impl Problem {
     }
 }
 
-/// The hosts of every source, in one namespace or in all.
+/// The hosts of some Clusters, from every source.
 pub struct Inventory {
+    /// Those that are bound to one of them.
     pub hosts: Index<Host>,
     /// `None` if BYOH is not installed, or no Cluster wants it.
     byo_hosts: Option<Index<ByoHost>>,
@@ -68,10 +75,15 @@ pub struct Inventory {
 impl Inventory {
     pub async fn read(client: &Client, namespace: Option<&str>, wanted_by: &[Cluster]) -> Result<Self> {
         let only = if let [cluster] = wanted_by { Some(cluster.name()) } else { None };
-        // Only a Cluster that has all its Hosts already has no use for the unbound ones.
-        let bound_to = only.filter(|_| wanted_by.iter().all(|cluster| cluster.phase() == Phase::Released));
-        let hosts =
-            hosts::select(client, namespace, ListParams::default(), bound_to).await?.into_iter().collect();
+        let (mut hosts, wanted) =
+            (Index::default(), BTreeSet::from_iter(wanted_by.iter().map(ObjectKey::of)));
+        let keep = |mut host: Host| {
+            host.metadata.managed_fields = None;
+            if wanted.contains(&host.parent()) {
+                hosts.insert(host.into());
+            }
+        };
+        hosts::for_each(client, namespace, ListParams::default(), only, keep).await?;
         let machines = machines::read(client, namespace, only).await;
         let resource = byoh::resource();
         let is_wanted = wanted_by.iter().any(|cluster| sources::choose(cluster, true) == Source::Byoh);

@@ -1,10 +1,10 @@
 //! All about one Cluster: why it is still waiting, or where its upgrade stands.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use jiff::Timestamp;
-use kube::{Client, ResourceExt};
+use kube::{Client, ResourceExt, api::ListParams};
 use serde::Serialize;
 
 use super::{
@@ -15,10 +15,19 @@ use super::{
     tokens::{self, TokenView},
 };
 use crate::{
-    api::{Cluster, cluster::Phase, csr::Stage, host::LastDenial, subject::ObjectKey},
+    api::{
+        Cluster,
+        cluster::Phase,
+        csr::Stage,
+        host::{Host, LastDenial},
+        names::annotation::HOST_SELECTOR,
+        settings::Source,
+        subject::ObjectKey,
+    },
     approver::joins::{self, Join},
+    hosts::state::State,
     k8s::{
-        clusters,
+        self, clusters,
         error::{explain, lacks_a_right},
     },
 };
@@ -38,14 +47,17 @@ pub struct Detail {
 pub async fn gather(client: &Client, name: &str) -> Result<Detail> {
     let cluster = &clusters::get(client, name).await?;
     let inventory = Inventory::read(client, Some(cluster.namespace()), std::slice::from_ref(cluster)).await?;
-    let mut notes = Vec::from_iter(notes::on_progress(cluster, &inventory));
+    let free = count_free(client, cluster, &inventory).await?;
+    let mut notes = Vec::from_iter(notes::on_progress(cluster, &inventory, free));
     // A tenant may not read tokens or CSRs, and the rest is still worth showing.
     let mut unseen = |what: &str, error: &anyhow::Error| {
         let why = if lacks_a_right(error) { "you may not list them".into() } else { explain(error) };
         notes.push(format!("Not shown: {what} ({why})."));
     };
-    let joins =
-        joins::list(client).await.map_err(|error| unseen("requests to join", &error)).unwrap_or_default();
+    let joins = joins::unadmitted(client)
+        .await
+        .map_err(|error| unseen("requests to join", &error))
+        .unwrap_or_default();
     let mut tokens = tokens::list(client).await.map_err(|error| unseen("tokens", &error)).ok();
     if let Err(error) = &inventory.machines {
         unseen("Machines", error);
@@ -56,16 +68,55 @@ pub async fn gather(client: &Client, name: &str) -> Result<Detail> {
         });
         notes.extend(notes::on_tokens(cluster, &inventory, tokens));
     }
+    let invited = invited(client, cluster, &inventory, &joins, &tokens.unwrap_or_default()).await?;
     Ok(Detail {
         summary: inventory.summary(cluster),
         initial_host: cluster.settings.initial_host.clone(),
-        hosts: hosts(cluster, &inventory, &joins, &tokens.unwrap_or_default()),
+        hosts: hosts(cluster, &inventory, &joins, &invited),
         machines: inventory.machines_of(cluster).iter().map(MachineView::of).collect(),
         notes,
     })
 }
 
-fn hosts(cluster: &Cluster, inventory: &Inventory, joins: &[Join], tokens: &[TokenView]) -> Vec<HostView> {
+/// The ready, unbound Hosts that match the selector of a Cluster that waits for Hosts.
+async fn count_free(client: &Client, cluster: &Cluster, inventory: &Inventory) -> Result<Option<usize>> {
+    let is_claiming = cluster.phase() == Phase::Waiting && inventory.source(cluster) == Source::Host;
+    let Some(selector) = cluster.settings.selector.as_ref().filter(|_| is_claiming) else { return Ok(None) };
+    let params = ListParams::default().labels(cluster.annotation(HOST_SELECTOR).unwrap_or_default());
+    let mut free = 0;
+    let count = |host: Host| {
+        free += usize::from(State::as_recorded(&host) == State::Ready && selector.matches(host.labels()));
+    };
+    k8s::hosts::for_each(client, Some(cluster.namespace()), params, Some(""), count).await?;
+    Ok(Some(free))
+}
+
+/// The names without a Host that have asked to join with a token for this Cluster.
+async fn invited<'a>(
+    client: &Client,
+    cluster: &Cluster,
+    inventory: &Inventory,
+    joins: &'a [Join],
+    tokens: &[TokenView],
+) -> Result<BTreeSet<&'a ObjectKey>> {
+    let has_its_token =
+        |join: &&Join| tokens.iter().any(|it| it.id == join.token_id && is_meant_for(it, cluster));
+    let asking: BTreeSet<&ObjectKey> = joins.iter().filter(has_its_token).map(|join| &join.host).collect();
+    let mut invited = BTreeSet::new();
+    for key in asking.into_iter().filter(|key| key.namespace == cluster.namespace()) {
+        if inventory.hosts.get(key).is_none() && k8s::hosts::get(client, key).await?.is_none() {
+            invited.insert(key);
+        }
+    }
+    Ok(invited)
+}
+
+fn hosts(
+    cluster: &Cluster,
+    inventory: &Inventory,
+    joins: &[Join],
+    invited: &BTreeSet<&ObjectKey>,
+) -> Vec<HostView> {
     let bound = inventory.hosts.children_of(&ObjectKey::of(cluster));
     let mut hosts: BTreeMap<&str, HostView> =
         bound.iter().map(|host| (host.name(), HostView::of(host))).collect();
@@ -79,10 +130,7 @@ fn hosts(cluster: &Cluster, inventory: &Inventory, joins: &[Join], tokens: &[Tok
     }
     for join in joins.iter().filter(|join| join.host.namespace == cluster.namespace()) {
         let name = join.host.name.as_str();
-        let is_invited = inventory.hosts.get(&join.host).is_none()
-            && tokens.iter().any(|token| token.id == join.token_id && is_meant_for(token, cluster));
-        let is_open = matches!(Stage::of(&join.csr), Stage::Pending | Stage::Refused { .. });
-        if is_open && (hosts.contains_key(name) || is_invited) {
+        if hosts.contains_key(name) || invited.contains(&join.host) {
             note_request(hosts.entry(name).or_insert_with(|| expected(name)), join);
         }
     }

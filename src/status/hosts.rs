@@ -129,43 +129,57 @@ fn describe(host: &Host, dirt: Dirt) -> String {
     }
 }
 
-/// The Hosts of one namespace or of all, and the joins that wait for a person.
-pub async fn list(
+/// Shows the Hosts of one namespace or of all, one by one. Returns the joins that wait for a person.
+pub async fn for_each(
     client: &Client,
     namespace: Option<&str>,
     params: ListParams,
     cluster: Option<&str>,
-) -> Result<(Vec<HostView>, Vec<Join>)> {
+    mut show: impl FnMut(HostView),
+) -> Result<Vec<Join>> {
     let is_filtered = params.label_selector.is_some() || cluster.is_some();
-    let hosts = hosts::select(client, namespace, params, cluster).await?;
-    let (views, mut pending) = in_context(client, namespace, &hosts).await;
-    pending.retain(|join| !is_filtered || hosts.iter().any(|host| ObjectKey::of(host) == join.host));
-    Ok((views, pending))
+    let (context, mut asking) = (Context::read(client, namespace, cluster).await, BTreeSet::new());
+    let visit = |host: Host| {
+        let view = context.view(&host);
+        asking.extend((!view.pending_requests.is_empty()).then(|| ObjectKey::of(&host)));
+        show(view);
+    };
+    hosts::for_each(client, namespace, params, cluster, visit).await?;
+    Ok(context.pending.into_iter().filter(|join| !is_filtered || asking.contains(&join.host)).collect())
 }
 
 pub async fn get(client: &Client, key: &ObjectKey) -> Result<HostView> {
     let host = hosts::require(client, key).await?;
-    Ok(in_context(client, Some(&key.namespace), &[host]).await.0.pop().unwrap_or_default())
+    Ok(Context::read(client, Some(&key.namespace), Some(host.parent_name())).await.view(&host))
 }
 
-async fn in_context(client: &Client, namespace: Option<&str>, hosts: &[Host]) -> (Vec<HostView>, Vec<Join>) {
-    // Someone who may list only Hosts still gets those.
-    let mut pending = joins::list(client).await.unwrap_or_default();
-    pending.retain(|join| join.may_be_approved && namespace.is_none_or(|it| it == join.host.namespace));
-    let clusters = clusters::list(client, namespace, ListParams::default()).await.ok();
-    let clusters: Option<BTreeSet<ObjectKey>> = clusters.map(|all| all.iter().map(ObjectKey::of).collect());
-    let view = |host: &Host| {
+/// What other objects say of Hosts. Someone who may list only Hosts still gets those.
+struct Context {
+    pending: Vec<Join>,
+    clusters: Option<BTreeSet<ObjectKey>>,
+}
+
+impl Context {
+    async fn read(client: &Client, namespace: Option<&str>, cluster: Option<&str>) -> Self {
+        let mut pending = joins::unadmitted(client).await.unwrap_or_default();
+        pending.retain(|join| join.may_be_approved && namespace.is_none_or(|it| it == join.host.namespace));
+        let field_selector = cluster.map(|name| format!("metadata.name={name}"));
+        let params = ListParams { field_selector, ..ListParams::default() };
+        Self { pending, clusters: clusters::keys(client, namespace, params).await.ok() }
+    }
+
+    fn view(&self, host: &Host) -> HostView {
         let key = ObjectKey::of(host);
         HostView {
             cluster_missing: host.cluster_name().is_some()
-                && clusters.as_ref().is_some_and(|all| !all.contains(&host.parent())),
-            pending_requests: pending
+                && self.clusters.as_ref().is_some_and(|all| !all.contains(&host.parent())),
+            pending_requests: self
+                .pending
                 .iter()
                 .filter(|it| it.host == key)
                 .map(|it| it.csr.name_any())
                 .collect(),
             ..HostView::of(host)
         }
-    };
-    (hosts.iter().map(view).collect(), pending)
+    }
 }

@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use kube::ResourceExt;
-
 use super::{clusters::Inventory, tokens::TokenView};
 use crate::{
     api::{
@@ -22,7 +20,8 @@ use crate::{
     },
 };
 
-pub fn on_progress(cluster: &Cluster, inventory: &Inventory) -> Option<String> {
+/// `free` is how many unbound Hosts it could claim, if it claims any.
+pub fn on_progress(cluster: &Cluster, inventory: &Inventory, free: Option<usize>) -> Option<String> {
     if let Some(fault) = cluster.settings.faults.first() {
         return Some(fault.to_string());
     }
@@ -35,12 +34,7 @@ pub fn on_progress(cluster: &Cluster, inventory: &Inventory) -> Option<String> {
              than 1.9; try `hostgate doctor`."
                 .into(),
         ),
-        Phase::Waiting => {
-            let selector = cluster.settings.selector.as_ref().filter(|_| inventory.source(cluster) == Source::Host)?;
-            let mut free = inventory.hosts.without_parent(cluster.namespace());
-            free.retain(|host| State::as_recorded(host) == State::Ready && selector.matches(host.labels()));
-            Some(format!("{} free Host(s) match its selector; it claims all that it lacks, or none.", free.len()))
-        }
+        Phase::Waiting => Some(format!("{} free Host(s) match its selector; it claims all that it lacks, or none.", free?)),
         Phase::Released if cluster.is_paused() => Some("It is paused, so no Host gets a new plan.".into()),
         Phase::Released => on_the_start(cluster, bound).or_else(|| on_the_roll(cluster, bound)),
     }

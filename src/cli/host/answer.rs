@@ -64,7 +64,7 @@ pub async fn run(
     client: &Client,
 ) -> Result<()> {
     ensure!(key.is_none() || names.len() == 1, Usage("--key goes with one name"));
-    let (joins, user) = (joins::list(client).await?, whoami::username(client).await);
+    let (joins, user) = (joins::unadmitted(client).await?, whoami::username(client).await);
     let mut hosts = super::keys(client, names);
     if names.is_empty() {
         let pending = joins.iter().filter(|join| join.may_be_approved).map(|join| &join.host);

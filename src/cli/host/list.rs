@@ -6,7 +6,7 @@ use kube::{Client, ResourceExt};
 use crate::{
     api::syntax,
     cli::{
-        output::{ago, in_or_ago, json, print, remark, table},
+        output::{JsonList, ago, in_or_ago, print, remark, table},
         target::{Labels, Reach},
     },
     status::hosts::{self, HostView},
@@ -51,8 +51,20 @@ pub fn cluster_in_brief(host: &HostView) -> String {
 
 pub async fn run(args: &Args, client: &Client) -> Result<()> {
     let namespace = args.reach.namespace(client);
-    let (shown, pending) =
-        hosts::list(client, namespace, args.labels.params(), args.cluster.as_deref()).await?;
+    // Only a Host's row is kept, and of its JSON nothing, so that a fleet of any size can be listed.
+    let (mut rows, mut wide_rows, mut json) = (Vec::new(), Vec::new(), JsonList::default());
+    let show = |host: HostView| {
+        host.dirty
+            .as_ref()
+            .inspect(|why| remark(&format!("{}/{} is dirty: {why}", host.namespace, host.name)));
+        match args.output {
+            Style::Text => rows.push(row(&host)),
+            Style::Wide => wide_rows.push(wide_row(&host)),
+            Style::Json => json.print(&host),
+        }
+    };
+    let pending =
+        hosts::for_each(client, namespace, args.labels.params(), args.cluster.as_deref(), show).await?;
     for join in pending {
         remark(&format!(
             "{} waits for approval: request {}, key {}",
@@ -61,16 +73,11 @@ pub async fn run(args: &Args, client: &Client) -> Result<()> {
             join.key
         ));
     }
-    for host in &shown {
-        host.dirty
-            .as_ref()
-            .inspect(|why| remark(&format!("{}/{} is dirty: {why}", host.namespace, host.name)));
+    match args.output {
+        Style::Text => print(&table(HEADS, rows, namespace.is_none())?),
+        Style::Wide => print(&table(WIDE_HEADS, wide_rows, namespace.is_none())?),
+        Style::Json => json.finish(),
     }
-    print(&match args.output {
-        Style::Text => table(HEADS, shown.iter().map(row), namespace.is_none())?,
-        Style::Wide => table(WIDE_HEADS, shown.iter().map(wide_row), namespace.is_none())?,
-        Style::Json => json(&shown)?,
-    })
 }
 
 const HEADS: [&str; 7] = ["NAMESPACE", "NAME", "CLUSTER", "STATE", "REPORTED", "PLAN", "MACHINE"];
