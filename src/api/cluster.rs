@@ -1,6 +1,10 @@
 //! The few fields of Cluster API's `Cluster` that hostgate reads, on v1beta2 and v1beta1.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::{
+    borrow::Cow,
+    collections::BTreeMap,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{
@@ -23,7 +27,6 @@ pub const GROUP: &str = "cluster.x-k8s.io";
 /// The versions that hostgate understands, the preferred one first.
 pub const VERSIONS: [&str; 2] = ["v1beta2", "v1beta1"];
 pub const NAME_LABEL: &str = "cluster.x-k8s.io/cluster-name";
-pub const PAUSED: &str = "cluster.x-k8s.io/paused";
 pub const HOSTS_READY: &str = "HostsReady";
 pub const HOSTS_HEALTHY: &str = "HostsHealthy";
 
@@ -62,6 +65,8 @@ pub struct Cluster {
     pub(crate) endpoint: Option<ApiEndpoint>,
     pub(crate) pod_cidrs: Vec<String>,
     pub(crate) service_cidrs: Vec<String>,
+    /// Of all annotations, also those that a cache drops.
+    annotations_digest: u64,
     is_v1beta1: bool,
     topology_version: Option<String>,
     infrastructure_kind: Option<String>,
@@ -136,7 +141,7 @@ impl Cluster {
 
     /// Cluster API honours the annotation as it does the field.
     pub(crate) fn is_paused(&self) -> bool {
-        self.paused || self.annotation(PAUSED).is_some()
+        self.paused || self.annotation(annotation::PAUSED).is_some()
     }
 
     /// Whether two revisions have the same spec, labels and annotations, and their condition the same reason.
@@ -147,7 +152,14 @@ impl Cluster {
             let condition =
                 cluster.hosts_ready.as_ref().map(|condition| (&condition.status, &condition.reason));
             let spec = (cluster.metadata.generation, cluster.paused, &cluster.topology_version);
-            (cluster.uid(), cluster.is_deleting(), cluster.labels(), cluster.annotations(), spec, condition)
+            (
+                cluster.uid(),
+                cluster.is_deleting(),
+                cluster.labels(),
+                (&cluster.settings, cluster.annotations_digest),
+                spec,
+                condition,
+            )
         });
         this == other
     }
@@ -320,6 +332,7 @@ impl From<Stored> for Cluster {
         // A second copy of the whole object, which nothing here reads.
         meta.annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
         Self {
+            annotations_digest: BuildHasherDefault::<DefaultHasher>::new().hash_one(&meta.annotations),
             is_v1beta1,
             settings: Settings::read(&meta.annotations),
             paused: spec.paused == Some(true),

@@ -70,4 +70,14 @@ pub mod annotation {
     pub const CHANGED_BY: &str = "hostgate.dev/changed-by";
     /// On a Host: requests made up to this second are void.
     pub const RESET_AT: &str = "hostgate.dev/reset-at";
+
+    /// Cluster API's pause, and its mark on infrastructure that something else looks after.
+    pub const PAUSED: &str = "cluster.x-k8s.io/paused";
+    pub const MANAGED_BY: &str = "cluster.x-k8s.io/managed-by";
+
+    /// The controllers see no others.
+    pub fn is_read_by_hostgate(key: &str) -> bool {
+        key.starts_with(super::PREFIX)
+            || [MEMBERS_JOINED, SECRET_DIGEST, PAUSED, MANAGED_BY, BLOCK_MOVE, DELETE_FOR_MOVE].contains(&key)
+    }
 }

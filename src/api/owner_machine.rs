@@ -6,7 +6,7 @@ use kube::{
 };
 use serde::Deserialize;
 
-use super::{cluster, condition::Condition};
+use super::{cluster, condition::Condition, machine::provider_id, subject::ObjectKey};
 
 pub type Machine = Object<MachineSpec, MachineStatus>;
 
@@ -48,6 +48,13 @@ pub fn resource() -> ApiResource {
 pub fn infrastructure_name(machine: &Machine) -> Option<&str> {
     let reference = &machine.spec.infrastructure_ref;
     (reference.kind == "HostgateMachine").then_some(&reference.name)
+}
+
+/// The Host in its own namespace that its provider id names.
+pub fn host_key(machine: &Machine) -> Option<ObjectKey> {
+    let unnamed = ObjectKey::new(machine.namespace()?, "");
+    let name = machine.spec.provider_id.as_ref()?.strip_prefix(&provider_id(&unnamed))?;
+    Some(ObjectKey::new(unnamed.namespace, name))
 }
 
 pub fn is_control_plane(machine: &Machine) -> bool {

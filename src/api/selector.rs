@@ -36,6 +36,15 @@ impl Selector {
             }
         })
     }
+
+    /// The keys that a match must have, each with the values that it may have; none stands for any.
+    pub fn required_labels(&self) -> impl Iterator<Item = (&str, &[String])> {
+        self.0.iter().filter_map(|(key, test)| match test {
+            Test::In(set) => Some((key.as_str(), set.as_slice())),
+            Test::Exists | Test::Above(_) | Test::Below(_) => Some((key.as_str(), &[][..])),
+            Test::Absent | Test::NotIn(_) => None,
+        })
+    }
 }
 
 impl FromStr for Selector {

@@ -35,7 +35,7 @@ use crate::{
     k8s::{
         hosts,
         queue::{Queue, note_failure},
-        watch::{Change, Watch},
+        watch::{self, Change},
     },
 };
 
@@ -68,9 +68,8 @@ pub async fn run(approver: &Approver) {
         queue.add(requester);
     };
     let config = ListParams::default().fields(&format!("spec.signerName={SIGNER}"));
-    let mut watch = Watch::default();
     tokio::join!(
-        watch.follow(Api::all(approver.client.clone()), config, on_change),
+        watch::follow(Api::all(approver.client.clone()), config, on_change),
         queue.run(CONTROLLER, LANES_AT_ONCE, |requester| Lane { approver, requester }.work(&lanes)),
     );
 }

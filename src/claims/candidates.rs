@@ -2,15 +2,43 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::{
     ResourceExt,
     core::{Selector, SelectorExt},
 };
 
-use crate::{api::host::Host, hosts::state::ReadyRule, seal};
+use crate::{
+    api::{host::Host, subject::ObjectKey},
+    hosts::state::ReadyRule,
+    k8s::{
+        index::Index,
+        terms::{Needs, Pool, Term},
+    },
+    seal,
+};
 
 /// How many Hosts a message names.
 const NAMED_IN_MESSAGE: usize = 10;
+
+/// The unbound Hosts that a Machine must consider: all that could fit, and as many others as a message can name.
+pub fn in_the_pool(
+    hosts: &Index<Host>,
+    namespace: &str,
+    selector: &LabelSelector,
+    endpoint_host: Option<&str>,
+) -> Vec<Arc<Host>> {
+    let selected = Needs::of_machine(namespace, selector);
+    let consenting = selected.clone().and(Term::in_pool(namespace, Pool::Consenting));
+    let endpoint = endpoint_host.and_then(|name| hosts.get(&ObjectKey::new(namespace, name)));
+    let mut candidates: Vec<Arc<Host>> = (hosts.meeting(&consenting))
+        .chain(hosts.meeting(&selected).take(NAMED_IN_MESSAGE + 1))
+        .chain(endpoint.filter(|host| host.cluster_name().is_none()))
+        .collect();
+    candidates.sort_by(|a, b| a.name().cmp(b.name()));
+    candidates.dedup_by(|a, b| a.name() == b.name());
+    candidates
+}
 
 /// What a Machine asks of a Host.
 pub struct Demand<'a> {
@@ -120,7 +148,9 @@ impl Demand<'_> {
         reasons.extend((hosts.len() > NAMED_IN_MESSAGE).then(|| "and others do not fit either".into()));
         match (&self.selector, reasons.is_empty()) {
             (None, true) => "no Host is bound to the Cluster, and the Machine has no hostSelector".into(),
-            (Some(_), true) => "no Host is bound to the Cluster, or free in the pool".into(),
+            (Some(_), true) => {
+                "no Host is bound to the Cluster, and no free one matches the hostSelector".into()
+            }
             (_, false) => reasons.join("; "),
         }
     }
@@ -193,6 +223,34 @@ mod tests {
         let racked = Demand { selector: Some([("rack", "1")].into_iter().collect()), ..demand() };
         let hosts = [json!({}), merged(free, json!({"metadata": {"labels": {"rack": "1"}}}))];
         assert_eq!(outcome(&racked, &hosts), "b");
+    }
+
+    #[test]
+    fn a_machine_considers_every_selected_host_that_could_fit_and_few_others() {
+        let pooled = |n: usize| {
+            let free =
+                json!({"metadata": {"labels": {"rack": (n % 2).to_string()}}, "spec": {"clusterName": null}});
+            Host::clone(&consenting(&format!("{n:02}"), merged(said(json!({"runsBootstrap": n > 95})), free)))
+        };
+        let unbound = |mut host: Host| {
+            host.spec.cluster_name = None;
+            host
+        };
+        let hosts = (0..100).map(pooled).map(unbound).collect();
+        let names = |selector: Value, endpoint| {
+            let candidates =
+                in_the_pool(&hosts, "default", &serde_json::from_value(selector).unwrap(), endpoint);
+            Vec::from_iter(candidates.iter().map(|host| host.name())).join(" ")
+        };
+        assert_eq!(
+            names(json!({"matchLabels": {"rack": "1"}}), None),
+            "01 03 05 07 09 11 13 15 17 19 21 97 99"
+        );
+        let elsewhere =
+            json!({"matchExpressions": [{"key": "rack", "operator": "In", "values": ["2", "3"]}]});
+        assert_eq!(names(elsewhere, Some("50")), "50");
+        let not_one = json!({"matchExpressions": [{"key": "rack", "operator": "NotIn", "values": ["1"]}]});
+        assert!(names(not_one, None).ends_with("96 97 98 99"));
     }
 
     #[test]

@@ -4,9 +4,11 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use kube::Client;
+use parking_lot::Mutex;
 
 use super::{
-    allocate::{Claimant, allocate},
+    allocate::{Move, allocate},
+    backlog::Backlog,
     binding::{freed, is_only_claimed, unbound},
 };
 use crate::{
@@ -48,21 +50,18 @@ pub struct Controller<'a> {
 
 impl Controller<'_> {
     pub async fn run(&self) {
-        let queue = Arc::new(Queue::default());
-        self.subscribe(&queue);
+        let (queue, backlog) = (Arc::new(Queue::default()), Arc::default());
+        self.subscribe(&queue, &backlog);
         // The oldest Cluster goes first, so all must be known.
         tokio::join!(self.caches.hosts.synced(), self.caches.clusters.synced());
-        queue.run("pool", WORKERS, |task| self.work(task)).await;
+        queue.run("pool", WORKERS, |task| self.work(task, &backlog)).await;
     }
 
-    fn subscribe(&self, queue: &Arc<Queue<Task>>) {
-        let (tasks, clusters) = (queue.clone(), self.caches.clusters.clone());
+    fn subscribe(&self, queue: &Arc<Queue<Task>>, backlog: &Arc<Mutex<Backlog>>) {
+        let (tasks, due, clusters) = (queue.clone(), backlog.clone(), self.caches.clusters.clone());
         on_news(&self.caches.hosts, self.host_timeout, move |host| {
             let cluster = host.parent();
-            // A running Cluster's Hosts have no bearing on the claims of others.
-            if cluster.name.is_empty()
-                || clusters.get(&cluster).is_some_and(|it| it.phase() == Phase::Waiting)
-            {
+            if due.lock().note_host(host, &clusters) {
                 tasks.add(Task::ShareOut { namespace: cluster.namespace.clone() });
             }
             if host.has_cleaned() {
@@ -72,57 +71,47 @@ impl Controller<'_> {
                 tasks.add(Task::GiveBack { cluster });
             }
         });
-        let tasks = queue.clone();
+        let (tasks, due) = (queue.clone(), backlog.clone());
         self.caches.clusters.subscribe(move |old, new| {
             if let Some(cluster) = Cluster::changed(old, new) {
+                due.lock().note_cluster(ObjectKey::of(cluster), new);
                 tasks.add(Task::ShareOut { namespace: cluster.namespace().into() });
                 tasks.add(Task::GiveBack { cluster: ObjectKey::of(cluster) });
             }
         });
     }
 
-    async fn work(&self, task: Task) -> Result<Option<Duration>> {
-        let moves = match task {
-            Task::ShareOut { namespace } => self.share_out(&namespace),
-            Task::GiveBack { cluster } => self.give_back(&cluster),
-            Task::Free { host } => self.free(&host),
+    async fn work(&self, task: Task, backlog: &Mutex<Backlog>) -> Result<Option<Duration>> {
+        let moves = match &task {
+            Task::ShareOut { namespace } => self.share_out(namespace, backlog),
+            Task::GiveBack { cluster } => self.give_back(cluster),
+            Task::Free { host } => self.free(host),
         };
-        for (old, new) in moves {
-            hosts::save_through(&self.caches.hosts, self.client, &old, &new).await?;
+        for (old, new) in &moves {
+            hosts::save_through(&self.caches.hosts, self.client, old, new).await?;
         }
-        Ok(None)
+        let may_have_more = matches!(task, Task::ShareOut { .. }) && !moves.is_empty();
+        Ok(may_have_more.then_some(Duration::ZERO))
     }
 
-    fn share_out(&self, namespace: &str) -> Vec<(Arc<Host>, Host)> {
-        let mut waiting = self.caches.clusters.in_namespace(namespace);
-        waiting.retain(|cluster| {
-            cluster.phase() == Phase::Waiting && !cluster.is_deleting() && (self.draws_on_the_pool)(cluster)
-        });
+    /// The moves of one Cluster. Those of the next depend on how they end.
+    fn share_out(&self, namespace: &str, backlog: &Mutex<Backlog>) -> Vec<Move> {
         let rule = ReadyRule::now(&self.caches.hosts, self.host_timeout);
-        self.caches.hosts.read(|index| {
-            let claimants: Vec<Claimant> = waiting
-                .into_iter()
-                .map(|cluster| Claimant { bound: index.children_of(&ObjectKey::of(&*cluster)), cluster })
-                .filter(|Claimant { cluster, bound }| {
-                    cluster.settings.selector.is_some() || bound.iter().any(|host| is_only_claimed(host))
-                })
-                .collect();
-            if claimants.is_empty() {
-                Vec::new()
-            } else {
-                allocate(claimants, index.without_parent(namespace), &rule)
-            }
-        })
+        let look = |cluster: &Cluster| match (self.draws_on_the_pool)(cluster) {
+            true => self.caches.hosts.read(|hosts| allocate(cluster, hosts, &rule)),
+            false => Vec::new(),
+        };
+        backlog.lock().next(namespace, &self.caches.clusters, look)
     }
 
     /// A Host with a Machine is the provider's to free, once that Machine is gone.
-    fn free(&self, host: &ObjectKey) -> Vec<(Arc<Host>, Host)> {
+    fn free(&self, host: &ObjectKey) -> Vec<Move> {
         let clean =
             self.caches.hosts.get(host).filter(|host| host.has_cleaned() && host.spec.machine.is_none());
         clean.into_iter().map(|host| (host.clone(), freed(Host::clone(&host)))).collect()
     }
 
-    fn give_back(&self, cluster: &ObjectKey) -> Vec<(Arc<Host>, Host)> {
+    fn give_back(&self, cluster: &ObjectKey) -> Vec<Move> {
         let is_gated = |cluster: Arc<Cluster>| cluster.phase() != Phase::Unmanaged && !cluster.is_deleting();
         if self.caches.clusters.get(cluster).is_some_and(is_gated) {
             return Vec::new();

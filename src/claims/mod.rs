@@ -1,6 +1,7 @@
 //! The only writer of bindings: which Cluster and which Machine a Host belongs to.
 
 mod allocate;
+mod backlog;
 pub mod binding;
 pub mod candidates;
 pub mod clean;

@@ -72,7 +72,7 @@ impl<'a> Controller<'a> {
         let now = Timestamp::now();
         let waits: Vec<Duration> = self.clusters.read(|index| {
             let waiting = index.all().filter(|cluster| cluster.phase() == Phase::Waiting);
-            waiting.map(|cluster| waited(cluster, now)).collect()
+            waiting.map(|cluster| waited(&cluster, now)).collect()
         });
         METRICS.clusters_waiting.set(waits.len().try_into().unwrap_or(i64::MAX));
         METRICS

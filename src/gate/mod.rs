@@ -10,7 +10,10 @@ pub(crate) mod release;
 mod source;
 pub(crate) mod sources;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 pub(crate) use decide::Reason;
 use kube::Client;
@@ -23,7 +26,10 @@ use self::{
 use crate::{
     api::{Cluster, settings::Source},
     audit, claims, health, hosts,
-    k8s::caches::{Caches, ClusterScope, MachineCaches},
+    k8s::{
+        cache::Cache,
+        caches::{Caches, ClusterScope, MachineCaches},
+    },
 };
 
 /// The gate's settings, and the way to run it.
@@ -65,7 +71,9 @@ impl Gate {
 
     /// Runs until it is dropped, and retries every error. Several may run at once.
     pub async fn run(&self) {
-        let caches = Caches::default();
+        // A source of the caller's may read any annotation.
+        let clusters = if self.sources.is_empty() { Cache::default() } else { Cache::with_all_annotations() };
+        let caches = Caches { clusters: clusters.into(), ..Caches::default() };
         tokio::join!(caches.follow(&self.client, ClusterScope::Gated), self.run_on(&caches, None));
     }
 
@@ -89,12 +97,16 @@ impl Gate {
         let machines = machines.as_ref();
         let health = health::Controller::new(client, caches, machines, draws_on_the_pool);
         let census = async {
-            let mut fleet = health::Census::default();
+            let mut fleet = health::Census::of(&caches.hosts);
             loop {
+                let started = Instant::now();
                 fleet.take(caches, machines);
                 gate.take_census();
-                hosts::controller::take_census(&caches.hosts);
-                tokio::time::sleep(Duration::from_secs(2)).await;
+                // A large fleet is counted less often.
+                tokio::time::sleep(
+                    (100 * started.elapsed()).clamp(Duration::from_secs(2), Duration::from_secs(15)),
+                )
+                .await;
             }
         };
         tokio::join!(

@@ -3,17 +3,21 @@
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
 };
 
+use parking_lot::Mutex;
 use strum::IntoEnumIterator;
 
-use super::{MachineState, Reason};
+use super::{MachineState, Reason, host_counts::HostCounts};
 use crate::{
-    api::{Cluster, cluster::Phase, infrastructure::MachineReason},
+    api::{Cluster, cluster::Phase, host::Host, infrastructure::MachineReason},
     hosts::state::State,
-    k8s::caches::{Caches, MachineCaches},
+    k8s::{
+        cache::Cache,
+        caches::{Caches, MachineCaches},
+    },
     metrics::METRICS,
-    plans::roll,
 };
 
 /// How many versions have a series of their own.
@@ -25,20 +29,29 @@ const UNKNOWN: &str = "Unknown";
 pub struct Census {
     /// The versions that had a series last time. One that hosts still run keeps it when no plan names it any more.
     named: BTreeSet<String>,
+    hosts: Arc<Mutex<HostCounts>>,
 }
 
 impl Census {
+    pub fn of(hosts: &Cache<Host>) -> Self {
+        let census = Self::default();
+        let counts = census.hosts.clone();
+        hosts.read(|index| index.all().for_each(|host| counts.lock().note(None, Some(&host))));
+        hosts.witness(move |old, new| counts.lock().note(old, new));
+        census
+    }
+
     pub fn take(&mut self, caches: &Caches, machines: Option<&MachineCaches>) {
         let healths = Reason::iter().map(Into::into).chain(WHILE_WAITING).chain([UNKNOWN]);
         caches.clusters.read(|index| {
             let gated =
                 index.all().filter(|cluster| cluster.phase() != Phase::Unmanaged && !cluster.is_deleting());
-            METRICS.clusters_by_health.set(tally(healths, gated.map(|cluster| health_of(cluster))));
+            METRICS.clusters_by_health.set(tally(healths, gated.map(|cluster| health_of(&cluster))));
         });
 
         let machines: Vec<MachineState> =
             machines.map_or_else(Vec::new, |MachineCaches { machines, owners }| {
-                let all: Vec<_> = machines.read(|index| index.all().cloned().collect());
+                let all: Vec<_> = machines.read(|index| index.all().collect());
                 owners.read(|owners| all.iter().map(|machine| MachineState::of(machine, owners)).collect())
             });
         let reasons = machines.iter().map(|machine| machine.reason.map_or(UNKNOWN, Into::into));
@@ -46,14 +59,17 @@ impl Census {
             .machines_by_reason
             .set(tally(MachineReason::iter().map(Into::into).chain([UNKNOWN]), reasons));
 
-        let hosts: Vec<_> = caches.hosts.read(|index| index.all().cloned().collect());
-        let states = hosts.iter().map(|host| State::as_recorded(host).into());
-        METRICS.hosts_by_state.set(tally(State::iter().map(Into::into), states));
+        let hosts = self.hosts.clone();
+        let HostCounts { states, running_versions, given_versions, ready } = &*hosts.lock();
+        METRICS.hosts.set(states.total().try_into().unwrap_or(i64::MAX));
+        METRICS.hosts_ready.set(ready.total().try_into().unwrap_or(i64::MAX));
+        METRICS.host_certificate_expiry.set(ready.values().find_map(|end| *end).unwrap_or_default());
+        METRICS.hosts_by_state.set(tally(State::iter().map(Into::into), states.values().copied()));
 
         let of_machines = || machines.iter().filter_map(MachineState::running_version);
-        let running = hosts.iter().filter_map(|host| host.applied_version()).chain(of_machines());
-        let given = hosts.iter().filter_map(|host| roll::verified_version(host)).chain(of_machines());
-        METRICS.hosts_by_version.set(self.versions(hosts.len(), running, given));
+        let running = running_versions.values().map(String::as_str).chain(of_machines());
+        let given = given_versions.values().map(String::as_str).chain(of_machines());
+        METRICS.hosts_by_version.set(self.versions(states.total(), running, given));
     }
 
     /// A host could invent a version for each report, so only one that hostgate has `given` out gets a series.
@@ -64,10 +80,10 @@ impl Census {
         given: impl Iterator<Item = &'a str>,
     ) -> BTreeMap<String, usize> {
         let bare = |version: &'a str| version.trim_start_matches('v');
-        let given: BTreeSet<&str> = given.map(bare).collect();
+        let given = tally([].into_iter(), given.map(bare));
         let mut counts = Vec::from_iter(tally([].into_iter(), running.map(bare)));
         let with_a_version: usize = counts.iter().map(|(_, count)| count).sum();
-        counts.retain(|(version, _)| given.contains(version.as_str()) || self.named.contains(version));
+        counts.retain(|(version, _)| given.contains_key(version) || self.named.contains(version));
         counts.sort_by_key(|(_, count)| Reverse(*count));
         counts.truncate(MAX_VERSIONS);
         self.named = counts.iter().map(|(version, _)| version.clone()).collect();

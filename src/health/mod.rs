@@ -4,6 +4,7 @@
 mod census;
 mod controller;
 mod decide;
+mod host_counts;
 mod machine;
 #[cfg(test)]
 mod tests;

@@ -11,7 +11,6 @@ use super::{handover, on_news, state::ReadyRule};
 use crate::{
     api::{host::Host, names::HOSTGATE, subject::ObjectKey},
     k8s::{cache::Cache, hosts, queue::Queue},
-    metrics::METRICS,
 };
 
 const WORKERS: usize = 8;
@@ -53,16 +52,4 @@ async fn reconcile(
         cache.refresh(hosts::apply_conditions(client, &key, revision, HOSTGATE, &[condition]).await?);
     }
     Ok(rule.changes_in(&host).into_iter().chain(handover::record::expires_in(&host, rule.now)).min())
-}
-
-/// Sets the metrics on Hosts.
-pub fn take_census(cache: &Cache<Host>) {
-    cache.read(|index| {
-        let ready = || index.all().filter(|host| host.is_marked_ready());
-        let expiry =
-            |host: &Arc<Host>| host.spec.identity.as_ref()?.certificate(host.last_credential()?)?.not_after;
-        METRICS.hosts.set(index.all().len().try_into().unwrap_or(i64::MAX));
-        METRICS.hosts_ready.set(ready().count().try_into().unwrap_or(i64::MAX));
-        METRICS.host_certificate_expiry.set(ready().filter_map(expiry).min().map_or(0, Timestamp::as_second));
-    });
 }

@@ -2,7 +2,7 @@
 //!
 //! kube's reflector has no index, and does not take in the answer to a write.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow};
 use jiff::Timestamp;
@@ -11,27 +11,30 @@ use kube::{
     api::{ApiResource, ListParams},
 };
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::watch;
+use tokio::sync::watch::Sender;
 
 use super::{
     error::{explain, status},
     index::{Index, Indexed},
     lenient::Lenient,
     outages::Outages,
-    watch::is_served,
-    watch::{Change, Watch, is_older},
+    terms::Term,
+    watch::{self, Change, is_older, is_served},
 };
-use crate::api::subject::ObjectKey;
+use crate::api::{names::annotation, subject::ObjectKey};
 
 /// Hears of the old and the new revision. `None` is an object that is new, or gone.
 type Subscriber<K> = Box<dyn Fn(Option<&K>, Option<&K>) + Send + Sync>;
 
 pub struct Cache<K> {
     index: Mutex<Index<K>>,
+    /// What the list that is under way has yet to name.
+    unlisted: Mutex<BTreeSet<Arc<ObjectKey>>>,
+    keeps_all_annotations: bool,
     subscribers: RwLock<Vec<Subscriber<K>>>,
     witnesses: RwLock<Vec<Subscriber<K>>>,
     /// `None` until the first list has ended; then why the contents cannot be relied on, if so.
-    listing: watch::Sender<Option<Result<(), String>>>,
+    listing: Sender<Option<Result<(), String>>>,
     outages: Mutex<Outages>,
 }
 
@@ -39,21 +42,32 @@ impl<K> Default for Cache<K> {
     fn default() -> Self {
         Self {
             index: Mutex::default(),
+            unlisted: Mutex::default(),
+            keeps_all_annotations: false,
             subscribers: RwLock::default(),
             witnesses: RwLock::default(),
-            listing: watch::Sender::default(),
+            listing: Sender::default(),
             outages: Mutex::default(),
         }
     }
 }
 
 impl<K: Indexed> Cache<K> {
+    /// By default it keeps only the annotations that hostgate reads, since an object can have 256 KiB of others.
+    pub fn with_all_annotations() -> Self {
+        Self { keeps_all_annotations: true, ..Self::default() }
+    }
+
     pub fn get(&self, key: &ObjectKey) -> Option<Arc<K>> {
         self.index.lock().get(key)
     }
 
     pub fn children_of(&self, parent: &ObjectKey) -> Vec<Arc<K>> {
         self.index.lock().children_of(parent)
+    }
+
+    pub fn under(&self, term: &Term) -> Vec<Arc<K>> {
+        self.index.lock().under(term)
     }
 
     pub fn in_namespace(&self, namespace: &str) -> Vec<Arc<K>> {
@@ -75,7 +89,7 @@ impl<K: Indexed> Cache<K> {
         self.replay();
     }
 
-    /// Calls `witness` once for each change from now on. Nothing is replayed, so call it after the first list.
+    /// Calls `witness` once for each change from now on. Nothing is replayed, and a first list is all changes.
     pub fn witness(&self, witness: impl Fn(Option<&K>, Option<&K>) + Send + Sync + 'static) {
         self.witnesses.write().push(Box::new(witness));
     }
@@ -96,9 +110,9 @@ impl<K: Indexed> Cache<K> {
         self.put(object, |old, new| old.is_some_and(|old| is_older(old, new)))
     }
 
-    /// Keeps the cache filled. It may be dropped and called again, with the same `watch`.
-    pub async fn follow(&self, watch: &mut Watch, api: Api<Lenient<K>>, selectors: ListParams) {
-        watch.follow(api, selectors, |change| self.apply(change)).await;
+    /// Keeps the cache filled. It may be dropped and called again, with another API version.
+    pub async fn follow(&self, api: Api<Lenient<K>>, selectors: ListParams) {
+        watch::follow(api, selectors, |change| self.apply(change)).await;
     }
 
     /// The same for a kind whose CRD may be installed later, which is no error.
@@ -115,27 +129,34 @@ impl<K: Indexed> Cache<K> {
             self.mark_absent("their CRD is not installed");
             tokio::time::sleep(Duration::from_secs(2)).await;
         }
-        self.follow(&mut Watch::default(), Api::all_with(client.clone(), kind), ListParams::default()).await;
+        self.follow(Api::all_with(client.clone(), kind), ListParams::default()).await;
     }
 
     /// Empties the cache of a kind that is not installed.
     pub fn mark_absent(&self, why: &str) {
-        let keys: Vec<ObjectKey> =
-            self.read(|index| index.all().map(|object| ObjectKey::of(&**object)).collect());
         self.listing.send_replace(Some(Err(why.into())));
-        keys.into_iter().for_each(|key| self.apply(Change::Gone(key)));
+        self.keys().iter().for_each(|key| self.remove(key));
+    }
+
+    fn keys(&self) -> BTreeSet<Arc<ObjectKey>> {
+        self.index.lock().keys().cloned().collect()
     }
 
     fn apply(&self, change: Change<K>) {
         match change {
-            Change::Listed(object) => _ = self.put(object, |_, _| true),
+            Change::ListBegan => *self.unlisted.lock() = self.keys(),
+            Change::ListEnded => {
+                let unlisted = std::mem::take(&mut *self.unlisted.lock());
+                unlisted.iter().for_each(|key| self.remove(key));
+            }
+            Change::Listed(object) => {
+                self.unlisted.lock().remove(&ObjectKey::of(&object));
+                self.put(object, |_, _| true);
+            }
             Change::Seen(object) => {
                 _ = self.put(object, |old, new| old.is_none_or(|old| !is_older(new, old)))
             }
-            Change::Gone(key) => {
-                let old = self.index.lock().remove(&key);
-                old.inspect(|old| self.notify(Some(old), None));
-            }
+            Change::Gone(key) => self.remove(&key),
             Change::Synced => {
                 self.outages.lock().end(Timestamp::now());
                 self.listing.send_replace(Some(Ok(())));
@@ -155,8 +176,12 @@ impl<K: Indexed> Cache<K> {
     }
 
     fn put(&self, mut object: K, is_wanted: impl Fn(Option<&K>, &K) -> bool) -> Arc<K> {
+        let meta = object.meta_mut();
         // The bulk of most objects, and no decision reads it.
-        object.meta_mut().managed_fields = None;
+        meta.managed_fields = None;
+        if let Some(annotations) = meta.annotations.as_mut().filter(|_| !self.keeps_all_annotations) {
+            annotations.retain(|key, _| annotation::is_read_by_hostgate(key));
+        }
         let object = Arc::new(object);
         let mut index = self.index.lock();
         if is_wanted(index.get(&ObjectKey::of(&*object)).as_deref(), &object) {
@@ -165,6 +190,11 @@ impl<K: Indexed> Cache<K> {
             self.notify(old.as_deref(), Some(&object));
         }
         object
+    }
+
+    fn remove(&self, key: &ObjectKey) {
+        let old = self.index.lock().remove(key);
+        old.inspect(|old| self.notify(Some(old), None));
     }
 
     fn notify(&self, old: Option<&K>, new: Option<&K>) {
@@ -177,7 +207,62 @@ impl<K: Indexed> Cache<K> {
     }
 
     fn replay(&self) {
-        let all: Vec<Arc<K>> = self.read(|index| index.all().cloned().collect());
-        all.iter().for_each(|object| self.wake(None, Some(object)));
+        self.keys().iter().filter_map(|key| self.get(key)).for_each(|object| self.wake(None, Some(&object)));
+    }
+}
+
+#[cfg(test)]
+impl<K: Indexed> Cache<K> {
+    pub fn add_for_tests(&self, object: K) {
+        self.apply(Change::Listed(object));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kube::ResourceExt;
+    use serde_json::json;
+
+    use super::*;
+    use crate::api::{
+        Cluster,
+        fixtures::{cluster, host},
+        host::Host,
+    };
+
+    #[test]
+    fn a_new_list_reports_the_deletions_that_the_watch_missed() {
+        let (cache, gone) = (Cache::<Host>::default(), Arc::new(Mutex::new(Vec::new())));
+        let noted = gone.clone();
+        cache.witness(move |old, new| noted.lock().extend(old.filter(|_| new.is_none()).map(Host::name_any)));
+        let begin_a_list = |names: &[&str]| {
+            cache.apply(Change::ListBegan);
+            names.iter().for_each(|name| cache.apply(Change::Listed(Host::clone(&host(name, json!({}))))));
+        };
+        begin_a_list(&["a", "b", "c"]);
+        cache.apply(Change::ListEnded);
+        begin_a_list(&["a"]);
+        assert_eq!(cache.keys().len(), 3, "a list that broke off proves nothing");
+        begin_a_list(&["b"]);
+        cache.apply(Change::ListEnded);
+        assert_eq!(*gone.lock(), ["a", "c"]);
+    }
+
+    #[test]
+    fn other_peoples_annotations_are_not_kept_and_a_change_of_one_is_still_news() {
+        let kept = |cache: Cache<Cluster>, note: &str| {
+            let annotations = json!({
+                "example.com/note": note, "not-hostgate.dev/note": note,
+                "hostgate.dev/min-hosts": "2", "plans.hostgate.dev/members-joined": "a", "cluster.x-k8s.io/paused": "",
+            });
+            cache.put(cluster(json!({"metadata": {"annotations": annotations}})), |_, _| true)
+        };
+        let first = kept(Cache::default(), "1");
+        assert_eq!(
+            Vec::from_iter(first.annotations().keys()),
+            ["cluster.x-k8s.io/paused", "hostgate.dev/min-hosts", "plans.hostgate.dev/members-joined"]
+        );
+        assert_eq!(["1", "2"].map(|note| first.decides_alike(&kept(Cache::default(), note))), [true, false]);
+        assert_eq!(kept(Cache::with_all_annotations(), "1").annotation("example.com/note"), Some("1"));
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use kube::{Api, Client, api::ListParams};
 
-use super::{cache::Cache, clusters, watch::Watch};
+use super::{cache::Cache, clusters};
 use crate::api::{
     Cluster, host::Host, infrastructure::HostgateMachine, names::label, owner_machine::Machine,
 };
@@ -38,9 +38,8 @@ impl Caches {
             ClusterScope::Gated => ListParams::default().labels(label::GATE),
             ClusterScope::All => ListParams::default(),
         };
-        let mut watch = Watch::default();
         tokio::join!(
-            self.hosts.follow(&mut watch, Api::all(client.clone()), ListParams::default()),
+            self.hosts.follow(Api::all(client.clone()), ListParams::default()),
             clusters::follow(&self.clusters, client, selectors),
         );
     }

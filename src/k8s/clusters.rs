@@ -73,7 +73,7 @@ pub async fn get(client: &Client, name: &str) -> Result<Cluster> {
 
 /// Keeps `cache` filled at the preferred version, from whenever the CRD is installed.
 pub async fn follow(cache: &Cache<Cluster>, client: &Client, selectors: ListParams) {
-    let (mut watch, mut served) = (Watch::default(), None);
+    let mut served = None;
     loop {
         let Some(resource) = served.clone() else {
             served = next_version(client, None).await;
@@ -81,7 +81,7 @@ pub async fn follow(cache: &Cache<Cluster>, client: &Client, selectors: ListPara
         };
         tracing::info!(version = resource.version, "watching Clusters");
         tokio::select! {
-            () = cache.follow(&mut watch, Api::all_with(client.clone(), &resource), selectors.clone()) => {}
+            () = cache.follow(Api::all_with(client.clone(), &resource), selectors.clone()) => {}
             next = next_version(client, Some(&resource)) => served = next,
         }
         if served.is_none() {

@@ -10,10 +10,15 @@ pub mod error;
 pub mod events;
 pub mod hosts;
 pub mod index;
+mod indexed;
 pub mod lenient;
 pub mod machines;
 pub mod outages;
+mod packing;
+mod postings;
 pub mod queue;
+pub mod terms;
+pub mod waitlist;
 pub mod watch;
 pub mod whoami;
 

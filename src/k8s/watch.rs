@@ -1,8 +1,8 @@
-//! A watch that resumes after errors, notices when it has stalled, and reports the deletions that it missed.
+//! A watch that resumes after errors, and notices when it has stalled.
 //!
-//! kube's watcher sends no deletions after a new list, and can take five minutes to notice a stall.
+//! kube's watcher can take five minutes to notice a stall, and does not notice a restore of etcd.
 
-use std::{collections::HashSet, fmt::Debug, pin::pin, time::Duration};
+use std::{fmt::Debug, pin::pin, time::Duration};
 
 use anyhow::{Context, Result};
 use futures::TryStreamExt;
@@ -32,6 +32,9 @@ pub trait Watched: Resource + Clone + DeserializeOwned + Debug + Send + Sync + '
 impl<K: Resource + Clone + DeserializeOwned + Debug + Send + Sync + 'static> Watched for K {}
 
 pub enum Change<K> {
+    ListBegan,
+    /// Whatever was not listed since the list began is gone.
+    ListEnded,
     /// From a list: true whatever was seen before, even after a restore of etcd to an earlier revision.
     Listed(K),
     /// From the watch, which may be behind what this process has written.
@@ -48,47 +51,39 @@ pub enum Change<K> {
 #[error("the watch has stalled; is a proxy or load balancer holding it back?")]
 struct Stalled;
 
-#[derive(Default)]
-pub struct Watch {
-    /// The keys that the sink has been told of.
-    known: HashSet<ObjectKey>,
+/// Tells `sink` of each change, and never returns.
+pub async fn follow<K: Watched>(
+    api: Api<Lenient<K>>,
+    selectors: ListParams,
+    mut sink: impl FnMut(Change<K>),
+) {
+    let mut watch = Watch { revision: None };
+    let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
+    loop {
+        let started = Instant::now();
+        let Err(error) = watch.until_error(&api, &selectors, &mut sink).await;
+        let is_expired = status(error.as_ref()).is_some_and(|status| status.code == 410);
+        // A list gets through where watches do not.
+        if is_expired || error.is::<Stalled>() {
+            watch.revision = None;
+        }
+        if !is_expired {
+            tracing::warn!(url = api.resource_url(), error = explain(&error), "watch failed; trying again");
+            sink(Change::Interrupted(error));
+        }
+        if started.elapsed() > Duration::from_secs(2) {
+            backoff.reset();
+        }
+        sleep(backoff.next()).await;
+    }
+}
+
+struct Watch {
     /// Where to resume; `None` if a list is needed.
     revision: Option<String>,
 }
 
 impl Watch {
-    /// Never returns. It may be dropped and called again, with another API version.
-    pub async fn follow<K: Watched>(
-        &mut self,
-        api: Api<Lenient<K>>,
-        selectors: ListParams,
-        mut sink: impl FnMut(Change<K>),
-    ) {
-        self.revision = None;
-        let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
-        loop {
-            let started = Instant::now();
-            let Err(error) = self.until_error(&api, &selectors, &mut sink).await;
-            let is_expired = status(error.as_ref()).is_some_and(|status| status.code == 410);
-            // A list gets through where watches do not.
-            if is_expired || error.is::<Stalled>() {
-                self.revision = None;
-            }
-            if !is_expired {
-                tracing::warn!(
-                    url = api.resource_url(),
-                    error = explain(&error),
-                    "watch failed; trying again"
-                );
-                sink(Change::Interrupted(error));
-            }
-            if started.elapsed() > Duration::from_secs(2) {
-                backoff.reset();
-            }
-            sleep(backoff.next()).await;
-        }
-    }
-
     async fn until_error<K: Watched>(
         &mut self,
         api: &Api<Lenient<K>>,
@@ -123,19 +118,17 @@ impl Watch {
         sink: &mut impl FnMut(Change<K>),
     ) -> Result<()> {
         self.revision = None;
-        let (mut params, mut unlisted) = (selectors.clone().limit(PAGE_SIZE), self.known.clone());
+        let mut params = selectors.clone().limit(PAGE_SIZE);
+        sink(Change::ListBegan);
         while self.revision.is_none() {
             let page = answer(SILENCE_LIMIT, api.list(&params)).await?;
-            for object in page.items {
-                unlisted.remove(&ObjectKey::of(&object));
-                sink(self.note(object, Change::Listed));
-            }
+            page.items.into_iter().for_each(|object| sink(read(object, Change::Listed)));
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 self.revision = Some(page.metadata.resource_version.context("the list has no revision")?);
             }
         }
-        unlisted.into_iter().for_each(|key| sink(self.forget(key)));
+        sink(Change::ListEnded);
         Ok(())
     }
 
@@ -156,11 +149,11 @@ impl Watch {
             match event {
                 WatchEvent::Added(object) | WatchEvent::Modified(object) => {
                     self.revision = object.resource_version();
-                    sink(self.note(object, Change::Seen));
+                    sink(read(object, Change::Seen));
                 }
                 WatchEvent::Deleted(object) => {
                     self.revision = object.resource_version();
-                    sink(self.forget(ObjectKey::of(&object)));
+                    sink(Change::Gone(ObjectKey::of(&object)));
                 }
                 WatchEvent::Bookmark(bookmark) => self.revision = Some(bookmark.metadata.resource_version),
                 WatchEvent::Error(status) => return Err(kube::Error::Api(status).into()),
@@ -168,18 +161,11 @@ impl Watch {
         }
         Ok(())
     }
+}
 
-    fn note<K: Resource>(&mut self, object: Lenient<K>, change: fn(K) -> Change<K>) -> Change<K> {
-        let key = ObjectKey::of(&object);
-        let Some(object) = object.or_warn() else { return self.forget(key) };
-        self.known.insert(key);
-        change(object)
-    }
-
-    fn forget<K>(&mut self, key: ObjectKey) -> Change<K> {
-        self.known.remove(&key);
-        Change::Gone(key)
-    }
+fn read<K: Resource>(object: Lenient<K>, change: fn(K) -> Change<K>) -> Change<K> {
+    let key = ObjectKey::of(&object);
+    object.or_warn().map_or(Change::Gone(key), change)
 }
 
 async fn answer<T>(limit: Duration, call: impl Future<Output = kube::Result<T>>) -> Result<T> {

@@ -12,14 +12,11 @@ use crate::{
         condition::Condition,
         host::{Host, READY},
         infrastructure::{ApiEndpoint, DEFAULT_PORT, HostgateCluster},
-        names::annotation::{ENDPOINT_HOST, INITIAL_HOST},
+        names::annotation::{ENDPOINT_HOST, INITIAL_HOST, MANAGED_BY},
         subject::ObjectKey,
     },
     k8s::index::Indexed,
 };
-
-/// Cluster API's mark on infrastructure that something else looks after.
-const MANAGED_BY: &str = "cluster.x-k8s.io/managed-by";
 
 #[derive(Debug, PartialEq)]
 enum Step {

@@ -10,10 +10,10 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{
-        Cluster, cluster,
+        Cluster,
         condition::Condition,
         infrastructure::{Address, InfrastructureStatus, Initialization},
-        names::HOSTGATE,
+        names::{HOSTGATE, annotation::PAUSED},
     },
     k8s::{cache::Cache, index::Indexed, written_by},
 };
@@ -23,7 +23,7 @@ impl<K: Indexed + Resource<DynamicType = (), Scope = NamespaceResourceScope>> Ki
 
 /// Cluster API pauses a whole Cluster, or one object by its annotation.
 pub fn is_paused(object: &impl Resource, cluster: Option<&Cluster>) -> bool {
-    object.annotations().contains_key(cluster::PAUSED) || cluster.is_some_and(Cluster::is_paused)
+    object.annotations().contains_key(PAUSED) || cluster.is_some_and(Cluster::is_paused)
 }
 
 pub fn paused_condition(is_paused: bool) -> Condition {

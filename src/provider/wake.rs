@@ -3,6 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use kube::ResourceExt;
+use parking_lot::Mutex;
 
 use super::{Provider, Task};
 use crate::{
@@ -10,15 +11,23 @@ use crate::{
         Cluster,
         host::Host,
         infrastructure::{HostgateCluster, HostgateMachine},
+        owner_machine,
         subject::ObjectKey,
     },
     hosts::on_news,
-    k8s::{cache::Cache, index::Indexed, queue::Queue},
+    k8s::{
+        cache::Cache,
+        index::Indexed,
+        queue::Queue,
+        terms::{Needs, Term},
+        waitlist::Waitlist,
+    },
 };
 
 pub fn subscribe(provider: &Provider, queue: &Arc<Queue<Task>>) {
     let waker = Waker {
         queue: queue.clone(),
+        waitlist: Arc::default(),
         infrastructure_clusters: Arc::downgrade(&provider.infrastructure_clusters),
         machines: Arc::downgrade(&provider.machines),
         hosts: Arc::downgrade(&provider.caches.hosts),
@@ -38,9 +47,13 @@ pub fn subscribe(provider: &Provider, queue: &Arc<Queue<Task>>) {
     let wake = waker.clone();
     provider.machines.subscribe(move |old, new| {
         let Some(machine) = new.or(old) else { return };
-        wake.for_machine(&ObjectKey::of(machine), &machine.parent());
+        let key = ObjectKey::of(machine);
+        let selector =
+            new.filter(|new| new.spec.claim.is_none()).and_then(|new| new.spec.host_selector.as_ref());
+        wake.waitlist.lock().set(key.clone(), selector.map(|it| Needs::of_machine(&key.namespace, it)));
+        wake.for_machine(&key, &machine.parent());
         if new.is_none() {
-            wake.for_the_waiting(&machine.parent().namespace);
+            wake.for_released(machine.host_key());
         }
         // It may have kept a Host from the others by naming it.
         if old.is_some_and(|old| {
@@ -54,7 +67,7 @@ pub fn subscribe(provider: &Provider, queue: &Arc<Queue<Task>>) {
             let cluster = ObjectKey::new(owner.namespace().unwrap_or_default(), &owner.spec.cluster_name);
             waker.for_machine(&owner.parent(), &cluster);
             if new.is_none() {
-                waker.for_the_waiting(&cluster.namespace);
+                waker.for_released(owner_machine::host_key(owner));
             }
         }
     });
@@ -64,6 +77,8 @@ pub fn subscribe(provider: &Provider, queue: &Arc<Queue<Task>>) {
 #[derive(Clone)]
 struct Waker {
     queue: Arc<Queue<Task>>,
+    /// The Machines that may take an unbound Host.
+    waitlist: Arc<Mutex<Waitlist>>,
     infrastructure_clusters: Weak<Cache<HostgateCluster>>,
     machines: Weak<Cache<HostgateMachine>>,
     hosts: Weak<Cache<Host>>,
@@ -74,23 +89,22 @@ impl Waker {
         let (key, cluster) = (ObjectKey::of(host), host.parent());
         self.for_endpoint(&cluster);
         let Some(machines) = self.machines.upgrade() else { return };
+        let unclaimed = machines.children_of(&cluster).into_iter().filter(|it| it.spec.claim.is_none());
+        let concerned = unclaimed.chain(machines.under(&Term::names_host(&key)));
+        concerned.for_each(|machine| self.queue.add(Task::Machine(ObjectKey::of(&*machine))));
         // An unbound Host can go to any Cluster.
-        let nearby = if cluster.name.is_empty() {
-            machines.in_namespace(&key.namespace)
-        } else {
-            machines.children_of(&cluster)
-        };
-        let concerned =
-            nearby.iter().filter(|it| it.spec.claim.is_none() || it.host_name() == Some(host.name()));
-        concerned.for_each(|machine| self.queue.add(Task::Machine(ObjectKey::of(&**machine))));
+        if cluster.name.is_empty() {
+            let waiting = self.waitlist.lock().concerned_by(host);
+            waiting.into_iter().for_each(|machine| self.queue.add(Task::Machine(machine)));
+        }
         self.queue.add(Task::Host(key));
     }
 
-    /// A Machine that is gone may have kept a Host from them.
-    fn for_the_waiting(&self, namespace: &str) {
-        let machines = self.machines.upgrade().into_iter().flat_map(|all| all.in_namespace(namespace));
-        let waiting = machines.filter(|machine| machine.spec.claim.is_none());
-        waiting.for_each(|machine| self.queue.add(Task::Machine(ObjectKey::of(&*machine))));
+    /// A Machine that is gone may have kept this Host from others.
+    fn for_released(&self, host: Option<ObjectKey>) {
+        host.zip(self.hosts.upgrade())
+            .and_then(|(key, all)| all.get(&key))
+            .inspect(|host| self.for_host(host));
     }
 
     fn for_endpoint(&self, cluster: &ObjectKey) {

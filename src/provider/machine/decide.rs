@@ -26,11 +26,11 @@ pub struct Facts {
     pub infrastructure_cluster: Option<Arc<HostgateCluster>>,
     /// The Cluster's other HostgateMachines.
     pub siblings: Vec<Arc<HostgateMachine>>,
-    /// The names of the Hosts that other Machines of the namespace have claimed, and of those Machines.
+    /// Of the Hosts below, the names of those that other Machines have claimed, and of those Machines.
     pub claimed_by_others: BTreeMap<String, String>,
     /// The Host that the spec names.
     pub host: Option<Arc<Host>>,
-    /// The Cluster's Hosts, and with a selector the unbound ones.
+    /// The Cluster's Hosts, and the unbound ones that are candidates.
     pub nearby: Vec<Arc<Host>>,
     pub rule: ReadyRule,
 }

@@ -1,18 +1,19 @@
-//! Gathers the facts on a HostgateMachine, and carries out the next step. Each write brings it back for another.
+//! Carries out the next step for a HostgateMachine. Each write brings it back for another.
 
 mod data;
 mod decide;
 mod deletion;
+mod gather;
 mod moving;
 mod observe;
 mod owner;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use kube::{Api, Resource, ResourceExt};
+use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 
 use self::{
@@ -23,17 +24,15 @@ use super::{Provider, status};
 use crate::{
     api::{
         host::{Host, READY},
-        infrastructure::{self, FINALIZER, HostClaim, HostgateMachine, MachineReason},
+        infrastructure::{self, FINALIZER, HostClaim, MachineReason},
         machine::provider_id,
         names::annotation::BLOCK_MOVE,
-        owner_machine::{self, Machine},
         subject::ObjectKey,
     },
     claims::binding,
     k8s::{
         events::{self, EventType},
         hosts,
-        index::Indexed,
     },
     random::random_text,
 };
@@ -52,7 +51,7 @@ pub async fn reconcile(provider: &Provider, key: &ObjectKey) -> Result<Option<Du
     if !has_finalizer && (!is_ours || machine.is_deleting()) {
         return Ok(None);
     }
-    let work = Work { provider, facts: gather(provider, machine).await? };
+    let work = Work { provider, facts: gather::facts(provider, machine).await? };
     let machine = &*work.facts.machine;
     let is_paused = status::is_paused(machine, work.facts.cluster.as_deref());
     if let Some(why) = moving::change(&work.facts, is_paused) {
@@ -79,63 +78,6 @@ pub async fn reconcile(provider: &Provider, key: &ObjectKey) -> Result<Option<Du
             Err((reason, message)) => work.show(Some((reason, &message))).await.map(|()| Some(RECHECK)),
         },
     }
-}
-
-async fn gather(provider: &Provider, machine: Arc<HostgateMachine>) -> Result<Facts> {
-    let (hosts, cluster_key) = (&provider.caches.hosts, machine.parent());
-    let near = |name: &str| ObjectKey::new(&cluster_key.namespace, name);
-    let owner = match infrastructure::owner(&*machine, "Machine") {
-        // The owner decides whether a box is wiped, so it is read live.
-        Some(owner) if machine.is_deleting() => {
-            let api: Api<Machine> = Api::namespaced_with(
-                provider.client.clone(),
-                &cluster_key.namespace,
-                &owner_machine::resource(),
-            );
-            api.get_opt(&owner.name).await.context("cannot read the Machine")?.map(Arc::new)
-        }
-        Some(owner) => provider.owners.get(&near(&owner.name)),
-        None => None,
-    };
-    let cluster = provider.caches.clusters.get(&cluster_key);
-    let infrastructure_name = cluster.as_ref().and_then(|cluster| cluster.infrastructure_name.as_deref());
-    let (mut nearby, mut siblings) = (Vec::new(), Vec::new());
-    if cluster.is_some() && !machine.is_provisioned() {
-        nearby = hosts.children_of(&cluster_key);
-        nearby.extend(machine.spec.host_selector.iter().flat_map(|_| hosts.children_of(&near(""))));
-        siblings = provider.machines.children_of(&cluster_key);
-        siblings.retain(|other| other.metadata.name != machine.metadata.name);
-    }
-    Ok(Facts {
-        owner: owner.filter(|owner| Some(owner.parent_name()) == machine.metadata.name.as_deref()),
-        infrastructure_cluster: infrastructure_name
-            .and_then(|name| provider.infrastructure_clusters.get(&near(name))),
-        host: machine.host_key().and_then(|key| hosts.get(&key)),
-        rule: provider.rule(),
-        claimed_by_others: if machine.spec.claim.is_none() {
-            claims(provider, &machine)
-        } else {
-            BTreeMap::new()
-        },
-        cluster,
-        siblings,
-        nearby,
-        machine,
-    })
-}
-
-/// The Hosts of all other Machines in the namespace. A Machine outlives its HostgateMachine until its Node is gone.
-fn claims(provider: &Provider, own: &HostgateMachine) -> BTreeMap<String, String> {
-    let ObjectKey { namespace, name } = ObjectKey::of(own);
-    let (machines, owners) =
-        (provider.machines.in_namespace(&namespace), provider.owners.in_namespace(&namespace));
-    let claimed = machines.iter().filter(|machine| machine.spec.claim.is_some());
-    let by_claim = claimed.filter_map(|machine| Some((machine.host_name()?.into(), machine.name_any())));
-    let prefix = provider_id(&ObjectKey::new(&namespace, ""));
-    let by_id = owners.iter().filter(|owner| owner.parent_name() != name).filter_map(|owner| {
-        Some((owner.spec.provider_id.as_ref()?.strip_prefix(&prefix)?.into(), owner.name_any()))
-    });
-    by_claim.chain(by_id).collect()
 }
 
 struct Work<'a> {

@@ -1,0 +1,156 @@
+//! The waiting Clusters that are worth another look, the oldest first.
+//!
+//! A Cluster that the pool could not satisfy stays so until it changes, or one of its Hosts, or one that it selects.
+//! So to look only at those gives each Host to the same Cluster as a look at all would.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+
+use super::allocate::selector;
+use crate::{
+    api::{Cluster, cluster::Phase, host::Host, subject::ObjectKey},
+    k8s::{cache::Cache, index::Indexed, terms::Needs, waitlist::Waitlist},
+};
+
+#[derive(Default)]
+pub struct Backlog {
+    due: BTreeSet<Place>,
+    waitlist: Waitlist,
+}
+
+/// Namespace, age and name.
+type Place = (String, Option<Timestamp>, String);
+
+fn place(cluster: &Cluster) -> Place {
+    (cluster.namespace().into(), cluster.creation_timestamp().map(|time| time.0), cluster.name().into())
+}
+
+fn is_waiting(cluster: &Cluster) -> bool {
+    cluster.phase() == Phase::Waiting && !cluster.is_deleting()
+}
+
+impl Backlog {
+    /// `cluster` is `None` if it is gone.
+    pub fn note_cluster(&mut self, key: ObjectKey, cluster: Option<&Cluster>) {
+        let waiting = cluster.filter(|cluster| is_waiting(cluster));
+        let needs = waiting.and_then(selector).map(|selector| Needs::of_cluster(&key.namespace, selector));
+        self.waitlist.set(key, needs);
+        self.due.extend(waiting.map(place));
+    }
+
+    /// Returns whether any Cluster is concerned.
+    pub fn note_host(&mut self, host: &Host, clusters: &Cache<Cluster>) -> bool {
+        let concerned = match host.cluster_name() {
+            Some(_) => vec![host.parent()],
+            None if host.received_at().is_some() => self.waitlist.concerned_by(host),
+            None => Vec::new(),
+        };
+        let waiting =
+            concerned.iter().filter_map(|key| clusters.get(key)).filter(|cluster| is_waiting(cluster));
+        waiting.map(|cluster| self.due.insert(place(&cluster))).count() > 0
+    }
+
+    /// What `look` finds to do for the oldest Cluster that it finds anything for. That one stays due.
+    pub fn next<T>(
+        &mut self,
+        namespace: &str,
+        clusters: &Cache<Cluster>,
+        look: impl Fn(&Cluster) -> Vec<T>,
+    ) -> Vec<T> {
+        let start = (namespace.to_owned(), None, String::new());
+        while let Some(oldest) = self.due.range(&start..).next().filter(|it| it.0 == namespace).cloned() {
+            // One that was deleted and made again has a later place.
+            let cluster = clusters.get(&ObjectKey::new(namespace, &oldest.2));
+            match cluster.filter(|it| is_waiting(it) && place(it) == oldest).map(|it| look(&it)) {
+                Some(work) if !work.is_empty() => return work,
+                _ => self.due.remove(&oldest),
+            };
+        }
+        Vec::new()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use serde_json::json;
+
+    use super::*;
+    use crate::{
+        api::fixtures::{cluster, host},
+        claims::allocate::allocate,
+        hosts::state::ReadyRule,
+        k8s::index::Index,
+    };
+
+    #[derive(Default)]
+    struct Namespace {
+        backlog: Backlog,
+        clusters: Cache<Cluster>,
+        hosts: Index<Host>,
+        looks: Cell<usize>,
+    }
+
+    impl Namespace {
+        fn add_cluster(&mut self, name: &str, minute: u8, min: &str, selector: &str) {
+            let annotations = json!({"hostgate.dev/min-hosts": min, "hostgate.dev/host-selector": selector});
+            let created = format!("2030-01-01T11:{minute:02}:00Z");
+            let new = cluster(
+                json!({"metadata": {"name": name, "creationTimestamp": created, "annotations": annotations}}),
+            );
+            self.backlog.note_cluster(ObjectKey::of(&new), Some(&new));
+            self.clusters.add_for_tests(new);
+        }
+
+        fn add_host(&mut self, name: &str, site: &str) {
+            let new =
+                host(name, json!({"metadata": {"labels": {"site": site}}, "spec": {"clusterName": null}}));
+            self.backlog.note_host(&new, &self.clusters);
+            self.hosts.insert(new);
+        }
+
+        fn share_out(&mut self) -> String {
+            let mut claims = Vec::new();
+            loop {
+                let moves = self.backlog.next("default", &self.clusters, |cluster| {
+                    self.looks.update(|looks| looks + 1);
+                    allocate(cluster, &self.hosts, &ReadyRule::for_tests())
+                });
+                if moves.is_empty() {
+                    return claims.join(" ");
+                }
+                for (_, host) in moves {
+                    claims.push(format!("{}>{}", host.name(), host.parent_name()));
+                    self.hosts.insert(host.into());
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn the_oldest_cluster_that_can_be_satisfied_goes_first() {
+        let mut namespace = Namespace::default();
+        let clusters =
+            [("young", 0, "2"), ("young", 3, "2"), ("old", 2, "2"), ("greedy", 1, "4"), ("small", 4, "1")];
+        clusters.into_iter().for_each(|(name, minute, min)| namespace.add_cluster(name, minute, min, ""));
+        ["a", "b", "c"].into_iter().for_each(|name| namespace.add_host(name, "1"));
+        assert_eq!(namespace.share_out(), "a>old b>old c>small");
+    }
+
+    #[test]
+    fn the_looks_grow_with_the_changes_and_not_with_the_pool() {
+        let mut namespace = Namespace::default();
+        for site in 0..1000 {
+            namespace.add_cluster(&format!("edge-{site}"), 0, "2", &format!("site={site}"));
+            assert_eq!(namespace.share_out(), "");
+            namespace.add_host(&format!("box-{site}"), &site.to_string());
+            assert_eq!(namespace.share_out(), "");
+        }
+        assert_eq!(namespace.looks.get(), 2000);
+        namespace.add_host("second", "17");
+        assert_eq!(namespace.share_out(), "box-17>edge-17 second>edge-17");
+    }
+}

@@ -1,0 +1,103 @@
+//! Who waits for which unbound Hosts, so that a change of one wakes only those that it could serve.
+
+use std::{collections::HashMap, sync::Arc};
+
+use kube::ResourceExt;
+
+use super::{
+    postings::Postings,
+    terms::{Needs, Term},
+};
+use crate::api::{host::Host, subject::ObjectKey};
+
+#[derive(Default)]
+pub struct Waitlist {
+    waiters: HashMap<Arc<ObjectKey>, Vec<Term>>,
+    by_term: Postings,
+}
+
+impl Waitlist {
+    /// `None` takes the waiter off the list.
+    pub fn set(&mut self, waiter: ObjectKey, needs: Option<Needs>) {
+        self.waiters.remove(&waiter).inspect(|terms| self.by_term.remove(&waiter, terms));
+        let Some(needs) = needs else { return };
+        // A Host must meet every group, so one will do. Of `pool=edge,site=17`, the rarest is the site.
+        let (waiter, terms) = (Arc::new(waiter), self.by_term.rarest(&needs).to_vec());
+        self.by_term.add(&waiter, terms.clone());
+        self.waiters.insert(waiter, terms);
+    }
+
+    /// All whose selector matches the Host, and perhaps some others.
+    pub fn concerned_by(&self, host: &Host) -> Vec<ObjectKey> {
+        let terms = Term::of_unbound(&host.namespace().unwrap_or_default(), host.labels());
+        terms.iter().flat_map(|term| self.by_term.under(term)).cloned().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+    use crate::{
+        api::{
+            fixtures::{host, seeded},
+            selector::Selector,
+        },
+        k8s::index::Index,
+    };
+
+    fn wait(list: &mut Waitlist, name: &str, selector: &Selector) {
+        list.set(ObjectKey::new("default", name), Some(Needs::of_cluster("default", selector)));
+    }
+
+    #[test]
+    fn a_label_that_all_selectors_share_does_not_wake_them_all() {
+        let mut list = Waitlist::default();
+        for site in 0..1000 {
+            wait(&mut list, &format!("edge-{site}"), &format!("pool=edge,site={site}").parse().unwrap());
+        }
+        let woken = |list: &Waitlist, namespace: &str| {
+            let metadata = json!({"namespace": namespace, "labels": {"pool": "edge", "site": "17"}});
+            let keys = list.concerned_by(&host("box", json!({"metadata": metadata})));
+            Vec::from_iter(keys.into_iter().map(|key| key.name))
+        };
+        assert_eq!(woken(&list, "default"), ["edge-0", "edge-17"]);
+        assert_eq!(woken(&list, "other"), [""; 0]);
+        list.set(ObjectKey::new("default", "edge-0"), None);
+        assert_eq!(woken(&list, "default"), ["edge-17"]);
+    }
+
+    fn selector() -> impl Strategy<Value = Selector> {
+        let requirement = "!?[abc]|[abc](=|!=|>|<)[123]|[abc] (in|notin) \\([123]?(,[123]){0,2}\\)";
+        prop::collection::vec(requirement, 0..3).prop_map(|all| all.join(",").parse().unwrap())
+    }
+
+    proptest! {
+        #![proptest_config(seeded(500))]
+
+        #[test]
+        fn neither_the_waitlist_nor_the_index_misses_a_match(
+            selectors in prop::collection::vec(selector(), 1..6),
+            labels in prop::collection::vec(prop::collection::btree_map("[abc]", "[123]?", 0..4), 1..10),
+        ) {
+            let unbound = |(n, labels)| {
+                host(&format!("box-{n}"), json!({"metadata": {"labels": labels}, "spec": {"clusterName": null}}))
+            };
+            let hosts: Vec<Arc<Host>> = labels.iter().enumerate().map(unbound).collect();
+            let (mut list, index) = (Waitlist::default(), Index::from_iter(hosts.iter().map(|it| Host::clone(it))));
+            selectors.iter().enumerate().for_each(|(n, selector)| wait(&mut list, &n.to_string(), selector));
+            for (n, selector) in selectors.iter().enumerate() {
+                let matches = |host: &Arc<Host>| selector.matches(host.labels());
+                let (needs, matching) = (Needs::of_cluster("default", selector), hosts.iter().filter(|it| matches(it)).cloned());
+                let found: Vec<Arc<Host>> = index.meeting(&needs).filter(matches).collect();
+                prop_assert_eq!(&found, &matching.collect::<Vec<_>>());
+                prop_assert!(index.at_most(&needs) >= found.len());
+                for host in found {
+                    prop_assert!(list.concerned_by(&host).contains(&ObjectKey::new("default", n.to_string())));
+                }
+            }
+        }
+    }
+}
