@@ -1,16 +1,13 @@
 //! The health and the audit trail of a Cluster of Machines. The test plays Cluster API and the box, and runs nothing.
 
 use serde_json::{Value, json};
-use testbed::{Crd, Installation, Plane, text, until};
+use testbed::{Installation, text, until};
 
 use crate::support::{BINARY, audit_lines, column, person};
 
 #[test]
 fn a_cluster_is_healthy_once_its_machines_are_provisioned_on_its_version() {
-    let plane = Plane::start();
-    plane.install(Crd::Clusters);
-    plane.apply(include_str!("../testbed/crds/machines.yaml"));
-    let hostgate = Installation::by_url(plane, BINARY, "SecureAccess=true,Provider=true", "");
+    let hostgate = Installation::with_the_provider(BINARY);
     let (server, site) = (hostgate.serve("--log-format=json"), hostgate.site());
     let (admin, namespace) = (site.admin, &site.name);
     site.add_cluster("edge", &[("version", "v1.34.0")]);
@@ -24,22 +21,7 @@ fn a_cluster_is_healthy_once_its_machines_are_provisioned_on_its_version() {
 
     let secret = json!({"metadata": {"name": "data"}, "stringData": {"value": "#cloud-config\n"}});
     admin.create(&format!("/api/v1/namespaces/{namespace}/secrets"), &secret).ok();
-    let labels = json!({"cluster.x-k8s.io/cluster-name": "edge"});
-    let machine = json!({
-        "apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Machine", "metadata": {"name": "node", "labels": labels},
-        "spec": {
-            "clusterName": "edge", "version": "v1.34.0", "bootstrap": {"dataSecretName": "data"},
-            "infrastructureRef": {"kind": "HostgateMachine", "name": "node"},
-        },
-    });
-    let machine = admin
-        .create(&format!("/apis/cluster.x-k8s.io/v1beta2/namespaces/{namespace}/machines"), &machine)
-        .ok();
-    let owner = json!({"apiVersion": machine["apiVersion"], "kind": "Machine", "name": "node", "uid": machine["metadata"]["uid"]});
-    hostgate.plane.apply(json!({
-        "apiVersion": "infrastructure.cluster.x-k8s.io/v1alpha1", "kind": "HostgateMachine",
-        "metadata": {"name": "node", "namespace": namespace, "labels": labels, "ownerReferences": [owner]},
-    }));
+    site.add_machine("node", "edge", json!({}));
     let sealed =
         admin.await_object(&site.host_path("box"), "has data", |it| it["status"]["bootstrap"].is_object());
     site.await_health("edge", "PlanPending", "the Machine node is not bootstrapped yet");

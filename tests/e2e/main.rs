@@ -30,6 +30,7 @@ mod pool;
 mod rejoining;
 mod requests;
 mod roles;
+mod scale;
 mod serving;
 mod status;
 mod support;

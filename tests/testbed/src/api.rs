@@ -24,6 +24,8 @@ pub struct Reply {
     pub code: u16,
     pub body: Value,
     pub warnings: Vec<String>,
+    /// The UID of the PriorityLevelConfiguration that the request was counted against.
+    pub priority_level: Option<String>,
 }
 
 impl Reply {
@@ -60,12 +62,15 @@ impl Api {
                 head.headers.get_all("warning").iter().map(|line| line.to_str().unwrap().into()).collect();
             let body =
                 serde_json::from_slice(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into());
-            kube::Result::<Reply>::Ok(Reply { code: head.status.as_u16(), body, warnings })
+            let priority_level =
+                head.headers.get("x-kubernetes-pf-prioritylevel-uid").map(|uid| uid.to_str().unwrap().into());
+            kube::Result::<Reply>::Ok(Reply { code: head.status.as_u16(), body, warnings, priority_level })
         };
         answer.await.unwrap_or_else(|error| Reply {
             code: 0,
             body: format!("{error:?}").into(),
             warnings: Vec::new(),
+            priority_level: None,
         })
     }
 

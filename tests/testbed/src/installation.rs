@@ -48,6 +48,14 @@ impl Installation {
         Self::by_url(plane, binary, "SecureAccess=true", "")
     }
 
+    /// With the provider too, beside stand-ins for the CRDs of Clusters and Machines.
+    pub fn with_the_provider(binary: impl AsRef<Path>) -> Self {
+        let plane = Plane::start();
+        plane.install(Crd::Clusters);
+        plane.apply(include_str!("../crds/machines.yaml"));
+        Self::by_url(plane, binary, "SecureAccess=true,Provider=true", "")
+    }
+
     /// The API server calls a URL, over HTTP/2. `flags` are for `hostgate manifests`.
     pub fn by_url(plane: Plane, binary: impl AsRef<Path>, gates: &str, flags: &str) -> Self {
         let port = free_port();

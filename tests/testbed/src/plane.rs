@@ -63,6 +63,18 @@ impl Plane {
         plane
     }
 
+    pub fn process_id(&self, part: Part) -> u32 {
+        self.parts.lock().unwrap()[&part].id()
+    }
+
+    /// etcd's own API, as JSON.
+    pub fn etcd(&self) -> Api {
+        let mut config = self.kubeconfig(&json!({}));
+        config["clusters"][0]["cluster"]["server"] =
+            json!(format!("http://127.0.0.1:{}", self.etcd_ports[0]));
+        Api::new(&config)
+    }
+
     /// By `kill -9`.
     pub fn stop(&self, part: Part) {
         self.parts.lock().unwrap().remove(&part);

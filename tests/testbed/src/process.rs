@@ -52,6 +52,15 @@ impl Process {
         kill_process(Pid::from_child(&self.child), Signal::TERM).unwrap();
     }
 
+    /// Its connections stay open, and nothing is answered.
+    pub fn freeze(&self) {
+        kill_process(Pid::from_child(&self.child), Signal::STOP).unwrap();
+    }
+
+    pub fn thaw(&self) {
+        kill_process(Pid::from_child(&self.child), Signal::CONT).unwrap();
+    }
+
     #[track_caller]
     pub fn finish(&mut self) -> Ran {
         let status = eventually(&format!("{} exits", self.name), || self.child.try_wait().unwrap());

@@ -14,6 +14,7 @@ use crate::RUNTIME;
 struct State {
     backends: Vec<u16>,
     connections: usize,
+    bytes: usize,
     /// How many more packets get through; `None` for all.
     packets_left: Option<usize>,
     has_lost_a_packet: bool,
@@ -50,6 +51,11 @@ impl Relay {
         (state.packets_left, state.has_lost_a_packet) = (packets, false);
     }
 
+    /// In both directions, without the headers of TCP and IP.
+    pub fn bytes(&self) -> usize {
+        self.state.lock().unwrap().bytes
+    }
+
     pub fn has_died(&self) -> bool {
         self.state.lock().unwrap().has_lost_a_packet
     }
@@ -82,6 +88,7 @@ async fn copy(
     while let length @ 1.. = from.read(&mut packet).await? {
         let is_lost = {
             let mut state = state.lock().unwrap();
+            state.bytes += length;
             state.has_lost_a_packet |= state.packets_left == Some(0);
             state.packets_left = state.packets_left.map(|left| left.saturating_sub(1));
             state.has_lost_a_packet

@@ -138,6 +138,37 @@ impl<'a> Site<'a> {
         self.admin.create(&self.hosts(), &merged(host, change)).ok()
     }
 
+    /// A Machine and its HostgateMachine, which has this spec, as Cluster API makes them. Its data is the Secret `data`.
+    pub fn add_machine(&self, name: &str, cluster: &str, spec: Value) {
+        let (namespace, labels) = (&self.name, json!({"cluster.x-k8s.io/cluster-name": cluster}));
+        let machine = json!({
+            "apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Machine", "metadata": {"name": name, "labels": labels},
+            "spec": {
+                "clusterName": cluster, "version": "v1.34.0", "bootstrap": {"dataSecretName": "data"},
+                "infrastructureRef": {"kind": "HostgateMachine", "name": name},
+            },
+        });
+        let path = format!("/apis/cluster.x-k8s.io/v1beta2/namespaces/{namespace}/machines");
+        let uid = self.admin.create(&path, &machine).ok()["metadata"]["uid"].take();
+        let owner = json!({"apiVersion": machine["apiVersion"], "kind": "Machine", "name": name, "uid": uid});
+        let own = json!({
+            "apiVersion": "infrastructure.cluster.x-k8s.io/v1alpha1", "kind": "HostgateMachine",
+            "metadata": {"name": name, "labels": labels, "ownerReferences": [owner]}, "spec": spec,
+        });
+        self.admin.create(&self.hostgate_machines(), &own).ok();
+    }
+
+    pub fn hostgate_machines(&self) -> String {
+        format!("/apis/infrastructure.cluster.x-k8s.io/v1alpha1/namespaces/{}/hostgatemachines", self.name)
+    }
+
+    /// A released Cluster that is ready for Machines, as Cluster API would mark it.
+    pub fn add_provisioned_cluster(&self, name: &str) {
+        self.try_cluster(name, json!({"metadata": {"labels": {"hostgate.dev/gate": "released"}}})).ok();
+        let provisioned = json!({"status": {"initialization": {"infrastructureProvisioned": true}}});
+        self.admin.patch(&format!("{}/status", self.cluster_path(name)), provisioned).ok();
+    }
+
     /// A report by anyone, with a new time in it.
     pub fn report_as(&self, sender: &Api, name: &str, change: Value) -> Reply {
         let report = merged(json!({ "time": k8s_openapi::jiff::Timestamp::now() }), change);
