@@ -76,7 +76,7 @@ lint: test-tools lint-tools go-toolchain ## Check code, chart, alert rules and d
 	promtool test rules manifests/monitoring/alerts.test.yaml
 	$(LINT_BIN)/cargo-deny --locked check licenses bans sources
 
-bench: $(CONTROL_PLANE) $(if $(filter nodes,$(or $(ARMS),nodes)),node-tools) $(if $(filter tpm,$(ARMS)),node-machine) ## Run the benchmarks, or only those in ARMS (needs h2load on PATH; nodes and tpm need root)
+bench: $(CONTROL_PLANE) $(if $(filter nodes cluster-api,$(ARMS)),node-tools) $(if $(filter tpm,$(ARMS)),node-machine) ## Run the usual benchmarks, or those in ARMS (needs h2load and GNU time on PATH)
 	cargo bench --locked --bench bench -- $(ARMS)
 
 certs: ## Write a CA and a serving certificate for localhost into certs/

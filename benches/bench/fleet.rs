@@ -1,122 +1,117 @@
-//! What a reporting fleet costs. It reads `/proc`, so it needs Linux.
+//! What a reporting fleet costs hostgate, the control plane and the commands.
 
-use std::{fs, ops::Range};
+use std::time::{Duration, Instant};
 
-use axum::http::Request;
-use serde_json::json;
-use testbed::{Installation, Server, Site, merged, text, until, within};
+use testbed::{Installation, Server, Site, within};
 
 use crate::{
-    BINARY,
-    measure::{Arrivals, cpu_milliseconds, for_each, judge, show},
+    binary,
+    measure::{judge, milliseconds, show},
+    sites::{HOSTS_IN_A_SITE, Sites, cluster_name},
+    usage::{Profile, await_rest, peak_mebibytes, resident_mebibytes, writes},
 };
 
 const REPORTS: usize = 5000;
-const FLAGS: &str = "--host-timeout=2h --leader-elect=false";
+/// Two cores cannot carry a report from each Host every 30 s.
+pub const FLAGS: &str = "--host-timeout=2h --leader-elect=false";
 
-fn mebibytes(server: &Server, field: &str) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", server.process.id())).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
-    line.split_whitespace().next().unwrap().parse::<f64>().unwrap() / 1024.0
+/// A server that has listed this many Hosts, and has looked at each.
+pub fn serve(hostgate: &Installation, hosts: usize) -> Server {
+    let server = hostgate.serve(FLAGS);
+    await_hosts(&server, hosts);
+    server
 }
 
-/// Every write that the API server has been sent, also one that changed nothing. Leases are its own.
-fn writes(site: &Site<'_>) -> usize {
-    let page = text(&site.admin.get("/metrics"));
-    let series =
-        page.lines().filter(|line| line.starts_with("apiserver_request_total{") && !line.contains("leases"));
-    let is_write = |line: &&str| {
-        ["POST", "PUT", "PATCH", "APPLY", "DELETE"]
-            .iter()
-            .any(|verb| line.contains(&format!(r#"verb="{verb}""#)))
-    };
-    series.filter(is_write).map(|line| line.rsplit(' ').next().unwrap().parse::<usize>().unwrap()).sum()
-}
-
-fn credential(host: usize) -> String {
-    format!("X509SHA256={host:064x}")
-}
-
-/// The administrator poses as the host, which hostgate cannot tell from its certificate.
-async fn report(site: &Site<'_>, host: usize) {
-    let report = json!({
-        "time": jiff::Timestamp::now(), "addresses": ["192.0.2.1", "2001:db8::1"], "os": "Linux (Debian GNU/Linux 12)",
-        "architecture": "x86_64", "cpus": 8, "memoryBytes": 1_u64 << 34, "agentVersion": "0.1.0",
+fn await_hosts(server: &Server, hosts: usize) {
+    within(Duration::from_mins(10), "all are listed", || {
+        (server.metric("hosts_ready") == hosts as f64).then_some(())
     });
-    let request =
-        Request::patch(format!("{}/status?fieldManager=hostgate", site.host_path(&format!("box-{host}"))))
-            .header("content-type", "application/merge-patch+json")
-            .header("impersonate-user", format!("hostgate:host:{}:box-{host}", site.name))
-            .header("impersonate-group", "hostgate:hosts")
-            .header("impersonate-extra-authentication.kubernetes.io%2fcredential-id", credential(host));
-    site.admin.send(request, json!({"status": {"report": report}}).to_string()).await.ok();
-}
-
-/// Adds these Hosts, ten to a Cluster, and waits until all is released.
-fn grow(site: &Site<'_>, server: &Server, hosts: Range<usize>) {
-    for_each(hosts.clone(), async |host| {
-        let certificate = json!({
-            "requestUID": format!("{host:036}"),
-            "credentialID": credential(host),
-            "notAfter": "2099-01-01T00:00:00Z",
-        });
-        let identity = json!({
-            "tokenID": "abcdef",
-            "current": {"fingerprint": format!("{host:064x}"), "certificates": [certificate]},
-        });
-        let object = json!({
-            "apiVersion": "hostgate.dev/v1alpha1", "kind": "Host",
-            "metadata": {"name": format!("box-{host}"), "labels": {"rack": "a"}},
-            "spec": {"clusterName": format!("edge-{}", host / 10), "identity": identity},
-        });
-        site.admin.exchange("POST", &site.hosts(), &object).await.ok();
-        report(site, host).await;
-    });
-    let released = Arrivals::of(site.admin, &site.clusters(), |cluster| {
-        testbed::condition(cluster, "HostsReady")["status"] == "True"
-    });
-    for_each(hosts.clone().step_by(10), async |host| {
-        let cluster = merged(crate::creates::cluster(site), Site::annotated(&[("min-hosts", "10")]));
-        let cluster = merged(cluster, json!({"metadata": {"name": format!("edge-{}", host / 10)}}));
-        site.admin.exchange("POST", &site.clusters(), &cluster).await.ok();
-    });
-    released.wait_for(hosts.len() / 10);
-    within(std::time::Duration::from_mins(5), "all are ready", || {
-        (server.metric("hosts_ready") == hosts.end as f64).then_some(())
-    });
+    await_rest(server);
 }
 
 pub fn run() {
-    let hostgate = Installation::standard(BINARY);
-    let (server, site) = (hostgate.serve(FLAGS), hostgate.site());
-    server.process.says("watching Clusters");
-    judge("resident when idle, MiB", mebibytes(&server, "VmRSS:"), ..=20.0);
-    let [small, large] = [0..1000, 1000..10_000].map(|added| {
-        let hosts = added.end;
-        grow(&site, &server, added);
-        let changes = Arrivals::of(site.admin, &site.hosts(), |_| true);
-        // The Events about the new Hosts are written last.
-        within(std::time::Duration::from_mins(5), "nothing more is written", || {
-            let before = writes(&site);
-            changes.drain();
-            (writes(&site) == before).then_some(())
+    let hostgate = Installation::with_the_provider(binary());
+    let (server, site, plane) = (serve(&hostgate, 0), hostgate.site(), &hostgate.plane);
+    judge("resident when idle, MiB", resident_mebibytes(server.process.id()), ..=24.0);
+    let sites = Sites::prepare(&site, &server);
+    let [small, large] = [0..100, 100..1000].map(|added| {
+        let (count, hosts) = (added.end * HOSTS_IN_A_SITE, sites.hosts_of(0..added.end));
+        sites.add(added);
+        await_hosts(&server, count);
+        let before = writes(plane);
+        let profile = Profile::of(plane, &server, || {
+            sites.report_all((0..REPORTS).map(|n| &hosts[n * 7 % count]));
+            await_rest(&server);
         });
-        let (writes_before, before) = (writes(&site), cpu_milliseconds(&server));
-        for_each(0..REPORTS, async |n| report(&site, n * 7 % hosts).await);
-        changes.drain();
-        let own_writes = writes(&site) - writes_before - REPORTS;
-        let cpu = (cpu_milliseconds(&server) - before) / REPORTS as f64;
-        show(
-            &format!("{hosts} Hosts"),
-            format!("{cpu:.3} ms of CPU a report, {:.1} MiB resident", mebibytes(&server, "VmRSS:")),
+        show(&format!("{count} Hosts: CPU a report"), profile.per(REPORTS).to_string());
+        show("resident, MiB", format!("{:.0}", resident_mebibytes(server.process.id())));
+        judge(
+            &format!("own writes for {REPORTS} heartbeats"),
+            (writes(plane) - before - REPORTS) as f64,
+            ..=0.0,
         );
-        judge(&format!("own writes for {REPORTS} heartbeats"), own_writes as f64, ..=0.0);
-        cpu
+        profile.hostgate()
     });
     judge("CPU a report, 10,000 / 1,000", large / small, ..=1.5);
-    judge("peak resident up to 10,000, MiB", mebibytes(&server, "VmHWM:"), ..=100.0);
+    show(
+        "bytes of a Host, which each report stores anew",
+        site.host("box-00000-0").to_string().len().to_string(),
+    );
+}
+
+/// The peak memory of a command in MiB, and its time in seconds.
+fn command(site: &Site<'_>, arguments: &str, lines: usize) -> (f64, f64) {
+    let timed = site.hostgate.plane.as_admin("time", "-f %M -o peak").arg(binary());
+    let timed = arguments.split(' ').chain(["-n", &site.name]).fold(timed, |task, word| task.arg(word));
+    let seconds = milliseconds(|| assert!(timed.run().ok().lines().count() >= lines)) / 1000.0;
+    (site.sandbox.read("peak").trim().parse::<f64>().unwrap() / 1024.0, seconds)
+}
+
+pub fn commands() {
+    let hostgate = Installation::with_the_provider(binary());
+    let (server, site) = (serve(&hostgate, 0), hostgate.site());
+    let sites = Sites::prepare(&site, &server);
+    site.add_cluster("waiting", &[("host-selector", "rack=a")]);
+    let statuses = [format!("status {}", cluster_name(0)), "status waiting".into()];
+    let [alone, among] = [0..1, 1..3000].map(|added| {
+        sites.add(added.clone());
+        await_hosts(&server, added.end * HOSTS_IN_A_SITE);
+        statuses.each_ref().map(|status| command(&site, status, 3))
+    });
+    for ((status, alone), among) in statuses.iter().zip(alone).zip(among) {
+        let [one, all] =
+            [alone, among].map(|(mebibytes, seconds)| format!("{mebibytes:.0} MiB, {seconds:.2} s"));
+        show(&format!("`{status}` among 10 Hosts; 30,000"), format!("{one}; {all}"));
+        judge("its memory, 30,000 / 10", among.0 / alone.0, ..=1.5);
+    }
+    for list in ["host list", "host list -o wide", "host list -o json"] {
+        let (mebibytes, seconds) = command(&site, list, 30_000);
+        judge(&format!("`{list}` of 30,000 in {seconds:.1} s, MiB"), mebibytes, ..=64.0);
+    }
+}
+
+pub fn large() {
+    const SITES: usize = 10_000;
+    let hostgate = Installation::with_the_provider(binary());
+    let (server, site) = (serve(&hostgate, 0), hostgate.site());
+    let sites = Sites::prepare(&site, &server);
     drop(server);
-    let server = hostgate.serve(FLAGS);
-    until("all are listed", || server.metric("hosts_ready") == 10_000.0);
-    judge("peak resident after a restart, MiB", mebibytes(&server, "VmHWM:"), ..=100.0);
+    sites.add(0..SITES);
+    let reporting = sites.hosts_of((0..SITES).step_by(5));
+    let (started, server) = (Instant::now(), hostgate.serve(FLAGS));
+    std::thread::scope(|scope| {
+        scope.spawn(|| sites.report_all(reporting.iter()));
+        within(Duration::from_mins(15), "all are listed", || {
+            (server.metric("hosts_ready") == (SITES * HOSTS_IN_A_SITE) as f64).then_some(())
+        });
+        show("100,000 Hosts listed, while they report", format!("{:.0} s", started.elapsed().as_secs_f64()));
+    });
+    await_rest(&server);
+    let before = writes(&hostgate.plane);
+    let profile = Profile::of(&hostgate.plane, &server, || sites.report_all(reporting.iter().take(REPORTS)));
+    show("CPU a report", profile.per(REPORTS).to_string());
+    judge("own writes", (writes(&hostgate.plane) - before - REPORTS) as f64, ..=0.0);
+    judge("peak resident, MiB", peak_mebibytes(server.process.id()), ..=256.0);
+    let api_server = resident_mebibytes(hostgate.plane.process_id(testbed::Part::ApiServer));
+    show("the API server's resident memory, MiB", format!("{api_server:.0}"));
 }

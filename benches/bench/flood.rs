@@ -9,13 +9,13 @@ use serde_json::json;
 use testbed::{CSRS, Installation, pkcs10::Draft, until};
 
 use crate::{
-    BINARY,
+    binary,
     joins::{finished_joins, host_request},
     measure::{Samples, for_each, milliseconds, show},
 };
 
 pub fn run() {
-    let hostgate = Installation::standard(BINARY);
+    let hostgate = Installation::with_the_provider(binary());
     let (server, site) = (hostgate.serve(""), hostgate.site());
     let (honest, stolen) = (site.token("--uses=1000"), site.token(""));
     let host = site.enrol("flooder", &stolen);

@@ -4,8 +4,9 @@ use serde_json::{Value, json};
 use testbed::{Api, CSRS, Installation, Part, Site, pkcs10::Draft, tool, until};
 
 use crate::{
-    BINARY,
+    binary,
     measure::{Arrivals, for_each, interleaved, judge, milliseconds, show},
+    usage::{Profile, await_rest, writes},
 };
 
 /// A client with a token that Kubernetes approves node certificates for, as kubeadm sets one up.
@@ -48,7 +49,8 @@ pub fn finished_joins(site: &Site<'_>) -> Arrivals {
 
 /// Certificates a second, for nodes and then for each of these values of `--uses`.
 fn rates<const ARMS: usize>(hostgate: &Installation, hosts: usize, uses: &[u32]) -> [f64; ARMS] {
-    let (_server, nodes) = (hostgate.serve(""), node_bootstrapper(hostgate));
+    let (server, nodes, plane) = (hostgate.serve(""), node_bootstrapper(hostgate), &hostgate.plane);
+    let mut costs = [(Profile::default(), 0.0); ARMS];
     let rates = interleaved::<ARMS>(3, |arm| {
         let site = hostgate.site();
         let (sender, request, ends): (_, fn(&Site<'_>) -> Value, _) = match arm {
@@ -56,27 +58,36 @@ fn rates<const ARMS: usize>(hostgate: &Installation, hosts: usize, uses: &[u32])
             _ => (site.token(&format!("--uses={}", uses[arm - 1])).api, host_request, finished_joins(&site)),
         };
         let requests: Vec<Value> = (0..hosts).map(|_| request(&site)).collect();
-        let elapsed = milliseconds(|| {
-            for_each(&requests, async |csr| drop(sender.exchange("POST", CSRS, csr).await.ok()));
-            ends.wait_for(hosts);
+        let (before, mut elapsed) = (writes(plane), 0.0);
+        let profile = Profile::of(plane, &server, || {
+            elapsed = milliseconds(|| {
+                for_each(&requests, async |csr| drop(sender.exchange("POST", CSRS, csr).await.ok()));
+                ends.wait_for(hosts);
+            });
+            // Events that are still to be written would slow the next arm down.
+            await_rest(&server);
         });
+        costs[arm] = (profile.per(hosts), (writes(plane) - before) as f64 / hosts as f64);
         hosts as f64 / elapsed * 1000.0
     });
+    for (kind, (profile, writes)) in ["node", "host"].into_iter().zip(costs) {
+        show(&format!("one {kind}: {writes:.1} writes, and of CPU"), profile.to_string());
+    }
     rates.map(|rates| rates.median())
 }
 
 pub fn at_full_speed() {
-    let [nodes, limited, unlimited] = rates(&Installation::standard(BINARY), 1000, &[1000, 0]);
+    let [nodes, limited, unlimited] = rates(&Installation::with_the_provider(binary()), 1000, &[1000, 0]);
     show(
         "a second: nodes, 1000-use token, unlimited token",
         format!("{nodes:.0}, {limited:.0}, {unlimited:.0}"),
     );
-    judge("1000-use token / nodes", limited / nodes, 0.5..);
-    judge("unlimited token / nodes", unlimited / nodes, 0.5..);
+    judge("1000-use token / nodes", limited / nodes, 0.85..);
+    judge("unlimited token / nodes", unlimited / nodes, 0.85..);
 }
 
 pub fn at_the_default_limit() {
-    let hostgate = Installation::standard(BINARY);
+    let hostgate = Installation::with_the_provider(binary());
     hostgate.plane.restart(Part::Controllers, "");
     let [nodes, hosts] = rates(&hostgate, 200, &[200]);
     show("a second: nodes, hosts", format!("{nodes:.1}, {hosts:.1}"));
@@ -84,9 +95,9 @@ pub fn at_the_default_limit() {
 }
 
 pub fn one_host() {
-    let hostgate = Installation::standard(BINARY);
-    let (_server, nodes, site) = (hostgate.serve(""), node_bootstrapper(&hostgate), hostgate.site());
-    let times = interleaved::<2>(50, |arm| {
+    let hostgate = Installation::with_the_provider(binary());
+    let (server, nodes, site) = (hostgate.serve(""), node_bootstrapper(&hostgate), hostgate.site());
+    let times = interleaved::<2>(30, |arm| {
         let name = site.sandbox.fresh("edge");
         if arm == 0 {
             let (request, signed) = (node_request(&site), signed_requests(&site));
@@ -106,10 +117,10 @@ pub fn one_host() {
             released.wait_for(1);
         });
         agent.unwrap().finish().ok();
-        site.await_cluster(&name, "HostsReported", "");
+        await_rest(&server);
         elapsed
     });
     let [node, host] = times.map(|times| times.median());
     show("node certificate, agent's start to release", format!("{node:.1} ms, {host:.1} ms"));
-    judge("release / node certificate", host / node, ..=10.0);
+    judge("release / node certificate", host / node, ..=5.0);
 }

@@ -1,15 +1,20 @@
 //! `make bench`: hostgate beside Kubernetes' own admission and approver. `docs/performance.md` has the method.
 #![allow(clippy::unwrap_used)]
 
+mod agent;
 mod creates;
 mod empty;
 mod fleet;
 mod flood;
+mod frozen;
 mod joins;
 mod measure;
 mod nodes;
+mod pool;
 mod reviews;
+mod sites;
 mod tpm;
+mod usage;
 
 // The empty webhook runs on hostgate's own HTTP server, which is not part of its public interface.
 #[allow(unused_imports)]
@@ -21,22 +26,34 @@ mod http;
 #[path = "../../src/limiter.rs"]
 mod limiter;
 
-const BINARY: &str = env!("CARGO_BIN_EXE_hostgate");
-const ARMS: [(&str, fn()); 9] = [
+type Arm = (&'static str, fn());
+
+const DEFAULT_ARMS: [Arm; 11] = [
     ("creates", creates::run),
     ("reviews", reviews::run),
     ("joins", joins::at_full_speed),
-    ("limited-joins", joins::at_the_default_limit),
     ("one-host", joins::one_host),
-    ("flood", flood::run),
+    ("pool", pool::cost),
+    ("neighbour", pool::neighbour),
+    ("annotations", pool::annotations),
     ("fleet", fleet::run),
+    ("commands", fleet::commands),
+    ("frozen", frozen::run),
+    ("agent", agent::run),
+];
+/// They take long, or need root.
+const OPTIONAL_ARMS: [Arm; 6] = [
+    ("limited-joins", joins::at_the_default_limit),
+    ("flood", flood::run),
+    ("large-fleet", fleet::large),
+    ("cluster-api", reviews::beside_cluster_api),
     ("tpm", tpm::run),
     ("nodes", nodes::run),
 ];
 
-/// The arms that run agents can measure the static build instead.
+/// `HOSTGATE_BINARY` measures another build, such as the static one.
 fn binary() -> std::ffi::OsString {
-    std::env::var_os("HOSTGATE_BINARY").unwrap_or(BINARY.into())
+    std::env::var_os("HOSTGATE_BINARY").unwrap_or(env!("CARGO_BIN_EXE_hostgate").into())
 }
 
 fn main() {
@@ -49,12 +66,18 @@ fn main() {
     if chosen == [nodes::COMMAND] {
         return nodes::measure();
     }
-    let names = ARMS.map(|(name, _)| name);
-    assert!(chosen.iter().all(|name| names.contains(&name.as_str())), "ARMS must be among {names:?}");
-    for (name, run) in
-        ARMS.into_iter().filter(|(name, _)| chosen.is_empty() || chosen.contains(&name.to_string()))
-    {
+    if chosen == [reviews::COMMAND] {
+        return reviews::measure_beside_cluster_api();
+    }
+    let all = [&DEFAULT_ARMS[..], &OPTIONAL_ARMS].concat();
+    let names = Vec::from_iter(all.iter().map(|(name, _)| name));
+    let find = |wanted: &String| {
+        *all.iter().find(|(name, _)| name == wanted).unwrap_or_else(|| panic!("ARMS must be among {names:?}"))
+    };
+    let arms = if chosen.is_empty() { DEFAULT_ARMS.into() } else { Vec::from_iter(chosen.iter().map(find)) };
+    for (name, run) in arms {
         println!("\n{name}");
-        run();
+        let seconds = measure::milliseconds(run) / 1000.0;
+        println!("  ({seconds:.0} s)");
     }
 }

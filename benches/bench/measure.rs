@@ -8,7 +8,7 @@ use std::{
 
 use futures::{StreamExt, stream};
 use serde_json::Value;
-use testbed::{Api, RUNTIME, Server, Watch};
+use testbed::{Api, RUNTIME, Watch};
 
 pub struct Samples(Vec<f64>);
 
@@ -69,11 +69,6 @@ impl Arrivals {
     pub fn wait_for(&self, count: usize) {
         (0..count).for_each(|_| self.changes.recv_timeout(Duration::from_secs(120)).unwrap());
     }
-
-    /// Returns after a second of silence.
-    pub fn drain(&self) {
-        while self.changes.recv_timeout(Duration::from_secs(1)).is_ok() {}
-    }
 }
 
 pub fn show(what: &str, figure: String) {
@@ -88,10 +83,4 @@ pub fn judge(what: &str, figure: f64, target: impl RangeBounds<f64> + std::fmt::
             if target.contains(&figure) { "met" } else { "MISSED" }
         ),
     );
-}
-
-/// User and system time, which the kernel counts in hundredths of a second.
-pub fn cpu_milliseconds(server: &Server) -> f64 {
-    let stat = std::fs::read_to_string(format!("/proc/{}/stat", server.process.id())).unwrap();
-    stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<f64>().unwrap() * 10.0).sum()
 }

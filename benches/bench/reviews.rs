@@ -1,44 +1,96 @@
 //! Reviews sent straight to the server, by `h2load`.
 
-use serde_json::json;
-use testbed::{Installation, merged};
+use lab::{Lab, Management, Manager};
+use serde_json::{Value, json};
+use testbed::{Installation, Server, Site, merged, text};
 
 use crate::{
-    BINARY, creates, empty,
+    binary, creates, empty,
     measure::{interleaved, judge, show},
+    usage::resident_mebibytes,
 };
 
+/// That arm runs as a process of its own, in the lab's namespaces.
+pub const COMMAND: &str = "--reviews-in-the-lab";
 /// Many short rounds, so that a slow spell of the machine falls on every arm.
-const ROUNDS: usize = 50;
-const REQUESTS: usize = 10_000;
+const ROUNDS: usize = 30;
 
-pub fn run() {
-    let hostgate = Installation::standard(BINARY);
-    let (server, (_empty, empty_url), site) = (hostgate.serve(""), empty::start(&hostgate), hostgate.site());
+/// The median reviews a second at each URL, for the creation of this Cluster.
+fn rates<const ARMS: usize>(
+    site: &Site<'_>,
+    cluster: Value,
+    urls: [String; ARMS],
+    requests: usize,
+) -> [f64; ARMS] {
+    let kind = json!({"group": "cluster.x-k8s.io", "version": "v1beta2", "kind": "Cluster"});
     let request = json!({
         "uid": "00000000-0000-0000-0000-000000000000", "operation": "CREATE", "name": "edge", "namespace": site.name,
-        "kind": {"group": "cluster.x-k8s.io", "version": "v1beta2", "kind": "Cluster"},
-        "resource": {"group": "cluster.x-k8s.io", "version": "v1beta2", "resource": "clusters"},
-        "userInfo": {"username": "admin", "groups": ["system:authenticated"]},
+        "kind": kind, "resource": {"group": "cluster.x-k8s.io", "version": "v1beta2", "resource": "clusters"},
+        "userInfo": {"username": "admin", "groups": ["system:authenticated"]}, "object": cluster,
     });
-    let request = merged(request, json!({"object": creates::cluster(&site)}));
     let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request});
     let file = site.sandbox.write("review.json", review.to_string());
-
-    let own = |path: &str| format!("https://127.0.0.1:{}/{path}", server.port);
-    let urls = [format!("{empty_url}/nothing"), own("mutate-cluster"), own("validate-cluster")];
-    let rates = interleaved::<3>(ROUNDS, |arm| {
-        let flags = format!("-n {REQUESTS} -c 8 -d {file} -H content-type:application/json {}", urls[arm]);
+    let rates = interleaved::<ARMS>(ROUNDS, |arm| {
+        let flags = format!("-n {requests} -c 8 -d {file} -H content-type:application/json {}", urls[arm]);
         let report = site.sandbox.task("h2load", &flags).run().ok();
-        assert!(report.contains(&format!("{REQUESTS} 2xx")), "{report}");
+        assert!(report.contains(&format!("{requests} 2xx")), "{report}");
         report.split(" req/s").next().and_then(|before| before.rsplit(' ').next()).unwrap().parse().unwrap()
     });
+    rates.map(|rates| rates.median())
+}
+
+fn own_urls(server: &Server) -> [String; 2] {
+    ["mutate", "validate"].map(|verb| format!("https://127.0.0.1:{}/{verb}-cluster", server.port))
+}
+
+fn assert_admitted(server: &Server, reviews: usize) {
     for (webhook, outcome) in [("mutate-cluster", "patched"), ("validate-cluster", "allowed")] {
         let series = format!(r#"admission_reviews_total{{webhook="{webhook}",outcome="{outcome}"}}"#);
-        assert!(server.metric(&series) >= (ROUNDS * REQUESTS) as f64, "{webhook} did not admit the review");
+        assert!(server.metric(&series) >= reviews as f64, "{webhook} did not admit the review");
     }
-    let [empty, mutate, validate] = rates.map(|rates| rates.median());
+}
+
+pub fn run() {
+    const REQUESTS: usize = 10_000;
+    let hostgate = Installation::with_the_provider(binary());
+    let (server, (_empty, empty_url), site) = (hostgate.serve(""), empty::start(&hostgate), hostgate.site());
+    let [mutating, validating] = own_urls(&server);
+    let urls = [format!("{empty_url}/nothing"), mutating, validating];
+    let [empty, mutate, validate] = rates(&site, creates::cluster(&site), urls, REQUESTS);
+    assert_admitted(&server, ROUNDS * REQUESTS);
     show("reviews a second: empty, mutate, validate", format!("{empty:.0}, {mutate:.0}, {validate:.0}"));
     judge("mutate-cluster / empty", mutate / empty, 0.7..);
     judge("validate-cluster / empty", validate / empty, 0.7..);
+}
+
+pub fn beside_cluster_api() {
+    assert!(lab::isolated().arg(COMMAND).status().unwrap().success());
+}
+
+pub fn measure_beside_cluster_api() {
+    const REQUESTS: usize = 2000;
+    let lab = Lab::start(binary());
+    let management = Management::start(&lab, "SecureAccess=true,Provider=true", &[Manager::Core]);
+    let (server, site) = (management.hostgate.serve(""), management.hostgate.site());
+    let [their_mutating, their_validating] = ["mutating", "validating"].map(|verb| {
+        let path = format!("/apis/admissionregistration.k8s.io/v1/{verb}webhookconfigurations/capi-{verb}-webhook-configuration");
+        let webhooks = site.admin.get(&path)["webhooks"].take();
+        let for_clusters = webhooks.as_array().unwrap().iter().find(|it| it["rules"][0]["resources"] == json!(["clusters"]));
+        text(&for_clusters.unwrap()["clientConfig"]["url"])
+    });
+    // With a topology, their webhook would also look for its ClusterClass.
+    let reference =
+        json!({"apiGroup": "infrastructure.cluster.x-k8s.io", "kind": "HostgateCluster", "name": "edge"});
+    let cluster =
+        merged(creates::cluster(&site), json!({"spec": {"topology": null, "infrastructureRef": reference}}));
+    site.admin.create(&format!("{}?dryRun=All", site.clusters()), &cluster).ok();
+    let [mutating, validating] = own_urls(&server);
+    let rates = rates(&site, cluster, [mutating, their_mutating, validating, their_validating], REQUESTS);
+    assert_admitted(&server, ROUNDS * REQUESTS);
+    for (verb, [own, theirs]) in ["mutating", "validating"].into_iter().zip(rates.as_chunks().0) {
+        show(&format!("{verb} reviews a second: hostgate, Cluster API"), format!("{own:.0}, {theirs:.0}"));
+        judge("hostgate / Cluster API", own / theirs, 2.0..);
+    }
+    let [own, theirs] = [server.process.id(), management.managers[0].id()].map(resident_mebibytes);
+    show("resident: hostgate, Cluster API's core manager", format!("{own:.0} MiB, {theirs:.0} MiB"));
 }

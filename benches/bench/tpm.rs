@@ -3,7 +3,10 @@
 use lab::Chip;
 use testbed::Installation;
 
-use crate::measure::{Arrivals, cpu_milliseconds, interleaved, judge, show};
+use crate::{
+    measure::{Arrivals, interleaved, judge, show},
+    usage::cpu_milliseconds,
+};
 
 const JOINS: usize = 40;
 const REPORTS: usize = 1000;
@@ -17,11 +20,11 @@ pub fn run() {
         (site.token("--uses=1000 --tpm=first-use"), chip.flag()),
     ];
     let [plain, by_tpm] = interleaved(5, |arm| {
-        let ((token, flag), before) = (&arms[arm], cpu_milliseconds(&server));
+        let ((token, flag), before) = (&arms[arm], cpu_milliseconds(server.process.id()));
         for _ in 0..JOINS {
             site.agent(&site.sandbox.fresh("box"), token, &format!("--once {flag}")).run().ok();
         }
-        (cpu_milliseconds(&server) - before) / JOINS as f64
+        (cpu_milliseconds(server.process.id()) - before) / JOINS as f64
     })
     .map(|samples| samples.median());
     show("the server's CPU for a join: plain, by TPM", format!("{plain:.1} ms, {by_tpm:.1} ms"));

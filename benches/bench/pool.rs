@@ -1,0 +1,122 @@
+//! Many Clusters or Machines that wait in one namespace, beside as many free Hosts that are of no use to them.
+
+use std::thread;
+
+use serde_json::json;
+use testbed::{Installation, Server, Site, condition};
+
+use crate::{
+    binary, fleet,
+    measure::{Arrivals, Samples, for_each, judge, milliseconds, show},
+    usage::{await_rest, cpu_milliseconds, resident_mebibytes},
+};
+
+/// One object after another, as `kubectl apply` sends them. That leaves hostgate no changes to take together.
+type Fill = fn(&Site<'_>, usize);
+
+fn add_free_host(site: &Site<'_>, number: usize) {
+    let labels = json!({"pool": "edge", "site": number.to_string()});
+    site.add_ready_host(&format!("box-{number}"), json!({"metadata": {"labels": labels}}));
+}
+
+/// Each selects one Host, and needs two.
+fn waiting_clusters(site: &Site<'_>, count: usize) {
+    for number in 0..count {
+        let selector = format!("pool=edge,site={number}");
+        site.add_cluster(&format!("edge-{number}"), &[("min-hosts", "2"), ("host-selector", &selector)]);
+        add_free_host(site, number);
+    }
+    site.await_cluster(&format!("edge-{}", count - 1), "WaitingForNodes", "0 of 2");
+}
+
+/// Ten to a Cluster. Each selects one Host, which has not consented.
+fn waiting_machines(site: &Site<'_>, count: usize) {
+    for number in 0..count {
+        let cluster = format!("edge-{}", number / 10);
+        if number % 10 == 0 {
+            site.add_provisioned_cluster(&cluster);
+        }
+        let selector = json!({"matchLabels": {"pool": "edge", "site": number.to_string()}});
+        site.add_machine(&format!("node-{number}"), &cluster, json!({"hostSelector": selector}));
+        add_free_host(site, number);
+    }
+    let last = format!("{}/node-{}", site.hostgate_machines(), count - 1);
+    let why = format!("box-{} has an agent without --run-bootstrap", count - 1);
+    site.admin.await_object(&last, &why, |machine| condition(machine, "Ready")["message"] == why);
+}
+
+fn cpu_for_each(hostgate: &Installation, server: &Server, fill: Fill, count: usize) -> f64 {
+    let before = cpu_milliseconds(server.process.id());
+    fill(&hostgate.site(), count);
+    await_rest(server);
+    (cpu_milliseconds(server.process.id()) - before) / count as f64
+}
+
+pub fn cost() {
+    for (kind, fill) in [("Cluster", waiting_clusters as Fill), ("Machine", waiting_machines)] {
+        let hostgate = Installation::with_the_provider(binary());
+        let server = fleet::serve(&hostgate, 0);
+        let [_warm_up, few, many] =
+            [50, 150, 1500].map(|count| cpu_for_each(&hostgate, &server, fill, count));
+        show(&format!("CPU for each waiting {kind}: of 150, of 1,500"), format!("{few:.2} ms, {many:.2} ms"));
+        judge("1,500 / 150", many / few, ..=1.5);
+    }
+}
+
+/// From the creation of a Cluster whose Host is ready to its release.
+fn release(site: &Site<'_>) -> f64 {
+    let name = site.sandbox.fresh("edge");
+    site.add_ready_host(&name, json!({"spec": {"clusterName": name}}));
+    site.await_host(&name, "Reporting");
+    let released = Arrivals::of(site.admin, &site.clusters(), |cluster| cluster["spec"]["paused"] == false);
+    let elapsed = milliseconds(|| {
+        site.add_cluster(&name, &[]);
+        released.wait_for(1);
+    });
+    site.await_health(&name, "PlanPending", "");
+    thread::sleep(std::time::Duration::from_millis(300));
+    elapsed
+}
+
+pub fn neighbour() {
+    let hostgate = Installation::with_the_provider(binary());
+    let (server, crowded, other) = (fleet::serve(&hostgate, 0), hostgate.site(), hostgate.site());
+    let mut idle = Vec::from_iter((0..25).map(|_| release(&other))).split_off(5);
+    let busy: Samples = thread::scope(|scope| {
+        let filling = scope.spawn(|| waiting_clusters(&crowded, 1500));
+        Vec::from_iter(std::iter::from_fn(|| (!filling.is_finished()).then(|| release(&other)))).into()
+    });
+    await_rest(&server);
+    idle.extend((0..20).map(|_| release(&other)));
+    let idle = Samples::from(idle);
+    for (when, times) in [("idle", &idle), ("while 1,500 arrive next door", &busy)] {
+        show(
+            &format!("a release, {when}"),
+            format!("median {:.0} ms, slowest {:.0} ms", times.median(), times.quantile(1.0)),
+        );
+    }
+    judge("meanwhile / idle", busy.median() / idle.median(), ..=3.0);
+}
+
+pub fn annotations() {
+    let hostgate = Installation::with_the_provider(binary());
+    let site = hostgate.site();
+    let [few, many] = [0..200, 200..1000].map(|added| {
+        let (server, count) = (fleet::serve(&hostgate, 0), added.end);
+        for_each(added, async |number| {
+            let note: String = std::iter::repeat_with(fastrand::alphanumeric).take(100_000).collect();
+            let annotated = json!({"metadata": {"annotations": {"example.com/note": note}}});
+            site.admin
+                .exchange("POST", &site.clusters(), &site.manifest(&format!("edge-{number}"), annotated))
+                .await
+                .ok();
+        });
+        await_rest(&server);
+        drop(server);
+        let server = fleet::serve(&hostgate, 0);
+        server.await_metric("clusters_waiting", count as u64);
+        resident_mebibytes(server.process.id())
+    });
+    show("resident with 200 Clusters of 100 KB, with 1,000", format!("{few:.0} MiB, {many:.0} MiB"));
+    judge("KB for each further Cluster", (many - few) * 1024.0 / 800.0, ..=10.0);
+}
