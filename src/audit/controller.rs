@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures::future::join_all;
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::{Client, Resource};
 use tokio::{
@@ -24,10 +25,12 @@ use crate::{
 
 /// The log line is written at once. Events wait their turn, and beyond this many they are dropped.
 const MAX_WAITING_EVENTS: usize = 20_000;
+const LONG_BACKLOG: usize = 2000;
 /// A change is mostly one of a chain that someone waits for, as from a join to a release. That goes first.
 const EVENT_DELAY: Duration = Duration::from_millis(250);
 
-type Events = mpsc::Sender<Box<(Instant, ObjectReference, Change)>>;
+type Event = (Instant, ObjectReference, Change);
+type Events = mpsc::Sender<Box<Event>>;
 
 pub async fn run(client: &Client, cache: &Cache<Host>) {
     let (sender, mut waiting) = mpsc::channel(MAX_WAITING_EVENTS);
@@ -41,12 +44,19 @@ pub async fn run(client: &Client, cache: &Cache<Host>) {
         Some((before, after)) if is_older(after, before) => {}
         _ => report(old, new, &sender),
     });
-    // One at a time, so that on a busy API server they take next to nothing from the joins.
-    while let Some(event) = waiting.recv().await {
-        let (seen, about, Change { action, message }) = *event;
-        sleep_until(seen + EVENT_DELAY).await;
-        events::publish(client, about, EventType::Normal, action.name(), &message).await;
+    loop {
+        // One at a time takes next to nothing from the joins on a busy API server, but must not end in a loss.
+        let (at_once, mut events) = (if waiting.len() < LONG_BACKLOG { 1 } else { 8 }, Vec::new());
+        if waiting.recv_many(&mut events, at_once).await == 0 {
+            return;
+        }
+        join_all(events.into_iter().map(|event| publish(client, *event))).await;
     }
+}
+
+async fn publish(client: &Client, (seen, about, Change { action, message }): Event) {
+    sleep_until(seen + EVENT_DELAY).await;
+    events::publish(client, about, EventType::Normal, action.name(), &message).await;
 }
 
 fn report(old: Option<&Host>, new: Option<&Host>, events: &Events) {
