@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
+use futures::{StreamExt, future::ready, stream};
 use jiff::Timestamp;
 use kube::{Client, ResourceExt, api::ListParams};
 use serde::Serialize;
@@ -68,7 +69,7 @@ pub async fn gather(client: &Client, name: &str) -> Result<Detail> {
         });
         notes.extend(notes::on_tokens(cluster, &inventory, tokens));
     }
-    let invited = invited(client, cluster, &inventory, &joins, &tokens.unwrap_or_default()).await?;
+    let invited = invited(client, cluster, &inventory, &joins, &tokens.unwrap_or_default()).await;
     Ok(Detail {
         summary: inventory.summary(cluster),
         initial_host: cluster.settings.initial_host.clone(),
@@ -98,17 +99,16 @@ async fn invited<'a>(
     inventory: &Inventory,
     joins: &'a [Join],
     tokens: &[TokenView],
-) -> Result<BTreeSet<&'a ObjectKey>> {
+) -> BTreeSet<&'a ObjectKey> {
     let has_its_token =
         |join: &&Join| tokens.iter().any(|it| it.id == join.token_id && is_meant_for(it, cluster));
     let asking: BTreeSet<&ObjectKey> = joins.iter().filter(has_its_token).map(|join| &join.host).collect();
-    let mut invited = BTreeSet::new();
-    for key in asking.into_iter().filter(|key| key.namespace == cluster.namespace()) {
-        if inventory.hosts.get(key).is_none() && k8s::hosts::get(client, key).await?.is_none() {
-            invited.insert(key);
-        }
-    }
-    Ok(invited)
+    let others = asking
+        .into_iter()
+        .filter(|key| key.namespace == cluster.namespace() && inventory.hosts.get(key).is_none());
+    // One whose Host cannot be read is better shown than hidden.
+    let if_absent = async |key| (!matches!(k8s::hosts::get(client, key).await, Ok(Some(_)))).then_some(key);
+    stream::iter(others).map(if_absent).buffer_unordered(16).filter_map(ready).collect().await
 }
 
 fn hosts(
