@@ -354,6 +354,11 @@ impl Host {
         self.status.conditions.iter().find(|condition| condition.kind == READY)
     }
 
+    /// It has reported, and is not marked as silent. The clock may say otherwise.
+    pub fn seems_present(&self) -> bool {
+        self.received_at().is_some() && self.ready_condition().is_none_or(Condition::is_true)
+    }
+
     pub fn is_marked_ready(&self) -> bool {
         self.ready_condition().is_some_and(Condition::is_true)
     }

@@ -70,7 +70,10 @@ fn pick(
     };
     let mut picked = Vec::new();
     if let Some(name) = cluster.settings.initial_host.as_deref().filter(|name| !present.contains(name)) {
-        picked.push(hosts.get(&ObjectKey::new(namespace, name)).filter(fits)?);
+        // A Host that has come back is free only once it is marked so, or older Clusters would miss their turn.
+        picked.push(
+            hosts.get(&ObjectKey::new(namespace, name)).filter(|host| host.seems_present() && fits(host))?,
+        );
     }
     let lacking = cluster.min_hosts().saturating_sub(present.len() + picked.len());
     if lacking > 0 {
@@ -127,6 +130,15 @@ mod tests {
     fn another_clusters_host_is_not_claimed_even_as_the_initial_one() {
         let taken = host("a", json!({"spec": {"clusterName": "other"}}));
         assert_eq!(moves(&edge("1", json!({"hostgate.dev/initial-host": "a"})), &[taken], &["b"]), "");
+    }
+
+    #[test]
+    fn a_host_that_has_come_back_is_not_free_sooner_for_a_cluster_that_names_it() {
+        let status = json!({"conditions": [{"type": "Ready", "status": "False"}]});
+        let back = [host("a", json!({"spec": {"clusterName": null}, "status": status}))];
+        for annotations in [json!({}), json!({"hostgate.dev/initial-host": "a"})] {
+            assert_eq!(moves(&edge("1", annotations), &back, &[]), "");
+        }
     }
 
     #[test]

@@ -11,7 +11,12 @@ use kube::ResourceExt;
 use super::allocate::selector;
 use crate::{
     api::{Cluster, cluster::Phase, host::Host, subject::ObjectKey},
-    k8s::{cache::Cache, index::Indexed, terms::Needs, waitlist::Waitlist},
+    k8s::{
+        caches::Caches,
+        index::Indexed,
+        terms::{Needs, Pool, Term},
+        waitlist::{Waitlist, Wish},
+    },
 };
 
 #[derive(Default)]
@@ -34,39 +39,48 @@ fn is_waiting(cluster: &Cluster) -> bool {
 impl Backlog {
     /// `cluster` is `None` if it is gone.
     pub fn note_cluster(&mut self, key: ObjectKey, cluster: Option<&Cluster>) {
-        let waiting = cluster.filter(|cluster| is_waiting(cluster));
-        let needs = waiting.and_then(selector).map(|selector| Needs::of_cluster(&key.namespace, selector));
-        self.waitlist.set(key, needs);
-        self.due.extend(waiting.map(place));
+        self.waitlist.set(key, None);
+        self.due.extend(cluster.filter(|cluster| is_waiting(cluster)).map(place));
     }
 
     /// Returns whether any Cluster is concerned.
-    pub fn note_host(&mut self, host: &Host, clusters: &Cache<Cluster>) -> bool {
+    pub fn note_host(&mut self, host: &Host, caches: &Caches) -> bool {
+        let could_be_enough = |wish: &Wish| {
+            let present = wish.needs.clone().and(Term::in_pool(&host.parent().namespace, Pool::Present));
+            caches.hosts.read(|hosts| hosts.at_most(&present) >= wish.count)
+        };
         let concerned = match host.cluster_name() {
             Some(_) => vec![host.parent()],
-            None if host.received_at().is_some() => self.waitlist.concerned_by(host),
+            None if host.seems_present() => self.waitlist.concerned_by(host, could_be_enough),
             None => Vec::new(),
         };
+        let is_selected = |cluster: &Cluster| selector(cluster).is_some_and(|it| it.matches(host.labels()));
+        let concerned = concerned.iter().filter_map(|key| caches.clusters.get(key));
         let waiting =
-            concerned.iter().filter_map(|key| clusters.get(key)).filter(|cluster| is_waiting(cluster));
+            concerned.filter(|it| is_waiting(it) && (host.cluster_name().is_some() || is_selected(it)));
         waiting.map(|cluster| self.due.insert(place(&cluster))).count() > 0
     }
 
     /// What `look` finds to do for the oldest Cluster that it finds anything for. That one stays due.
-    pub fn next<T>(
-        &mut self,
-        namespace: &str,
-        clusters: &Cache<Cluster>,
-        look: impl Fn(&Cluster) -> Vec<T>,
-    ) -> Vec<T> {
+    pub fn next<T>(&mut self, namespace: &str, caches: &Caches, look: impl Fn(&Cluster) -> Vec<T>) -> Vec<T> {
         let start = (namespace.to_owned(), None, String::new());
         while let Some(oldest) = self.due.range(&start..).next().filter(|it| it.0 == namespace).cloned() {
+            let key = ObjectKey::new(namespace, &oldest.2);
             // One that was deleted and made again has a later place.
-            let cluster = clusters.get(&ObjectKey::new(namespace, &oldest.2));
-            match cluster.filter(|it| is_waiting(it) && place(it) == oldest).map(|it| look(&it)) {
-                Some(work) if !work.is_empty() => return work,
-                _ => self.due.remove(&oldest),
-            };
+            if let Some(cluster) =
+                caches.clusters.get(&key).filter(|it| is_waiting(it) && place(it) == oldest)
+            {
+                let work = look(&cluster);
+                if !work.is_empty() {
+                    return work;
+                }
+                let count =
+                    cluster.min_hosts().saturating_sub(caches.hosts.read(|it| it.count_children_of(&key)));
+                let wish =
+                    selector(&cluster).map(|it| Wish { needs: Needs::of_cluster(namespace, it), count });
+                self.waitlist.set(key, wish);
+            }
+            self.due.remove(&oldest);
         }
         Vec::new()
     }
@@ -83,14 +97,12 @@ mod tests {
         api::fixtures::{cluster, host},
         claims::allocate::allocate,
         hosts::state::ReadyRule,
-        k8s::index::Index,
     };
 
     #[derive(Default)]
     struct Namespace {
         backlog: Backlog,
-        clusters: Cache<Cluster>,
-        hosts: Index<Host>,
+        caches: Caches,
         looks: Cell<usize>,
     }
 
@@ -102,29 +114,29 @@ mod tests {
                 json!({"metadata": {"name": name, "creationTimestamp": created, "annotations": annotations}}),
             );
             self.backlog.note_cluster(ObjectKey::of(&new), Some(&new));
-            self.clusters.add_for_tests(new);
+            self.caches.clusters.add_for_tests(new);
         }
 
         fn add_host(&mut self, name: &str, site: &str) {
             let new =
                 host(name, json!({"metadata": {"labels": {"site": site}}, "spec": {"clusterName": null}}));
-            self.backlog.note_host(&new, &self.clusters);
-            self.hosts.insert(new);
+            self.caches.hosts.add_for_tests(Host::clone(&new));
+            self.backlog.note_host(&new, &self.caches);
         }
 
         fn share_out(&mut self) -> String {
             let mut claims = Vec::new();
             loop {
-                let moves = self.backlog.next("default", &self.clusters, |cluster| {
+                let moves = self.backlog.next("default", &self.caches, |cluster| {
                     self.looks.update(|looks| looks + 1);
-                    allocate(cluster, &self.hosts, &ReadyRule::for_tests())
+                    self.caches.hosts.read(|hosts| allocate(cluster, hosts, &ReadyRule::for_tests()))
                 });
                 if moves.is_empty() {
                     return claims.join(" ");
                 }
                 for (_, host) in moves {
                     claims.push(format!("{}>{}", host.name(), host.parent_name()));
-                    self.hosts.insert(host.into());
+                    self.caches.hosts.add_for_tests(host);
                 }
             }
         }
@@ -141,16 +153,18 @@ mod tests {
     }
 
     #[test]
-    fn the_looks_grow_with_the_changes_and_not_with_the_pool() {
+    fn a_host_that_can_complete_no_cluster_costs_no_look() {
         let mut namespace = Namespace::default();
-        for site in 0..1000 {
-            namespace.add_cluster(&format!("edge-{site}"), 0, "2", &format!("site={site}"));
+        for site in 0..300 {
+            namespace.add_cluster(&format!("own-{site}"), 0, "2", &format!("site={site}"));
+            namespace.add_cluster(&format!("greedy-{site}"), 0, "302", "site");
+            namespace.add_cluster(&format!("picky-{site}"), 0, "1", "!site");
             assert_eq!(namespace.share_out(), "");
             namespace.add_host(&format!("box-{site}"), &site.to_string());
             assert_eq!(namespace.share_out(), "");
         }
-        assert_eq!(namespace.looks.get(), 2000);
+        assert_eq!(namespace.looks.get(), 900);
         namespace.add_host("second", "17");
-        assert_eq!(namespace.share_out(), "box-17>edge-17 second>edge-17");
+        assert_eq!(namespace.share_out(), "box-17>own-17 second>own-17");
     }
 }

@@ -40,6 +40,12 @@ pub fn in_the_pool(
     candidates
 }
 
+/// Whether a change of this unbound Host, which meets a Machine's needs, can change what `in_the_pool` gives.
+pub fn is_considered(host: &Host, hosts: &Index<Host>, needs: &Needs) -> bool {
+    (host.seems_present() && host.runs_bootstrap())
+        || hosts.meeting(needs).nth(NAMED_IN_MESSAGE).is_none_or(|last| host.name() <= last.name())
+}
+
 /// What a Machine asks of a Host.
 pub struct Demand<'a> {
     /// The HostgateMachine's name.
@@ -246,6 +252,11 @@ mod tests {
             names(json!({"matchLabels": {"rack": "1"}}), None),
             "01 03 05 07 09 11 13 15 17 19 21 97 99"
         );
+        let needs = Needs::of_machine(
+            "default",
+            &serde_json::from_value(json!({"matchLabels": {"rack": "1"}})).unwrap(),
+        );
+        assert_eq!([21, 23, 97].map(|n| is_considered(&pooled(n), &hosts, &needs)), [true, false, true]);
         let elsewhere =
             json!({"matchExpressions": [{"key": "rack", "operator": "In", "values": ["2", "3"]}]});
         assert_eq!(names(elsewhere, Some("50")), "50");

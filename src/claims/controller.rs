@@ -58,10 +58,13 @@ impl Controller<'_> {
     }
 
     fn subscribe(&self, queue: &Arc<Queue<Task>>, backlog: &Arc<Mutex<Backlog>>) {
-        let (tasks, due, clusters) = (queue.clone(), backlog.clone(), self.caches.clusters.clone());
+        // The cache of Hosts holds the subscriber, which must not keep it alive in turn.
+        let (hosts, clusters) = (Arc::downgrade(&self.caches.hosts), self.caches.clusters.clone());
+        let (tasks, due) = (queue.clone(), backlog.clone());
         on_news(&self.caches.hosts, self.host_timeout, move |host| {
             let cluster = host.parent();
-            if due.lock().note_host(host, &clusters) {
+            let caches = hosts.upgrade().map(|hosts| Caches { hosts, clusters: clusters.clone() });
+            if caches.is_some_and(|caches| due.lock().note_host(host, &caches)) {
                 tasks.add(Task::ShareOut { namespace: cluster.namespace.clone() });
             }
             if host.has_cleaned() {
@@ -101,7 +104,7 @@ impl Controller<'_> {
             true => self.caches.hosts.read(|hosts| allocate(cluster, hosts, &rule)),
             false => Vec::new(),
         };
-        backlog.lock().next(namespace, &self.caches.clusters, look)
+        backlog.lock().next(namespace, self.caches, look)
     }
 
     /// A Host with a Machine is the provider's to free, once that Machine is gone.

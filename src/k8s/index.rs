@@ -18,7 +18,7 @@ const MAX_WHOLE: usize = 4096;
 
 pub struct Index<K> {
     by_name: BTreeMap<Arc<ObjectKey>, RefCell<Stored<K>>>,
-    by_term: Postings,
+    by_term: Postings<ObjectKey>,
     /// The next to be packed comes first.
     whole: RefCell<VecDeque<Arc<ObjectKey>>>,
 }
@@ -90,6 +90,10 @@ impl<K: Indexed> Index<K> {
 
     pub fn children_of(&self, parent: &ObjectKey) -> Vec<Arc<K>> {
         self.under(&Term::child_of(parent))
+    }
+
+    pub fn count_children_of(&self, parent: &ObjectKey) -> usize {
+        self.by_term.count(&[Term::child_of(parent)])
     }
 
     pub fn meeting<'a>(&'a self, needs: &'a Needs) -> impl Iterator<Item = Arc<K>> {

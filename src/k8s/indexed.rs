@@ -9,7 +9,6 @@ use super::{
 };
 use crate::api::{
     Cluster,
-    condition::Condition,
     host::Host,
     infrastructure::{self, HostgateCluster, HostgateMachine},
     owner_machine::{self, Machine},
@@ -51,8 +50,7 @@ impl Indexed for Host {
             return Vec::new();
         }
         let namespace = self.namespace().unwrap_or_default();
-        let is_present =
-            self.received_at().is_some() && self.ready_condition().is_none_or(Condition::is_true);
+        let is_present = self.seems_present();
         let mut terms = Term::of_unbound(&namespace, self.labels());
         terms.extend(is_present.then(|| Term::in_pool(&namespace, Pool::Present)));
         terms.extend(

@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use crate::api::{selector::Selector, subject::ObjectKey};
 
 /// Something that is true of an object, within its namespace.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Term(Box<str>);
 
 impl Term {
@@ -54,7 +54,7 @@ pub enum Pool {
 /// One term of each group is true of every unbound Host that a selector matches.
 ///
 /// What a selector rules out is no term, so it must still be asked about each Host.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Needs(Vec<Vec<Term>>);
 
 impl Needs {

@@ -1,6 +1,9 @@
 //! Who waits for which unbound Hosts, so that a change of one wakes only those that it could serve.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use kube::ResourceExt;
 
@@ -10,27 +13,56 @@ use super::{
 };
 use crate::api::{host::Host, subject::ObjectKey};
 
+/// So many Hosts that meet these needs.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Wish {
+    pub needs: Needs,
+    pub count: usize,
+}
+
 #[derive(Default)]
 pub struct Waitlist {
-    waiters: HashMap<Arc<ObjectKey>, Vec<Term>>,
-    by_term: Postings,
+    wishes: HashMap<ObjectKey, Arc<Wish>>,
+    /// All Machines of a MachineDeployment have the same wish.
+    groups: HashMap<Arc<Wish>, Group>,
+    by_term: Postings<Wish>,
+}
+
+struct Group {
+    filed_under: Vec<Term>,
+    waiters: BTreeSet<ObjectKey>,
 }
 
 impl Waitlist {
     /// `None` takes the waiter off the list.
-    pub fn set(&mut self, waiter: ObjectKey, needs: Option<Needs>) {
-        self.waiters.remove(&waiter).inspect(|terms| self.by_term.remove(&waiter, terms));
-        let Some(needs) = needs else { return };
-        // A Host must meet every group, so one will do. Of `pool=edge,site=17`, the rarest is the site.
-        let (waiter, terms) = (Arc::new(waiter), self.by_term.rarest(&needs).to_vec());
-        self.by_term.add(&waiter, terms.clone());
-        self.waiters.insert(waiter, terms);
+    pub fn set(&mut self, waiter: ObjectKey, wish: Option<Wish>) {
+        if let Some(old) = self.wishes.remove(&waiter)
+            && let Some(group) = self.groups.get_mut(&old)
+            && group.waiters.remove(&waiter)
+            && group.waiters.is_empty()
+        {
+            self.by_term.remove(&old, &group.filed_under);
+            self.groups.remove(&old);
+        }
+        let Some(wish) = wish.map(Arc::new) else { return };
+        let group = self.groups.entry(wish.clone()).or_insert_with(|| {
+            // A Host must meet every need, so one will do. Of `pool=edge,site=17`, the rarest is the site.
+            let filed_under = self.by_term.rarest(&wish.needs).to_vec();
+            self.by_term.add(&wish, filed_under.clone());
+            Group { filed_under, waiters: BTreeSet::new() }
+        });
+        group.waiters.insert(waiter.clone());
+        self.wishes.insert(waiter, wish);
     }
 
-    /// All whose selector matches the Host, and perhaps some others.
-    pub fn concerned_by(&self, host: &Host) -> Vec<ObjectKey> {
+    /// All whose needs the Host meets, if it `matters` to their wish.
+    pub fn concerned_by(&self, host: &Host, matters: impl Fn(&Wish) -> bool) -> Vec<ObjectKey> {
         let terms = Term::of_unbound(&host.namespace().unwrap_or_default(), host.labels());
-        terms.iter().flat_map(|term| self.by_term.under(term)).cloned().collect()
+        let is_met =
+            |wish: &Wish| wish.needs.groups().all(|group| group.iter().any(|term| terms.contains(term)));
+        let wishes =
+            terms.iter().flat_map(|term| self.by_term.under(term)).filter(|it| is_met(it) && matters(it));
+        wishes.filter_map(|wish| self.groups.get(wish)).flat_map(|group| &group.waiters).cloned().collect()
     }
 }
 
@@ -49,7 +81,10 @@ mod tests {
     };
 
     fn wait(list: &mut Waitlist, name: &str, selector: &Selector) {
-        list.set(ObjectKey::new("default", name), Some(Needs::of_cluster("default", selector)));
+        list.set(
+            ObjectKey::new("default", name),
+            Some(Wish { needs: Needs::of_cluster("default", selector), count: 1 }),
+        );
     }
 
     #[test]
@@ -60,13 +95,18 @@ mod tests {
         }
         let woken = |list: &Waitlist, namespace: &str| {
             let metadata = json!({"namespace": namespace, "labels": {"pool": "edge", "site": "17"}});
-            let keys = list.concerned_by(&host("box", json!({"metadata": metadata})));
+            let keys = list.concerned_by(&host("box", json!({"metadata": metadata})), |_| true);
             Vec::from_iter(keys.into_iter().map(|key| key.name))
         };
-        assert_eq!(woken(&list, "default"), ["edge-0", "edge-17"]);
+        assert_eq!(
+            list.by_term.count(&Term::of_unbound("default", &[("pool".into(), "edge".into())].into())),
+            1
+        );
+        wait(&mut list, "twin", &"pool=edge,site=17".parse().unwrap());
+        assert_eq!(woken(&list, "default"), ["edge-17", "twin"]);
         assert_eq!(woken(&list, "other"), [""; 0]);
-        list.set(ObjectKey::new("default", "edge-0"), None);
-        assert_eq!(woken(&list, "default"), ["edge-17"]);
+        list.set(ObjectKey::new("default", "edge-17"), None);
+        assert_eq!(woken(&list, "default"), ["twin"]);
     }
 
     fn selector() -> impl Strategy<Value = Selector> {
@@ -95,7 +135,7 @@ mod tests {
                 prop_assert_eq!(&found, &matching.collect::<Vec<_>>());
                 prop_assert!(index.at_most(&needs) >= found.len());
                 for host in found {
-                    prop_assert!(list.concerned_by(&host).contains(&ObjectKey::new("default", n.to_string())));
+                    prop_assert!(list.concerned_by(&host, |_| true).contains(&ObjectKey::new("default", n.to_string())));
                 }
             }
         }

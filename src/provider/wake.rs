@@ -14,13 +14,14 @@ use crate::{
         owner_machine,
         subject::ObjectKey,
     },
+    claims::candidates,
     hosts::on_news,
     k8s::{
         cache::Cache,
         index::Indexed,
         queue::Queue,
         terms::{Needs, Term},
-        waitlist::Waitlist,
+        waitlist::{Waitlist, Wish},
     },
 };
 
@@ -50,7 +51,8 @@ pub fn subscribe(provider: &Provider, queue: &Arc<Queue<Task>>) {
         let key = ObjectKey::of(machine);
         let selector =
             new.filter(|new| new.spec.claim.is_none()).and_then(|new| new.spec.host_selector.as_ref());
-        wake.waitlist.lock().set(key.clone(), selector.map(|it| Needs::of_machine(&key.namespace, it)));
+        let wish = selector.map(|it| Wish { needs: Needs::of_machine(&key.namespace, it), count: 1 });
+        wake.waitlist.lock().set(key.clone(), wish);
         wake.for_machine(&key, &machine.parent());
         if new.is_none() {
             wake.for_released(machine.host_key());
@@ -93,8 +95,9 @@ impl Waker {
         let concerned = unclaimed.chain(machines.under(&Term::names_host(&key)));
         concerned.for_each(|machine| self.queue.add(Task::Machine(ObjectKey::of(&*machine))));
         // An unbound Host can go to any Cluster.
-        if cluster.name.is_empty() {
-            let waiting = self.waitlist.lock().concerned_by(host);
+        if let Some(hosts) = self.hosts.upgrade().filter(|_| cluster.name.is_empty()) {
+            let matters = |wish: &Wish| hosts.read(|all| candidates::is_considered(host, all, &wish.needs));
+            let waiting = self.waitlist.lock().concerned_by(host, matters);
             waiting.into_iter().for_each(|machine| self.queue.add(Task::Machine(machine)));
         }
         self.queue.add(Task::Host(key));
