@@ -64,5 +64,6 @@ pub fn run() {
     {
         show(when, format!("median {:.0} ms, slowest {:.0} ms", times.median(), times.quantile(1.0)));
     }
-    judge("frozen / idle", guarded.median() / idle.median(), ..=2.0);
+    judge("frozen / idle, medians", guarded.median() / idle.median(), ..=2.0);
+    judge("frozen / idle, 95th percentiles", guarded.quantile(0.95) / idle.quantile(0.95), ..=2.0);
 }

@@ -3,7 +3,7 @@
 use std::thread;
 
 use serde_json::json;
-use testbed::{Installation, Server, Site, condition};
+use testbed::{Installation, Site, condition, merged};
 
 use crate::{
     binary, fleet,
@@ -12,54 +12,72 @@ use crate::{
 };
 
 /// One object after another, as `kubectl apply` sends them. That leaves hostgate no changes to take together.
-type Fill = fn(&Site<'_>, usize);
+type Fill = fn(&Site<'_>, usize, Selectors);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Selectors {
+    /// Each selects one Host.
+    Own,
+    /// All select all.
+    Shared,
+}
 
 fn add_free_host(site: &Site<'_>, number: usize) {
     let labels = json!({"pool": "edge", "site": number.to_string()});
-    site.add_ready_host(&format!("box-{number}"), json!({"metadata": {"labels": labels}}));
+    site.add_ready_host(&format!("box-{number:04}"), json!({"metadata": {"labels": labels}}));
 }
 
-/// Each selects one Host, and needs two.
-fn waiting_clusters(site: &Site<'_>, count: usize) {
+/// Each needs more Hosts than it selects.
+fn waiting_clusters(site: &Site<'_>, count: usize, selectors: Selectors) {
     for number in 0..count {
-        let selector = format!("pool=edge,site={number}");
-        site.add_cluster(&format!("edge-{number}"), &[("min-hosts", "2"), ("host-selector", &selector)]);
+        let (selector, needed) = match selectors {
+            Selectors::Own => (format!("pool=edge,site={number}"), "2"),
+            Selectors::Shared => ("pool=edge".into(), "2000"),
+        };
+        site.add_cluster(&format!("edge-{number}"), &[("min-hosts", needed), ("host-selector", &selector)]);
         add_free_host(site, number);
     }
     site.await_cluster(&format!("edge-{}", count - 1), "WaitingForNodes", "0 of 2");
 }
 
-/// Ten to a Cluster. Each selects one Host, which has not consented.
-fn waiting_machines(site: &Site<'_>, count: usize) {
+/// Ten to a Cluster. No Host has consented.
+fn waiting_machines(site: &Site<'_>, count: usize, selectors: Selectors) {
     for number in 0..count {
         let cluster = format!("edge-{}", number / 10);
         if number % 10 == 0 {
             site.add_provisioned_cluster(&cluster);
         }
-        let selector = json!({"matchLabels": {"pool": "edge", "site": number.to_string()}});
+        let own = (selectors == Selectors::Own).then(|| number.to_string());
+        let selector =
+            merged(json!({"matchLabels": {"pool": "edge"}}), json!({"matchLabels": {"site": own}}));
         site.add_machine(&format!("node-{number}"), &cluster, json!({"hostSelector": selector}));
         add_free_host(site, number);
     }
     let last = format!("{}/node-{}", site.hostgate_machines(), count - 1);
-    let why = format!("box-{} has an agent without --run-bootstrap", count - 1);
-    site.admin.await_object(&last, &why, |machine| condition(machine, "Ready")["message"] == why);
+    let why = "has an agent without --run-bootstrap";
+    site.admin.await_object(&last, why, |machine| condition(machine, "Ready").to_string().contains(why));
 }
 
-fn cpu_for_each(hostgate: &Installation, server: &Server, fill: Fill, count: usize) -> f64 {
-    let before = cpu_milliseconds(server.process.id());
-    fill(&hostgate.site(), count);
-    await_rest(server);
-    (cpu_milliseconds(server.process.id()) - before) / count as f64
+fn compare(kind: &str, fill: Fill, selectors: Selectors) {
+    let hostgate = Installation::with_the_provider(binary());
+    let server = fleet::serve(&hostgate, 0);
+    let [_warm_up, few, many] = [50, 150, 1500].map(|count| {
+        let before = cpu_milliseconds(server.process.id());
+        fill(&hostgate.site(), count, selectors);
+        await_rest(&server);
+        (cpu_milliseconds(server.process.id()) - before) / count as f64
+    });
+    show(
+        &format!("CPU a {kind}, {selectors:?} selectors: of 150, of 1,500"),
+        format!("{few:.2} ms, {many:.2} ms"),
+    );
+    judge("1,500 / 150", many / few, ..=1.5);
 }
 
 pub fn cost() {
-    for (kind, fill) in [("Cluster", waiting_clusters as Fill), ("Machine", waiting_machines)] {
-        let hostgate = Installation::with_the_provider(binary());
-        let server = fleet::serve(&hostgate, 0);
-        let [_warm_up, few, many] =
-            [50, 150, 1500].map(|count| cpu_for_each(&hostgate, &server, fill, count));
-        show(&format!("CPU for each waiting {kind}: of 150, of 1,500"), format!("{few:.2} ms, {many:.2} ms"));
-        judge("1,500 / 150", many / few, ..=1.5);
+    for selectors in [Selectors::Own, Selectors::Shared] {
+        compare("Cluster", waiting_clusters, selectors);
+        compare("Machine", waiting_machines, selectors);
     }
 }
 
@@ -83,7 +101,7 @@ pub fn neighbour() {
     let (server, crowded, other) = (fleet::serve(&hostgate, 0), hostgate.site(), hostgate.site());
     let mut idle = Vec::from_iter((0..25).map(|_| release(&other))).split_off(5);
     let busy: Samples = thread::scope(|scope| {
-        let filling = scope.spawn(|| waiting_clusters(&crowded, 1500));
+        let filling = scope.spawn(|| waiting_clusters(&crowded, 1500, Selectors::Own));
         Vec::from_iter(std::iter::from_fn(|| (!filling.is_finished()).then(|| release(&other)))).into()
     });
     await_rest(&server);
