@@ -83,12 +83,9 @@ impl Draft {
     pub fn new(organization: &str, common_name: &str) -> Self {
         let subject =
             vec![part(&[(ORGANIZATION, UTF8, organization)]), part(&[(COMMON_NAME, UTF8, common_name)])];
-        Self {
-            key: KeyPair::generate().unwrap().into(),
-            subject,
-            attributes: Vec::new(),
-            trailer: Vec::new(),
-        }
+        // As the agent's and the kubelet's.
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap().into();
+        Self { key, subject, attributes: Vec::new(), trailer: Vec::new() }
     }
 
     pub fn host(namespace: &str, name: &str) -> Self {
