@@ -119,7 +119,7 @@ pub fn neighbour() {
 pub fn annotations() {
     let hostgate = Installation::with_the_provider(binary());
     let site = hostgate.site();
-    let [few, many] = [0..200, 200..1000].map(|added| {
+    let [few, many] = [0..500, 500..1500].map(|added| {
         let (server, count) = (fleet::serve(&hostgate, 0), added.end);
         for_each(added, async |number| {
             let note: String = std::iter::repeat_with(fastrand::alphanumeric).take(100_000).collect();
@@ -135,6 +135,6 @@ pub fn annotations() {
         server.await_metric("clusters_waiting", count as u64);
         resident_mebibytes(server.process.id())
     });
-    show("resident with 200 Clusters of 100 KB, with 1,000", format!("{few:.0} MiB, {many:.0} MiB"));
-    judge("KB for each further Cluster", (many - few) * 1024.0 / 800.0, ..=10.0);
+    show("resident with 500 Clusters of 100 KB, with 1,500", format!("{few:.0} MiB, {many:.0} MiB"));
+    judge("KB for each further Cluster", (many - few) * 1024.0 / 1000.0, ..=10.0);
 }
