@@ -18,26 +18,22 @@ pub const FLAGS: &str = "--host-timeout=2h --leader-elect=false";
 /// A server that has listed this many Hosts, and has looked at each.
 pub fn serve(hostgate: &Installation, hosts: usize) -> Server {
     let server = hostgate.serve(FLAGS);
-    await_hosts(&server, hosts);
-    server
-}
-
-fn await_hosts(server: &Server, hosts: usize) {
     within(Duration::from_mins(10), "all are listed", || {
         (server.metric("hosts_ready") == hosts as f64).then_some(())
     });
-    await_rest(server);
+    await_rest(&server);
+    server
 }
 
 pub fn run() {
     let hostgate = Installation::with_the_provider(binary());
-    let (server, site, plane) = (serve(&hostgate, 0), hostgate.site(), &hostgate.plane);
-    judge("resident when idle, MiB", resident_mebibytes(server.process.id()), ..=24.0);
-    let sites = Sites::prepare(&site, &server);
+    let (site, plane) = (hostgate.site(), &hostgate.plane);
+    judge("resident when idle, MiB", resident_mebibytes(serve(&hostgate, 0).process.id()), ..=24.0);
+    let sites = Sites::prepare(&site);
     let [small, large] = [0..100, 100..1000].map(|added| {
         let (count, hosts) = (added.end * HOSTS_IN_A_SITE, sites.hosts_of(0..added.end));
         sites.add(added);
-        await_hosts(&server, count);
+        let server = serve(&hostgate, count);
         let before = writes(plane);
         let profile = Profile::of(plane, &server, || {
             sites.report_all((0..REPORTS).map(|n| &hosts[n * 7 % count]));
@@ -69,13 +65,17 @@ fn command(site: &Site<'_>, arguments: &str, lines: usize) -> (f64, f64) {
 
 pub fn commands() {
     let hostgate = Installation::with_the_provider(binary());
-    let (server, site) = (serve(&hostgate, 0), hostgate.site());
-    let sites = Sites::prepare(&site, &server);
+    let site = hostgate.site();
+    let sites = Sites::prepare(&site);
+    let server = serve(&hostgate, 0);
     site.add_cluster("waiting", &[("host-selector", "rack=a")]);
+    site.await_cluster("waiting", "WaitingForNodes", "");
+    drop(server);
     let statuses = [format!("status {}", cluster_name(0)), "status waiting".into()];
     let [alone, among] = [0..1, 1..3000].map(|added| {
         sites.add(added.clone());
-        await_hosts(&server, added.end * HOSTS_IN_A_SITE);
+        // Once it has listed them, so has the API server's cache.
+        let _server = serve(&hostgate, added.end * HOSTS_IN_A_SITE);
         statuses.each_ref().map(|status| command(&site, status, 3))
     });
     for ((status, alone), among) in statuses.iter().zip(alone).zip(among) {
@@ -93,9 +93,8 @@ pub fn commands() {
 pub fn large() {
     const SITES: usize = 10_000;
     let hostgate = Installation::with_the_provider(binary());
-    let (server, site) = (serve(&hostgate, 0), hostgate.site());
-    let sites = Sites::prepare(&site, &server);
-    drop(server);
+    let site = hostgate.site();
+    let sites = Sites::prepare(&site);
     sites.add(0..SITES);
     let reporting = sites.hosts_of((0..SITES).step_by(5));
     let (started, server) = (Instant::now(), hostgate.serve(FLAGS));

@@ -32,11 +32,12 @@ fn gets(site: &Site<'_>, span: Duration) -> Samples {
 
 pub fn run() {
     let hostgate = Installation::with_the_provider(binary());
-    let (server, site) = (fleet::serve(&hostgate, 0), hostgate.site());
+    let site = hostgate.site();
     hostgate.plane.grant("people", "list", "configmaps");
-    let sites = Sites::prepare(&site, &server);
+    let sites = Sites::prepare(&site);
     sites.add(0..SITES);
     let hosts = sites.hosts_of(0..SITES);
+    let server = fleet::serve(&hostgate, hosts.len());
     sites.report_all(hosts.iter());
     let while_frozen = || {
         let is_over = AtomicBool::new(false);

@@ -6,9 +6,9 @@ use axum::http::Request;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use hostgate::api::{Plan, Role};
 use serde_json::{Value, json};
-use testbed::{Reply, Server, Site, merged, text};
+use testbed::{Reply, Site, merged, text};
 
-use crate::{creates, measure::for_each, usage::await_rest};
+use crate::{creates, fleet, measure::for_each, usage::await_rest};
 
 pub const HOSTS_IN_A_SITE: usize = 10;
 /// In the names of the first site. Each copy has its number there instead.
@@ -41,7 +41,8 @@ pub fn cluster_name(number: usize) -> String {
 
 impl<'a> Sites<'a> {
     /// Builds the first site, whose Hosts have applied their plans, and deletes it again.
-    pub fn prepare(site: &'a Site<'a>, server: &Server) -> Self {
+    pub fn prepare(site: &'a Site<'a>) -> Self {
+        let server = fleet::serve(site.hostgate, 0);
         let name = format!("edge-{ORIGINAL}");
         let cluster = merged(creates::cluster(site), Site::annotated(&[("min-hosts", "10")]));
         site.admin.create(&site.clusters(), &merged(cluster, json!({"metadata": {"name": name}}))).ok();
@@ -51,7 +52,8 @@ impl<'a> Sites<'a> {
             names.iter().map(|name| site.agent(name, &token, "--interval=1s").spawn()).collect();
         site.await_health(&name, "Healthy", "");
         drop(agents);
-        await_rest(server);
+        await_rest(&server);
+        drop(server);
         let take = |path: String| {
             let object = site.admin.get(&path);
             site.admin.delete(&path).ok();
@@ -99,7 +101,8 @@ impl<'a> Sites<'a> {
         (renamed(&self.cluster), self.hosts.iter().map(host).collect())
     }
 
-    /// Stores the sites with these numbers.
+    /// Stores the sites with these numbers. hostgate must be down: the objects of a transaction share a revision,
+    /// as no two do in Kubernetes, so a watch that resumes among them would miss the rest.
     pub fn add(&self, numbers: Range<usize>) {
         let (etcd, numbers) = (self.site.hostgate.plane.etcd(), Vec::from_iter(numbers));
         let put = |resource: &str, object: &Value| {
