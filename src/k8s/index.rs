@@ -14,7 +14,7 @@ use super::{
 use crate::api::subject::ObjectKey;
 
 /// Of a kind that can be packed, only so many are kept whole: those that were last stored or unpacked.
-const MAX_WHOLE: usize = 4096;
+const MAX_WHOLE: usize = 2048;
 
 pub struct Index<K> {
     by_name: BTreeMap<Arc<ObjectKey>, RefCell<Stored<K>>>,
