@@ -114,6 +114,7 @@ fn kitchen_sink() -> Value {
             {"path": "/srv/plain", "content": "{{ v1.instance_id }} {{ local_hostname.upper() }}\n\n\tü: \"#\" \\n  \n\n"},
             {"path": "/srv/loop", "content": "{% for n in range(2) %}{{ n }},{% endfor %}."},
             {"path": "/srv/base64", "encoding": "base64", "content": BASE64_STANDARD.encode(&bytes)},
+            // Plain `gzip` is missing, because a KubeadmConfig's content is text.
             {"path": "/srv/gzip", "encoding": "gzip+base64", "content": BASE64_STANDARD.encode(gzip(&bytes))},
             {"path": "/srv/new/deep/owned", "owner": "late:late", "permissions": "4750", "content": "a"},
             {"path": "/srv/user-only", "owner": "nobody", "permissions": "600", "content": "a"},
