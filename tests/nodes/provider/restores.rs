@@ -122,6 +122,42 @@ fn neither_an_older_host_nor_a_move_or_restore_under_new_uids_wipes_or_runs_anyt
 }
 
 #[test]
+fn a_paused_restore_from_before_a_claim_shows_the_box_as_dirty_and_its_machine_can_go_unharmed() {
+    let fleet = super::shared();
+    let (site, mut member) = (&fleet.site, fleet.boot("box", "--cluster=edge", CONSENT));
+    fleet.await_state("box", "Ready");
+    let unclaimed = backup(site.host("box"));
+    fleet.add_machine("m", json!({}));
+    fleet.await_machine("m", "Provisioned", "");
+    let spare = fleet.boot("spare", "--cluster=edge", CONSENT);
+    fleet.await_state("spare", "Ready");
+    let pause =
+        |paused: bool| site.admin.patch(&site.cluster_path("edge"), json!({"spec": {"paused": paused}})).ok();
+    pause(true);
+    fleet.await_condition("m", "Paused", "Paused", "");
+    site.admin.await_object(&fleet.path("Machine", "m"), "is paused", |it| {
+        testbed::condition(it, "Paused")["status"] == "True"
+    });
+
+    member.agent = None;
+    ["Machine", "HostgateMachine"].iter().for_each(|kind| erase(&fleet, &fleet.path(kind, "m")));
+    site.admin.delete(&site.host_path("box")).ok();
+    site.admin.create(&site.hosts(), &unclaimed).ok();
+    fleet.add_bare_machine("m", json!({}), json!({}));
+    member.restart();
+    fleet.await_state("box", "Dirty");
+
+    site.admin.delete(&fleet.path("Machine", "m")).ok();
+    pause(false);
+    fleet.await_gone("Machine", "m");
+    fleet.add_machine("replacement", json!({}));
+    fleet.await_machine("replacement", "Provisioned", "");
+    fleet.await_reports("box");
+    assert_eq!((member.runs().concat(), member.wipes()), ("m".into(), 0));
+    assert_eq!(spare.runs(), ["replacement"]);
+}
+
+#[test]
 fn a_restore_that_keeps_the_old_owner_references_loses_the_machine_and_wipes_nothing() {
     let fleet = super::shared();
     let (site, member) = (&fleet.site, fleet.boot("box", "--cluster=edge", CONSENT));
