@@ -20,10 +20,15 @@ pub fn repository(sandbox: &Sandbox) -> &'static str {
 
 /// What `clusterctl generate cluster` prints for these arguments and variables, adapted to boxes.
 pub fn generate(management: &Management<'_>, arguments: &str, variables: &[(&str, String)]) -> Value {
-    let (sandbox, version) =
-        (&management.hostgate.plane.sandbox, management.hostgate.cli("--version").run().ok());
-    let source =
-        format!("{} --infrastructure=hostgate:v{}", repository(sandbox), version.replace("hostgate ", ""));
+    let sandbox = &management.hostgate.plane.sandbox;
+    // As the docs do it: only a flavor needs the provider repository.
+    let source = if arguments.contains("--flavor") {
+        let version = management.hostgate.cli("--version").run().ok();
+        format!("{} --infrastructure=hostgate:v{}", repository(sandbox), version.replace("hostgate ", ""))
+    } else {
+        sandbox.write("cluster-template.yaml", TEMPLATE);
+        "--from=cluster-template.yaml".into()
+    };
     let clusterctl = management.clusterctl(&format!("generate cluster {arguments} {source}"));
     let printed = variables.iter().fold(clusterctl, |task, (name, value)| task.env(name, value)).run().ok();
     let objects: Vec<Value> = documents(&printed).into_iter().map(for_boxes).collect();
