@@ -161,12 +161,12 @@ fn a_machine_says_what_it_waits_for_and_takes_only_what_it_may() {
     let worker = fleet.path("HostgateMachine", "worker");
     site.admin.patch(&worker, testbed::merged(pause(json!("")), json!({"spec": {"hostSelector": {}}}))).ok();
     fleet.await_condition("worker", "Paused", "Paused", "");
-    site.admin.patch(&site.cluster_path("edge"), json!({"spec": {"paused": true}})).ok();
+    fleet.set_paused(true);
     fleet.await_condition("first", "Paused", "Paused", "");
     site.admin.patch(&worker, pause(Value::Null)).ok();
     fleet.await_reports("c-spare");
     assert!(recording.history().iter().all(|host| host["spec"]["machine"]["name"] != "worker"));
-    site.admin.patch(&site.cluster_path("edge"), json!({"spec": {"paused": false}})).ok();
+    fleet.set_paused(false);
     fleet.await_machine("worker", "Provisioned", "");
     assert_eq!(boxes.each_ref().map(|member| member.runs().concat()), ["", "first", "worker", ""]);
 }

@@ -97,6 +97,11 @@ impl<'a> Fleet<'a> {
         self.site.try_cluster("edge", json!({"metadata": metadata, "spec": spec})).ok();
     }
 
+    #[track_caller]
+    fn set_paused(&self, paused: bool) {
+        self.site.admin.patch(&self.site.cluster_path("edge"), json!({"spec": {"paused": paused}})).ok();
+    }
+
     fn all(&self, kind: &str) -> String {
         format!("/apis/{}/namespaces/{}/{}s", api_version(kind), self.site.name, kind.to_lowercase())
     }

@@ -13,6 +13,16 @@ fn backup(object: Value) -> Value {
     merged(object, json!({"metadata": assigned, "status": null}))
 }
 
+/// Pauses the Cluster, and returns once both hostgate and Cluster API leave this Machine alone.
+#[track_caller]
+fn pause(fleet: &Fleet<'_>, machine: &str) {
+    fleet.set_paused(true);
+    fleet.await_condition(machine, "Paused", "Paused", "");
+    fleet.site.admin.await_object(&fleet.path("Machine", machine), "is paused", |it| {
+        testbed::condition(it, "Paused")["status"] == "True"
+    });
+}
+
 /// Deletes an object past its finalizers.
 fn erase(fleet: &Fleet<'_>, path: &str) {
     let admin = fleet.site.admin;
@@ -89,11 +99,7 @@ fn neither_an_older_host_nor_a_move_or_restore_under_new_uids_wipes_or_runs_anyt
 
     // The order of `clusterctl move`: pause, copy, mark, delete. A restore has the same effect without the mark.
     for is_a_move in [true, false] {
-        site.admin.patch(&site.cluster_path("edge"), json!({"spec": {"paused": true}})).ok();
-        fleet.await_condition("second", "Paused", "Paused", "");
-        site.admin.await_object(&fleet.path("Machine", "second"), "is paused", |it| {
-            testbed::condition(it, "Paused")["status"] == "True"
-        });
+        pause(&fleet, "second");
         let objects = [
             ("HostgateMachine", "second"),
             ("Machine", "second"),
@@ -112,7 +118,7 @@ fn neither_an_older_host_nor_a_move_or_restore_under_new_uids_wipes_or_runs_anyt
         for ((kind, _), object) in objects.into_iter().zip(saved).rev() {
             fleet.create(kind, object);
         }
-        site.admin.patch(&site.cluster_path("edge"), json!({"spec": {"paused": false}})).ok();
+        fleet.set_paused(false);
         assert_eq!(
             fleet.await_machine("second", "Provisioned", "")["status"]["initialization"]["provisioned"],
             true
@@ -131,13 +137,7 @@ fn a_paused_restore_from_before_a_claim_shows_the_box_as_dirty_and_its_machine_c
     fleet.await_machine("m", "Provisioned", "");
     let spare = fleet.boot("spare", "--cluster=edge", CONSENT);
     fleet.await_state("spare", "Ready");
-    let pause =
-        |paused: bool| site.admin.patch(&site.cluster_path("edge"), json!({"spec": {"paused": paused}})).ok();
-    pause(true);
-    fleet.await_condition("m", "Paused", "Paused", "");
-    site.admin.await_object(&fleet.path("Machine", "m"), "is paused", |it| {
-        testbed::condition(it, "Paused")["status"] == "True"
-    });
+    pause(&fleet, "m");
 
     member.agent = None;
     ["Machine", "HostgateMachine"].iter().for_each(|kind| erase(&fleet, &fleet.path(kind, "m")));
@@ -148,7 +148,7 @@ fn a_paused_restore_from_before_a_claim_shows_the_box_as_dirty_and_its_machine_c
     fleet.await_state("box", "Dirty");
 
     site.admin.delete(&fleet.path("Machine", "m")).ok();
-    pause(false);
+    fleet.set_paused(false);
     fleet.await_gone("Machine", "m");
     fleet.add_machine("replacement", json!({}));
     fleet.await_machine("replacement", "Provisioned", "");
@@ -164,12 +164,7 @@ fn a_restore_that_keeps_the_old_owner_references_loses_the_machine_and_wipes_not
     let recording = site.admin.record(&[&site.hosts()]);
     fleet.add_machine("m", json!({}));
     fleet.await_machine("m", "Provisioned", "");
-    let pause =
-        |paused: bool| site.admin.patch(&site.cluster_path("edge"), json!({"spec": {"paused": paused}})).ok();
-    pause(true);
-    site.admin.await_object(&fleet.path("Machine", "m"), "is paused", |it| {
-        testbed::condition(it, "Paused")["status"] == "True"
-    });
+    pause(&fleet, "m");
 
     let kinds = ["Machine", "HostgateMachine"];
     let saved = kinds.map(|kind| site.admin.get(&fleet.path(kind, "m")));
@@ -185,7 +180,7 @@ fn a_restore_that_keeps_the_old_owner_references_loses_the_machine_and_wipes_not
             it["metadata"]["deletionTimestamp"].is_string()
         });
     }
-    pause(false);
+    fleet.set_paused(false);
     fleet.await_gone("Machine", "m");
     fleet.await_state("box", "Dirty");
     fleet.await_reports("box");
