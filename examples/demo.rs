@@ -48,7 +48,10 @@ pub fn main_job(site: &Site<'_>) {
 
     step("A host joins");
     let joined = site.agent("box-1", &token, "--once").run();
-    show("hostgate agent --bootstrap-kubeconfig bootstrap.kubeconfig --name box-1 --once", &joined.stderr);
+    show(
+        "hostgate agent --bootstrap-kubeconfig bootstrap.kubeconfig --name box-1 --provisioner /bin/true --once",
+        &joined.stderr,
+    );
     joined.ok();
     site.await_host("box-1", "Reporting");
 
@@ -56,9 +59,9 @@ pub fn main_job(site: &Site<'_>) {
     assert_eq!(site.await_cluster("edge", "HostsReported", "")["spec"]["paused"], false);
     hostgate(site, "status");
 
-    step("The host fetches its plan, and the Cluster is healthy");
+    step("The host runs its provisioner on its plan, and the Cluster is healthy");
     let applied = site.agent("box-1", &token, "--once").run();
-    show("hostgate agent --once", &applied.stderr);
+    show("hostgate agent --provisioner /bin/true --once", &applied.stderr);
     applied.ok();
     site.await_health("edge", "Healthy", "");
     hostgate(site, "status");

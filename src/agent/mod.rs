@@ -123,7 +123,7 @@ impl Agent {
         Self { tpm: Some(path.into()), ..self }
     }
 
-    /// What applies plans. Without one, each plan counts as applied.
+    /// What applies plans. Without one, the Host reports that it cannot apply its plan.
     pub fn provisioner(self, provisioner: impl Provisioner) -> Self {
         Self { provisioner: Some(Box::new(provisioner)), ..self }
     }

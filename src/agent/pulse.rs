@@ -11,7 +11,10 @@ use std::{
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::api::{Plan, host::Host, machine::Run, subject::ObjectKey};
+use crate::{
+    api::{Plan, host::Host, machine::Run, subject::ObjectKey},
+    hosts::state::NoProvisioner,
+};
 
 const FILE: &str = "status.json";
 
@@ -41,6 +44,7 @@ pub struct Work {
     pub cluster: Option<String>,
     pub plan: Option<Plan>,
     pub plan_applied: bool,
+    pub no_provisioner: bool,
     pub plan_error: Option<String>,
     pub machine: Option<String>,
     pub run: Option<Run>,
@@ -71,6 +75,7 @@ impl<'a> Recorder<'a> {
             cluster: host.cluster_name().map(Into::into),
             plan: host.plan().cloned(),
             plan_applied: host.has_applied_its_plan(),
+            no_provisioner: NoProvisioner::of(host).is_some(),
             plan_error: host.plan_error().map(Into::into),
             machine: host.spec.machine.as_ref().map(|claim| claim.name.clone()),
             run: host.run().cloned(),

@@ -64,6 +64,7 @@ impl<'a> Reporter<'a> {
         loop {
             let report = provisioning.report();
             let agent = AgentReport {
+                no_provisioner: provisioning.lacks_provisioner(),
                 needs_secret: provisioning.needs_secret(),
                 handover: self.handover_id(),
                 ..machine.report(report.time.clone())

@@ -160,6 +160,14 @@ pub struct Report {
     pub credential_id: Option<String>,
 }
 
+impl Report {
+    /// `appliedPlan`, unless the agent says that it did nothing for it.
+    pub fn applied_hash(&self) -> Option<&str> {
+        let is_only_noted = |agent: &AgentReport| agent.only_noted_plans && agent.time == self.time;
+        self.applied_plan.as_deref().filter(|_| !self.agent.as_ref().is_some_and(is_only_noted))
+    }
+}
+
 /// The last certificate request for this name that hostgate denied.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LastDenial {
@@ -258,16 +266,12 @@ impl Host {
     /// The whole plan that the machine says it has applied, if that is consistent and safe to pass on.
     pub fn reported_plan(&self) -> Option<&Plan> {
         let report = self.report()?;
-        report
-            .plan
-            .as_ref()
-            .filter(|plan| plan.is_well_formed() && report.applied_plan.as_ref() == Some(&plan.hash))
+        report.plan.as_ref().filter(|plan| plan.is_well_formed() && report.applied_hash() == Some(&plan.hash))
     }
 
     /// The Cluster that the machine says it runs, unless a person has unbound it from that.
     pub fn running_cluster(&self) -> Option<&str> {
-        let plan =
-            self.reported_plan().filter(|_| self.agent().is_none_or(|agent| !agent.only_noted_plans))?;
+        let plan = self.reported_plan()?;
         plan.cluster_name
             .as_deref()
             .filter(|_| self.annotations().get(annotation::UNBOUND_FROM) != Some(&plan.hash))
@@ -324,7 +328,7 @@ impl Host {
     }
 
     pub fn has_applied(&self, plan: &Plan) -> bool {
-        self.report().is_some_and(|report| report.applied_plan.as_ref() == Some(&plan.hash))
+        self.report().is_some_and(|report| report.applied_hash() == Some(&plan.hash))
     }
 
     pub fn has_applied_its_plan(&self) -> bool {

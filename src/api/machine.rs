@@ -64,7 +64,9 @@ pub struct AgentReport {
     pub run: Option<Run>,
     /// The last bootstrap failed, even if the machine has been cleaned since.
     pub last_run_failed: bool,
-    /// The agent had no provisioner for any plan so far, so nothing was done for them.
+    /// The agent has no provisioner and no plan to adopt, so it applies none.
+    pub no_provisioner: bool,
+    /// An agent of 0.1.0 recorded plans as applied for want of a provisioner. Nothing was done for them.
     pub only_noted_plans: bool,
     /// The id of the Host's cleanup order, once nothing of what it names is left or will ever run.
     #[schemars(length(max = 64))]

@@ -33,11 +33,16 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 fn as_text(status: &Status) -> Result<String> {
-    let Work { cluster, plan, plan_applied, plan_error, machine, run } = &status.work;
+    let Work { cluster, plan, plan_applied, no_provisioner, plan_error, machine, run } = &status.work;
     let at = |time: Timestamp| format!("{time:.0} ({})", in_or_ago(time));
     let plan = plan.as_ref().map(|plan| {
         let version = plan.version.as_ref().map(|version| format!(" {version}")).unwrap_or_default();
-        format!("{}{version} ({})", plan.role, if *plan_applied { "applied" } else { "not applied" })
+        let progress = match (plan_applied, no_provisioner) {
+            (true, _) => "applied",
+            (false, true) => "no provisioner",
+            (false, false) => "not applied",
+        };
+        format!("{}{version} ({progress})", plan.role)
     });
     fields([
         (

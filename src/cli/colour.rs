@@ -18,8 +18,9 @@ pub fn state(word: &str) -> String {
         | "WaitingForHost"
         | "Bootstrapping"
         | "CleaningUp" => Yellow,
-        "HostsMissing" | "PlanFailed" | "BootstrapFailed" | "NoInitialHost" | "WaitTimedOut"
-        | "ReleaseFailed" | "NotReady" | "Revoked" | "Denied" | "NotReporting" | "Stopped" => Red,
+        "HostsMissing" | "PlanFailed" | "BootstrapFailed" | "NoProvisioner" | "NoInitialHost"
+        | "WaitTimedOut" | "ReleaseFailed" | "NotReady" | "Revoked" | "Denied" | "NotReporting"
+        | "Stopped" => Red,
         _ => return word.into(),
     }
     .on_default();

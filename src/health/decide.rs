@@ -8,7 +8,7 @@ use crate::{
         Cluster, cluster::HOSTS_HEALTHY, condition::Condition, host::Host, infrastructure::MachineReason,
         syntax, text::printable,
     },
-    hosts::state::State,
+    hosts::state::{NoProvisioner, State},
     plans::{assign::wants_a_plan, newcomers::Evidence, roll},
 };
 
@@ -32,6 +32,7 @@ pub enum Reason {
     HostsMissing,
     PlanFailed,
     BootstrapFailed,
+    NoProvisioner,
     NoInitialHost,
     PlanPending,
     Healthy,
@@ -123,6 +124,9 @@ fn of_plan(cluster: &Cluster, host: &Host) -> Option<Problem> {
     match (host.plan_error(), wanted) {
         (Some(error), _) => {
             Some(Reason::PlanFailed.because(format!("{name} failed to apply {plan}: {error}")))
+        }
+        _ if let Some(cause) = NoProvisioner::of(host) => {
+            Some(Reason::NoProvisioner.because(format!("{name} cannot apply {plan}: {}", cause.advice())))
         }
         _ if !host.has_applied_its_plan() => match State::presumed(host).objection() {
             Some(objection) => pending(format!("has yet to apply {plan}, and {objection}")),

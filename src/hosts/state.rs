@@ -98,6 +98,43 @@ impl Dirt {
     }
 }
 
+/// Why a Host's agent will not apply the plan that it has yet to.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum NoProvisioner {
+    NotGiven,
+    RunsBootstrap,
+    /// An agent of 0.1.0 has recorded the plan as applied, and would not run a provisioner for it.
+    OnlyNoted,
+}
+
+impl NoProvisioner {
+    pub fn of(host: &Host) -> Option<Self> {
+        let (report, agent) = (host.report()?, host.agent()?);
+        if host.has_applied(host.plan()?) {
+            None
+        } else if agent.runs_bootstrap {
+            Some(Self::RunsBootstrap)
+        } else if agent.no_provisioner {
+            Some(Self::NotGiven)
+        } else {
+            (agent.only_noted_plans && report.applied_plan.is_some()).then_some(Self::OnlyNoted)
+        }
+    }
+
+    pub fn advice(self) -> &'static str {
+        match self {
+            Self::NotGiven => "its agent has no provisioner; start it with --provisioner or --run-bootstrap",
+            Self::RunsBootstrap => {
+                "its agent has --run-bootstrap, and applies no plan; start it with --provisioner instead, or run \
+                 `hostgate host clean`"
+            }
+            Self::OnlyNoted => {
+                "its agent had no provisioner; upgrade the agent, and start it with --provisioner or --run-bootstrap"
+            }
+        }
+    }
+}
+
 /// Judges Hosts at one moment.
 #[derive(Clone)]
 pub struct ReadyRule {
@@ -159,9 +196,14 @@ impl ReadyRule {
     /// The condition to write, if the stored one is wrong. A Host that has never reported has none.
     pub fn new_ready_condition(&self, host: &Host) -> Option<Condition> {
         let presence = self.presence(host);
+        let installs_nothing =
+            host.agent().is_some_and(|agent| agent.no_provisioner && !agent.runs_bootstrap);
         let message = match presence {
             Presence::NoReport if host.ready_condition().is_none() => return None,
             Presence::ReportTimedOut if self.excused_for(host).is_some() => return None,
+            Presence::Reporting if installs_nothing => {
+                "the host is reporting, but installs nothing: its agent has neither --provisioner nor --run-bootstrap"
+            }
             Presence::Reporting => "the host is reporting",
             Presence::NoReport => "no machine that holds this Host's identity has reported",
             Presence::ReportTimedOut => "the last report is older than --host-timeout",
@@ -208,7 +250,7 @@ mod tests {
     use super::*;
     use crate::api::{
         Plan, Role,
-        fixtures::{TIMEOUT, host, now},
+        fixtures::{TIMEOUT, host, merged, now},
     };
 
     #[test]
@@ -244,6 +286,27 @@ mod tests {
                 objection,
                 "{change}"
             );
+        }
+    }
+
+    #[test]
+    fn a_provisioner_is_missed_only_for_a_plan_that_is_not_applied_and_the_host_still_counts() {
+        let plan = Plan::new("edge", "uid", Role::Initial, Some("v1.0.0"));
+        for (agent, is_reported, expected, running) in [
+            (json!({}), false, None, None),
+            (json!({"noProvisioner": true}), false, Some(NoProvisioner::NotGiven), None),
+            (json!({"noProvisioner": true}), true, None, Some("v1.0.0")),
+            (json!({"runsBootstrap": true}), false, Some(NoProvisioner::RunsBootstrap), None),
+            (json!({"onlyNotedPlans": true}), true, Some(NoProvisioner::OnlyNoted), None),
+            (json!({"onlyNotedPlans": true}), false, None, None),
+        ] {
+            let report = json!({
+                "time": "1", "agent": merged(agent, json!({"time": "1"})),
+                "appliedPlan": is_reported.then_some(&plan.hash),
+            });
+            let host = host("box", json!({"spec": {"plan": plan}, "status": {"report": report}}));
+            assert_eq!((NoProvisioner::of(&host), host.applied_version()), (expected, running), "{report}");
+            assert!(ReadyRule::for_tests().counts(&host));
         }
     }
 

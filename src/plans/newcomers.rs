@@ -64,7 +64,7 @@ impl<'a> Evidence<'a> {
 
     /// The plan of this cluster that a machine has applied. An older agent sends only the hash, so plans are tried.
     pub fn applied_plan(&self, host: &Host) -> Option<Plan> {
-        host.report()?.applied_plan.as_ref()?;
+        host.report()?.applied_hash()?;
         let plan = |role, version| Plan::new(self.cluster.name(), self.uid, role, version);
         if let Some(known) = host.plan().filter(|plan| host.has_applied(plan)).or(host.reported_plan()) {
             return (known.cluster_uid == self.uid).then(|| plan(known.role, known.version.as_deref()));
@@ -96,7 +96,7 @@ impl<'a> Evidence<'a> {
         let has_begun = self.cluster.settings.plan_uid.is_some();
         let is_unclear = match host.report() {
             None => self.is_planned(host),
-            Some(report) => report.applied_plan.is_some() && host.reported_plan().is_none(),
+            Some(report) => report.applied_hash().is_some() && host.reported_plan().is_none(),
         };
         host.spec.machine.is_some() || self.applied_plan(host).is_some() || (has_begun && is_unclear)
     }

@@ -17,7 +17,7 @@ use crate::{
     },
     approver::joins::{self, Join},
     audit::authors::{self, Authors},
-    hosts::state::{Dirt, State},
+    hosts::state::{Dirt, NoProvisioner, State},
     k8s::{clusters, hosts, index::Indexed},
 };
 
@@ -35,6 +35,8 @@ pub struct HostView {
     pub last_report: Option<Timestamp>,
     pub plan: Option<Plan>,
     pub plan_applied: bool,
+    /// The plan is not applied, and its agent has nothing to apply it with.
+    pub no_provisioner: bool,
     pub plan_error: Option<String>,
     /// The name of its HostgateMachine.
     pub machine: Option<String>,
@@ -70,8 +72,7 @@ impl HostView {
         let (plan, identity, said) =
             (host.spec.plan.as_ref(), host.identity(), report.cloned().unwrap_or_default());
         let key = identity.as_ref().and_then(|identity| identity.current.as_ref());
-        let plan_applied =
-            plan.zip(report).is_some_and(|(plan, it)| it.applied_plan.as_ref() == Some(&plan.hash));
+        let plan_applied = plan.zip(report).is_some_and(|(plan, it)| it.applied_hash() == Some(&plan.hash));
         Self {
             namespace: host.namespace().unwrap_or_default(),
             name: host.name().into(),
@@ -83,6 +84,7 @@ impl HostView {
             last_report: said.received_at,
             plan: plan.cloned(),
             plan_applied,
+            no_provisioner: NoProvisioner::of(host).is_some(),
             plan_error: said.plan_error.filter(|error| !error.is_empty() && !plan_applied),
             machine: host.spec.machine.as_ref().map(|claim| claim.name.clone()),
             dirty: Dirt::of(host).map(|dirt| describe(host, dirt)),

@@ -12,7 +12,7 @@ use crate::{
         settings::Source,
         subject::ObjectKey,
     },
-    hosts::state::State,
+    hosts::state::{NoProvisioner, State},
     plans::{
         assign::wants_a_plan,
         newcomers::{Evidence, Withheld},
@@ -68,6 +68,9 @@ fn on_the_roll(cluster: &Cluster, bound: &[Arc<Host>]) -> Option<String> {
     match roll::progress(cluster, bound) {
         Progress::WaitingFor(host) if host.plan_error().is_some() => {
             Some(format!("The upgrade has stopped at {}, whose provisioner failed.", host.name()))
+        }
+        Progress::WaitingFor(host) if NoProvisioner::of(host).is_some() => {
+            Some(format!("The upgrade has stopped at {}, which has no provisioner.", host.name()))
         }
         Progress::WaitingFor(host) | Progress::Next(host, _) => {
             Some(format!("The upgrade is waiting for {}.", host.name()))

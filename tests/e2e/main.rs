@@ -24,6 +24,7 @@ mod limits;
 mod listening;
 mod machine_health;
 mod monitoring;
+mod no_provisioner;
 mod offline;
 mod plans;
 mod pool;

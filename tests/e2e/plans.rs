@@ -97,7 +97,7 @@ fn an_adopted_master_is_not_provisioned_until_its_plan_changes() {
     let site = site();
     let (provisioner, token) = (Provisioner::new(&site), site.token("--cluster=edge"));
     let start = || site.agent("master", &token, &format!("{} --adopt", provisioner.flags())).spawn();
-    site.agent("master", &token, "--adopt --once").run().ok();
+    site.bare_agent("master", &token, "--adopt --once").run().ok();
     site.add_cluster("edge", &[("version", "v1.0.0")]);
     let agent = site.agent("master", &token, &provisioner.flags()).spawn();
     await_applied(&site, "master", "v1.0.0");

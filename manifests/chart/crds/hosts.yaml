@@ -464,9 +464,13 @@ spec:
                         default: false
                         description: The agent has a plan to apply, and needs the Cluster's secret for it.
                         type: boolean
+                      noProvisioner:
+                        default: false
+                        description: The agent has no provisioner and no plan to adopt, so it applies none.
+                        type: boolean
                       onlyNotedPlans:
                         default: false
-                        description: The agent had no provisioner for any plan so far, so nothing was done for them.
+                        description: An agent of 0.1.0 recorded plans as applied for want of a provisioner. Nothing was done for them.
                         type: boolean
                       run:
                         description: The bootstrap that the machine has begun, until it is cleaned.
@@ -578,7 +582,7 @@ spec:
                     type: object
                     x-kubernetes-map-type: atomic
                   planError:
-                    description: Why the provisioner failed on the present plan.
+                    description: Why the provisioner failed on the present plan, or why the agent cannot write its state folder.
                     maxLength: 1024
                     nullable: true
                     type: string

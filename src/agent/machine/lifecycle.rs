@@ -72,10 +72,14 @@ impl<'a> Machine<'a> {
         if let Err(error) = store.update(|_| {}) {
             tracing::warn!("this host cannot get a Machine yet: {}", explain(&error));
         }
-        // An older agent may have run a provisioner since, and leaves only its input behind.
-        let only_noted_plans = store.get().only_noted_plans && !state_dir.join(PLAN_INPUT).exists();
-        if settings.run_bootstrap && only_noted_plans {
-            folder.update_eventually(|state| state.applied_plan = None);
+        if store.get().only_noted_plans {
+            // An older agent may have run a provisioner since, and leaves only its input behind.
+            if state_dir.join(PLAN_INPUT).try_exists().unwrap_or(true) || folder.state().adopts {
+                // If this cannot be stored, the next start tries again.
+                let _ = store.update(|record| record.only_noted_plans = false);
+            } else {
+                folder.update_eventually(|state| state.applied_plan = None);
+            }
         }
         let cleanup = settings.cleanup.as_ref().map(std::path::absolute).transpose()?;
         Ok(Self {
@@ -212,11 +216,9 @@ impl<'a> Machine<'a> {
         })
     }
 
-    /// Call this before a first plan counts as applied for want of a provisioner. If `--run-bootstrap` was only
-    /// forgotten, the box can then still become a Machine.
-    pub fn note_idle_plan(&self) {
-        // If this cannot be stored, the plan is taken for a real one.
-        let _ = self.store.update(|record| record.only_noted_plans = record.attempted_plan.is_none());
+    /// Call this before an adopted plan counts as applied, or it would pass for one that was only noted.
+    pub fn note_adoption(&self) -> Result<()> {
+        self.store.update(|record| record.only_noted_plans = false)
     }
 
     /// Takes each step as it comes due, for ever.

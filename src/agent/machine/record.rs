@@ -27,7 +27,7 @@ pub struct Record {
     pub finished: Vec<String>,
     /// The hash of the plan that the provisioner was last given.
     pub attempted_plan: Option<String>,
-    /// Plans were recorded as applied only because the agent had no provisioner, so nothing was done for them.
+    /// An agent of 0.1.0 recorded plans as applied for want of a provisioner. Nothing was done for them.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub only_noted_plans: bool,
     /// A plan was cleaned away, so an `--adopt` that is still on the command line is no longer true.

@@ -89,7 +89,12 @@ impl<'a> Provisioning<'a> {
             state.adopts |= adopts;
             offer.as_ref().inspect(|offer| state.learn_plan(&offer.plan));
         });
-        self.offer.send_if_modified(|known| std::mem::replace(known, offer.clone()) != offer);
+        let is_new = self.offer.send_if_modified(|known| std::mem::replace(known, offer.clone()) != offer);
+        if is_new && self.lacks_provisioner() && self.unapplied().is_some() {
+            tracing::warn!(
+                "the Host has a plan, and the agent has no provisioner; start it with --provisioner or --run-bootstrap"
+            );
+        }
         let mut waiting_since = self.waiting_since.lock();
         if !self.is_waiting() {
             *waiting_since = None;
@@ -107,10 +112,24 @@ impl<'a> Provisioning<'a> {
         offer.filter(|offer| Some(&offer.plan.hash) != self.folder.state().applied_plan.as_ref())
     }
 
-    /// `None` if the next plan is only to be recorded.
-    fn provisioner(&self) -> Option<&dyn Provisioner> {
+    /// The plan to apply now.
+    fn due(&self) -> Option<Offer> {
+        self.unapplied().filter(|_| !self.lacks_provisioner() && !self.is_waiting())
+    }
+
+    /// Whether the next plan is only to be recorded.
+    fn adopts(&self) -> bool {
         let State { adopts, applied_plan, .. } = self.folder.state();
-        self.agent.provisioner.as_deref().filter(|_| !adopts || applied_plan.is_some())
+        applied_plan.is_none() && (adopts || (self.agent.adopt && self.machine.admits_adoption(true)))
+    }
+
+    /// What is to run for the next plan.
+    fn provisioner(&self) -> Option<&dyn Provisioner> {
+        self.agent.provisioner.as_deref().filter(|_| !self.adopts())
+    }
+
+    pub fn lacks_provisioner(&self) -> bool {
+        self.agent.provisioner.is_none() && !self.adopts()
     }
 
     /// hostgate keeps the sealed secret in the Host for as long as this is reported.
@@ -155,21 +174,20 @@ impl<'a> Provisioning<'a> {
 
     /// `None` if there is nothing to apply.
     pub async fn apply(&self) -> Option<Result<(), String>> {
-        let outcome = self.apply_plan(self.unapplied()?).await;
+        let outcome = self.apply_plan(self.due()?).await;
         Some(outcome.map_err(|(Failure::Provisioner(why) | Failure::Disk(why))| why))
     }
 
     async fn apply_plan(&self, offer: Offer) -> Result<(), Failure> {
         let _turn = self.machine.turn().await;
         // It may have waited for a cleaning.
-        if self.unapplied().as_ref() != Some(&offer) || self.is_waiting() {
+        if self.due().as_ref() != Some(&offer) {
             return Ok(());
         }
         // A run whose outcome cannot be recorded would be repeated by every restart.
         self.folder.check_writable().map_err(Failure::Disk)?;
         let (state, plan) = (self.folder.state(), &offer.plan);
-        let is_first = state.applied_plan.is_none();
-        let is_adopted = state.adopts && is_first;
+        let is_adopted = self.adopts();
         if let Some(provisioner) = self.provisioner() {
             if let Some(why) = &offer.obstacle {
                 return Err(self.fail(&offer, &anyhow::anyhow!("cannot get the Cluster's secret: {why}")));
@@ -181,8 +199,8 @@ impl<'a> Provisioning<'a> {
                 .apply(&plan.clone().with_details(details))
                 .await
                 .map_err(|error| self.fail(&offer, &anyhow::Error::from_boxed(error)))?;
-        } else if is_first && !is_adopted {
-            self.machine.note_idle_plan();
+        } else {
+            self.machine.note_adoption().map_err(|error| self.fail(&offer, &error))?;
         }
         *self.failure.lock() = None;
         tracing::info!(hash = plan.hash, adopted = is_adopted, "the plan is applied");
@@ -203,7 +221,7 @@ impl<'a> Provisioning<'a> {
         let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_mins(5));
         loop {
             let mut retry_in = Duration::MAX;
-            if let Some(offer) = self.unapplied().filter(|_| !self.is_waiting()) {
+            if let Some(offer) = self.due() {
                 match self.apply_plan(offer).await {
                     Ok(()) => {}
                     Err(Failure::Disk(_)) => retry_in = self.agent.interval,

@@ -39,6 +39,7 @@ pub fn plan_in_brief(host: &HostView) -> String {
     let progress = match (host.plan_applied, &host.plan_error) {
         (true, _) => "applied",
         (false, Some(_)) => "failed",
+        (false, None) if host.no_provisioner => "no provisioner",
         (false, None) => "pending",
     };
     let version = plan.version.as_ref().map(|version| format!(" {version}")).unwrap_or_default();

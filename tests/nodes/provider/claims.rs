@@ -207,10 +207,11 @@ fn a_box_that_consents_late_gets_its_machine_unless_it_has_run_or_adopted_a_plan
         .map(|(name, flags)| fleet.boot(name, "--cluster=edge", flags));
     for member in &mut boxes {
         let path = fleet.site.host_path(&member.machine.name);
-        fleet
-            .site
-            .admin
-            .await_object(&path, "has applied", |it| it["status"]["report"]["appliedPlan"].is_string());
+        fleet.site.admin.await_object(&path, "has answered its plan", |it| {
+            let report = &it["status"]["report"];
+            let is_idle = member.machine.name == "unaware" && it["spec"]["plan"].is_object();
+            is_idle || report["appliedPlan"].is_string()
+        });
         member.flags = format!("--interval=500ms {CONSENT}");
         member.restart();
         fleet.await_reports(&member.machine.name);

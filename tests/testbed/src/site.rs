@@ -105,10 +105,10 @@ impl<'a> Site<'a> {
         self.enforce_on("clusters", operation, json!({ "expression": expression, "message": message }))
     }
 
-    /// The same, for Clusters or one of their subresources, with any rule.
+    /// The same, for any resource or subresource, with any rule.
     pub fn enforce_on(&self, resource: &str, operation: &str, validation: Value) -> String {
         let rule = json!({
-            "apiGroups": ["cluster.x-k8s.io"],
+            "apiGroups": ["*"],
             "apiVersions": ["*"],
             "resources": [resource],
             "operations": [operation],
@@ -243,8 +243,16 @@ impl<'a> Site<'a> {
         format!("{}-{machine}", self.name)
     }
 
-    /// The agent on a machine, whose name is the Host's unless `flags` give another.
+    /// The agent on a machine, whose name is the Host's unless `flags` give another. Unless they say what it runs, it
+    /// has a provisioner that succeeds at once.
     pub fn agent(&self, machine: &str, token: &Token, flags: &str) -> Task<'a> {
+        let has_work = flags.contains("--provisioner=") || flags.contains("--run-bootstrap");
+        let provisioner = if has_work { "" } else { "--provisioner=/bin/true" };
+        self.bare_agent(machine, token, &format!("{flags} {provisioner}"))
+    }
+
+    /// The same, without that provisioner.
+    pub fn bare_agent(&self, machine: &str, token: &Token, flags: &str) -> Task<'a> {
         let name = if flags.contains("--name") { String::new() } else { format!("--name={machine}") };
         let disk = self.disk(machine);
         let command =
