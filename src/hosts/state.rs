@@ -220,7 +220,8 @@ pub fn is_news(old: &Host, new: &Host, now: Timestamp, timeout: Duration) -> boo
         let meta = &host.metadata;
         let names = (&meta.uid, &meta.labels, &meta.annotations, &meta.deletion_timestamp);
         let applied = host.report().map(|report| (&report.applied_plan, &report.plan));
-        let reported = (host.last_credential(), applied, host.plan_error().is_some());
+        // Conditions quote the error, so another text is news.
+        let reported = (host.last_credential(), applied, host.plan_error());
         let agent = host.agent().map(|agent| AgentReport { time: None, ..agent.clone() });
         let sealed = (&host.status.bootstrap, &host.status.plan_secret, &host.status.handover);
         let status = (&host.status.conditions, sealed);
@@ -321,6 +322,21 @@ mod tests {
         assert_eq!((started.new_ready_condition(&silent), started.counts(&silent)), (None, false));
         assert_eq!(started.changes_in(&silent), Some(started.timeout));
         assert_eq!(ReadyRule::for_tests().new_ready_condition(&silent).unwrap().reason, "ReportTimedOut");
+    }
+
+    #[test]
+    fn each_message_of_a_host_is_news_when_its_text_changes() {
+        let saying = |text: &str| {
+            [
+                json!({"planError": text}),
+                json!({"time": "1", "agent": {"time": "1", "cleanupError": text}}),
+                json!({"time": "1", "agent": {"time": "1", "run": {"id": "1", "phase": "Failed", "message": text}}}),
+            ]
+            .map(|report| host("box", json!({"status": {"report": report}})))
+        };
+        for (old, new) in saying("no route").iter().zip(saying("no space")) {
+            assert!(is_news(old, &new, now(), TIMEOUT) && !is_news(old, old, now(), TIMEOUT), "{new:?}");
+        }
     }
 
     #[test]

@@ -176,3 +176,19 @@ fn clusters_are_selected_by_label_and_a_deletion_shows() {
     assert!(words(&site.cli("status").ok())[1].starts_with("north Deleting"));
     site.cli("status north --wait=1h").ends(1, "it is being deleted");
 }
+
+#[test]
+fn the_condition_quotes_the_newest_failure_of_a_provisioner() {
+    let site = site();
+    site.add_cluster("edge", &[]);
+    let provisioner = Provisioner::running(
+        &site,
+        r#"[ -e "$0.broken" ] && echo no space >&2 || echo no route >&2; exit 3"#,
+    );
+    let _agent = site.agent("box", &site.token("--cluster=edge"), &provisioner.flags()).spawn();
+    site.await_health("edge", "PlanFailed", "no route");
+    // By now nothing else is left to wake the controller.
+    until("it has failed again", || provisioner.inputs().len() > 2);
+    provisioner.set_broken(true);
+    site.await_health("edge", "PlanFailed", "no space");
+}
