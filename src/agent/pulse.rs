@@ -11,6 +11,7 @@ use std::{
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::state::Folder;
 use crate::{
     api::{Plan, host::Host, machine::Run, subject::ObjectKey},
     hosts::state::NoProvisioner,
@@ -57,13 +58,14 @@ pub fn read(folder: &Path) -> Pulse {
 
 /// Keeps the file of a folder whose lock is held.
 pub struct Recorder<'a> {
-    folder: &'a Path,
+    path: &'a Path,
+    folder: &'a Folder,
     pulse: Pulse,
 }
 
 impl<'a> Recorder<'a> {
-    pub fn start(folder: &'a Path, interval: Duration) -> Self {
-        let recorder = Self { folder, pulse: Pulse { is_accepted: false, interval, ..read(folder) } };
+    pub fn start(path: &'a Path, folder: &'a Folder, interval: Duration) -> Self {
+        let recorder = Self { path, folder, pulse: Pulse { is_accepted: false, interval, ..read(path) } };
         recorder.save();
         recorder
     }
@@ -89,17 +91,19 @@ impl<'a> Recorder<'a> {
         self.save();
     }
 
-    /// It is written for every report, so it is not synced. A disk that fails is the state folder's to report.
+    /// It is written for every report, so it is not synced.
     fn save(&self) {
         let write = || -> io::Result<()> {
-            let draft = self.folder.join(FILE).with_extension("new");
+            let draft = self.path.join(FILE).with_extension("new");
             let mut file =
                 File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
             file.write_all(&serde_json::to_vec_pretty(&self.pulse)?)?;
-            fs::rename(draft, self.folder.join(FILE))
+            fs::rename(draft, self.path.join(FILE))
         };
         if let Err(error) = write() {
             tracing::debug!(%error, "cannot write {FILE}");
+            // Nothing else may be written for months. The folder keeps the error, for the next report.
+            let _ = self.folder.check_writable();
         }
     }
 }

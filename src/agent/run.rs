@@ -41,7 +41,7 @@ impl<'a> Reporter<'a> {
             }
             Access::Client { client, cluster } => Route::Plain(Plain::new(agent, client, cluster.as_deref())),
         };
-        Ok(Self { route, pulse: Recorder::start(&agent.state_dir, agent.interval) })
+        Ok(Self { route, pulse: Recorder::start(&agent.state_dir, folder, agent.interval) })
     }
 
     fn handover_id(&self) -> Option<String> {

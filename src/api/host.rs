@@ -149,7 +149,7 @@ pub struct Report {
     pub applied_plan: Option<String>,
     /// That plan, whole. Older agents send only its hash.
     pub plan: Option<Plan>,
-    /// Why the provisioner failed on the present plan.
+    /// Why the provisioner failed on the present plan, or why the agent cannot write its state folder.
     #[schemars(length(max = 1024))]
     pub plan_error: Option<String>,
     pub agent: Option<AgentReport>,
@@ -342,7 +342,7 @@ impl Host {
     }
 
     pub fn plan_error(&self) -> Option<&str> {
-        self.report()?.plan_error.as_deref().filter(|error| !error.is_empty() && !self.has_applied_its_plan())
+        self.report()?.plan_error.as_deref().filter(|error| !error.is_empty())
     }
 
     pub fn presence(&self, now: Timestamp, timeout: Duration) -> Presence {

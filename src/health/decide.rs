@@ -83,6 +83,9 @@ pub fn assess(cluster: &Cluster, hosts: &[Arc<Host>], machines: &[MachineState])
         roll::line(hosts).into_iter().map(|(host, _)| &**host).filter(|host| !host.is_deleting()).collect();
     let mut problems = Vec::from_iter(too_few(cluster, hosts));
     problems.extend(planned.iter().filter_map(|host| of_plan(cluster, host)));
+    let with_machines =
+        hosts.iter().filter(|host| host.spec.machine.is_some() && host.spec.cleanup.is_none());
+    problems.extend(with_machines.filter_map(|host| of_agent(host)));
     problems.extend(of_newcomers(cluster, hosts));
     problems.extend(machines.iter().filter_map(|machine| of_machine(cluster, machine)));
     if problems.is_empty() && planned.is_empty() && machines.is_empty() {
@@ -122,6 +125,7 @@ fn of_plan(cluster: &Cluster, host: &Host) -> Option<Problem> {
     let plan = given.map_or_else(|| "its plan".into(), syntax::with_v);
     let wanted = cluster.kubernetes_version().filter(|_| !cluster.wants_version(given)).map(syntax::with_v);
     match (host.plan_error(), wanted) {
+        (Some(_), _) if host.has_applied_its_plan() => of_agent(host),
         (Some(error), _) => {
             Some(Reason::PlanFailed.because(format!("{name} failed to apply {plan}: {error}")))
         }
@@ -138,6 +142,11 @@ fn of_plan(cluster: &Cluster, host: &Host) -> Option<Problem> {
         (None, Some(wanted)) => pending(format!("waits for its turn to get {wanted}")),
         (None, None) => None,
     }
+}
+
+/// A box whose disk has failed may still run, but it can take no upgrade and renew no certificate.
+fn of_agent(host: &Host) -> Option<Problem> {
+    Some(Reason::PlanFailed.because(format!("{} reports an error: {}", host.name(), host.plan_error()?)))
 }
 
 /// Ready Hosts without a plan, and members with nobody to join.

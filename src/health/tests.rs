@@ -55,6 +55,13 @@ fn the_worst_problem_of_the_hosts_gives_the_reason() {
         ),
         (none(), vec![dark(failing(upgrading.clone()))], HostsMissing, "; a failed to apply"),
         (none(), vec![failing(upgrading.clone())], PlanFailed, r"a failed to apply v2.0.0: exit \u{1b}[2J1"),
+        (none(), vec![failing(initial.clone())], PlanFailed, "a reports an error: exit"),
+        (
+            none(),
+            vec![failing(json!({"spec": {"machine": {"name": "m", "id": "1"}}}))],
+            PlanFailed,
+            "a reports",
+        ),
         (none(), vec![upgrading], PlanPending, "a has yet to apply v2.0.0"),
         (none(), vec![old], PlanPending, "a waits for its turn to get v2.0.0"),
         (none(), vec![initial.clone(), dark(old_member)], PlanPending, "b waits"),

@@ -85,7 +85,7 @@ impl HostView {
             plan: plan.cloned(),
             plan_applied,
             no_provisioner: NoProvisioner::of(host).is_some(),
-            plan_error: said.plan_error.filter(|error| !error.is_empty() && !plan_applied),
+            plan_error: said.plan_error.filter(|error| !error.is_empty()),
             machine: host.spec.machine.as_ref().map(|claim| claim.name.clone()),
             dirty: Dirt::of(host).map(|dirt| describe(host, dirt)),
             last_denial: host.status.last_denial.clone(),
@@ -104,6 +104,11 @@ impl HostView {
             token_id: identity.map(|identity| identity.token_id).filter(|id| !id.is_empty()),
             changed_by: authors::of(host),
         }
+    }
+
+    /// An error that is not about a plan that is yet to be applied, as when the disk has failed.
+    pub fn agent_error(&self) -> Option<&str> {
+        self.plan_error.as_deref().filter(|_| self.plan_applied || self.plan.is_none())
     }
 
     /// The last denial, unless the agent has got past it by asking for a shorter lifetime.

@@ -60,6 +60,37 @@ fn on_a_read_only_disk_reports_go_on_with_the_error_and_the_plan_waits() {
 }
 
 #[test]
+fn a_disk_that_fails_after_the_plan_was_applied_shows_until_it_is_mended() {
+    let site = site();
+    site.add_cluster("edge", &[("version", "v1.33.0")]);
+    let provisioner = Provisioner::new(&site);
+    let agent = with_its_own_disk(&site, &site.token("--cluster=edge"), &provisioner.flags());
+    site.cli("status edge --wait=80s").ok();
+    for (damage, cause, repair) in [
+        (r#"mount -o remount,bind,ro "$0""#, "Read-only file system", r#"mount -o remount,bind,rw "$0""#),
+        // Each report frees a page for a moment.
+        (
+            r#"for _ in 1 2 3; do cat /dev/zero >>"$0/filler"; done; true"#,
+            "No space left",
+            r#"rm "$0/filler""#,
+        ),
+    ] {
+        // A remount is refused while a file is being written.
+        on_its_disk(&site, &agent, &format!("for _ in 1 2 3 4 5; do {damage} && break; done"));
+        site.await_health("edge", "PlanFailed", cause);
+        site.cli("status edge --wait=1s").ends(1, cause);
+        assert!(site.cli("status edge").ok().contains("running v1.33.0"));
+        assert!(site.cli("host list").ends(0, cause).contains("initial v1.33.0 (applied, with an error)"));
+        let host = site.cli("host get box -o json").json();
+        assert!(host["planApplied"] == true && text(&host["planError"]).contains(cause), "{host}");
+
+        on_its_disk(&site, &agent, repair);
+        site.await_health("edge", "Healthy", "");
+    }
+    assert_eq!(provisioner.runs(), ["initial v1.33.0"]);
+}
+
+#[test]
 fn a_plan_that_fills_the_disk_runs_once_and_counts_when_it_can_be_recorded() {
     let site = site();
     site.add_cluster("edge", &[("version", "v1.33.0")]);

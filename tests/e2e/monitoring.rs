@@ -112,7 +112,10 @@ fn argo_cd_shows_each_stage_of_a_cluster_as_what_it_is() {
         &site.await_health("edge", "PlanFailed", ""),
         "Degraded PlanFailed: box failed to apply its plan: no space",
     );
-    site.report_as(site.admin, "box", json!({"appliedPlan": site.host("box")["spec"]["plan"]["hash"]})).ok();
+    let applied = json!({"appliedPlan": site.host("box")["spec"]["plan"]["hash"], "planError": null});
+    site.admin
+        .patch(&format!("{}/status", site.host_path("box")), json!({"status": {"report": applied}}))
+        .ok();
     let healthy = site.await_health("edge", "Healthy", "");
     let ungated = |condition| json!({"metadata": {"labels": null}, "status": {"conditions": [condition]}});
     for (change, start) in [

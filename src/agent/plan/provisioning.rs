@@ -95,6 +95,10 @@ impl<'a> Provisioning<'a> {
                 "the Host has a plan, and the agent has no provisioner; start it with --provisioner or --run-bootstrap"
             );
         }
+        // The failure that was just reported may be that of a plan that is withdrawn.
+        if is_new && self.failure.lock().is_some() {
+            self.finished.notify_one();
+        }
         let mut waiting_since = self.waiting_since.lock();
         if !self.is_waiting() {
             *waiting_since = None;

@@ -37,7 +37,8 @@ pub struct Args {
 pub fn plan_in_brief(host: &HostView) -> String {
     let Some(plan) = &host.plan else { return String::new() };
     let progress = match (host.plan_applied, &host.plan_error) {
-        (true, _) => "applied",
+        (true, None) => "applied",
+        (true, Some(_)) => "applied, with an error",
         (false, Some(_)) => "failed",
         (false, None) if host.no_provisioner => "no provisioner",
         (false, None) => "pending",
@@ -58,6 +59,9 @@ pub async fn run(args: &Args, client: &Client) -> Result<()> {
         host.dirty
             .as_ref()
             .inspect(|why| remark(&format!("{}/{} is dirty: {why}", host.namespace, host.name)));
+        if let Some(error) = host.agent_error() {
+            remark(&format!("{}/{} reports an error: {error}", host.namespace, host.name));
+        }
         match args.output {
             Style::Text => rows.push(row(&host)),
             Style::Wide => wide_rows.push(wide_row(&host)),

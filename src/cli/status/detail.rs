@@ -25,10 +25,11 @@ fn remarks(host: &HostView) -> impl Iterator<Item = String> {
     let denial = host
         .open_denial()
         .map(|last| format!("{name}: denied {} ({}): {}", ago(last.time), last.reason, last.message));
+    let source = if host.agent_error().is_some() { "agent" } else { "provisioner" };
     pending
         .chain(denial)
         .chain(host.dirty.iter().map(move |why| format!("{name} is dirty: {why}")))
-        .chain(host.plan_error.iter().map(move |error| format!("{name}: provisioner error: {error}")))
+        .chain(host.plan_error.iter().map(move |error| format!("{name}: {source} error: {error}")))
 }
 
 fn head(summary: &Summary) -> String {
