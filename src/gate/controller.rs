@@ -69,6 +69,9 @@ impl<'a> Controller<'a> {
     }
 
     pub fn take_census(&self) {
+        if self.clusters.listing().is_err() {
+            return;
+        }
         let now = Timestamp::now();
         let waits: Vec<Duration> = self.clusters.read(|index| {
             let waiting = index.all().filter(|cluster| cluster.phase() == Phase::Waiting);
@@ -130,6 +133,7 @@ impl<'a> Controller<'a> {
         match decide(cluster, &readiness, Timestamp::now()) {
             Verdict::Release => self.release(cluster).await.map(|()| None),
             Verdict::Wait(finding, changes_in) => self.show(cluster, &finding).await.map(|()| changes_in),
+            Verdict::Unknown(recheck) => Ok(Some(recheck)),
         }
     }
 

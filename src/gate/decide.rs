@@ -7,6 +7,9 @@ use jiff::Timestamp;
 use super::Readiness;
 use crate::api::{Cluster, cluster::HOSTS_READY, condition::Condition, text::printable};
 
+/// The end of a list wakes only the Clusters that have a host on it.
+const RECHECK: Duration = Duration::from_secs(2);
+
 #[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::EnumString, strum::EnumIter)]
 pub enum Reason {
     WaitingForNodes,
@@ -41,11 +44,20 @@ pub enum Verdict {
     Release,
     /// With the time until the finding changes by itself.
     Wait(Finding, Option<Duration>),
+    /// The last finding stands. With the time until the next look.
+    Unknown(Duration),
 }
 
 pub fn decide(cluster: &Cluster, readiness: &Readiness, now: Timestamp) -> Verdict {
     if readiness.releases(cluster) {
         return Verdict::Release;
+    }
+    if readiness.is_unknown {
+        let finding = Finding { reason: Reason::WaitingForNodes, message: readiness.missing.join("; ") };
+        return match cluster.hosts_ready {
+            Some(_) => Verdict::Unknown(RECHECK),
+            None => Verdict::Wait(finding, Some(RECHECK)),
+        };
     }
     let count = format!("{} of {} hosts ready", readiness.ready, cluster.min_hosts());
     let message = [&[count], &readiness.missing[..]].concat().join("; ");
@@ -81,6 +93,15 @@ mod tests {
     use crate::api::fixtures::{cluster, now};
 
     #[test]
+    fn hosts_that_cannot_be_listed_change_no_finding_and_a_new_cluster_is_told_why() {
+        let unknown = Readiness::unknown("cannot list".into());
+        let finding = Finding { reason: Reason::WaitingForNodes, message: "cannot list".into() };
+        let known = cluster(json!({"status": {"conditions": [finding.condition()]}}));
+        assert_eq!(decide(&known, &unknown, now()), Verdict::Unknown(RECHECK));
+        assert_eq!(decide(&cluster(json!({})), &unknown, now()), Verdict::Wait(finding, Some(RECHECK)));
+    }
+
+    #[test]
     fn enough_hosts_release_unless_something_blocks_and_a_timeout_only_changes_the_reason() {
         for (timeout, readiness, expected) in [
             (None, Readiness::of(2), None),
@@ -98,6 +119,7 @@ mod tests {
             ) {
                 Verdict::Release => None,
                 Verdict::Wait(finding, left) => Some((finding.reason, left)),
+                Verdict::Unknown(_) => panic!("the hosts are known"),
             };
             assert_eq!(waits, expected, "{timeout:?} {readiness:?}");
         }

@@ -55,13 +55,19 @@ pub trait HostSource: Send + Sync + 'static {
 pub struct Readiness {
     pub(super) ready: usize,
     is_blocked: bool,
+    pub(super) is_unknown: bool,
     pub(super) missing: Vec<String>,
 }
 
 impl Readiness {
     /// This many hosts are ready.
     pub fn of(ready: usize) -> Self {
-        Self { ready, is_blocked: false, missing: Vec::new() }
+        Self { ready, is_blocked: false, is_unknown: false, missing: Vec::new() }
+    }
+
+    /// The hosts cannot be counted yet.
+    pub(super) fn unknown(why: String) -> Self {
+        Self { is_unknown: true, ..Self::of(0).blocked_by(why) }
     }
 
     /// Adds what is missing to the condition's message. Each new message is a write, so leave times out.

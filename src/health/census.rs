@@ -14,7 +14,7 @@ use crate::{
     api::{Cluster, cluster::Phase, host::Host, infrastructure::MachineReason},
     hosts::state::State,
     k8s::{
-        cache::Cache,
+        cache::{Cache, Unlisted},
         caches::{Caches, MachineCaches},
     },
     metrics::METRICS,
@@ -41,24 +41,23 @@ impl Census {
         census
     }
 
+    /// What is not listed is not counted, since a zero would end its alerts.
     pub fn take(&mut self, caches: &Caches, machines: Option<&MachineCaches>) {
-        let healths = Reason::iter().map(Into::into).chain(WHILE_WAITING).chain([UNKNOWN]);
-        caches.clusters.read(|index| {
-            let gated =
-                index.all().filter(|cluster| cluster.phase() != Phase::Unmanaged && !cluster.is_deleting());
-            METRICS.clusters_by_health.set(tally(healths, gated.map(|cluster| health_of(&cluster))));
-        });
+        if caches.clusters.listing().is_ok() {
+            count_clusters(&caches.clusters);
+        }
+        let machines = machines.map_or(Some(Vec::new()), machine_states);
+        if let Some(machines) = &machines {
+            let reasons = machines.iter().map(|machine| machine.reason.map_or(UNKNOWN, Into::into));
+            let labels = MachineReason::iter().map(Into::into).chain([UNKNOWN]);
+            METRICS.machines_by_reason.set(tally(labels, reasons));
+        }
+        if caches.hosts.listing().is_ok() {
+            self.count_hosts(machines.as_deref());
+        }
+    }
 
-        let machines: Vec<MachineState> =
-            machines.map_or_else(Vec::new, |MachineCaches { machines, owners }| {
-                let all: Vec<_> = machines.read(|index| index.all().collect());
-                owners.read(|owners| all.iter().map(|machine| MachineState::of(machine, owners)).collect())
-            });
-        let reasons = machines.iter().map(|machine| machine.reason.map_or(UNKNOWN, Into::into));
-        METRICS
-            .machines_by_reason
-            .set(tally(MachineReason::iter().map(Into::into).chain([UNKNOWN]), reasons));
-
+    fn count_hosts(&mut self, machines: Option<&[MachineState]>) {
         let hosts = self.hosts.clone();
         let HostCounts { states, running_versions, given_versions, ready } = &*hosts.lock();
         METRICS.hosts.set(states.total().try_into().unwrap_or(i64::MAX));
@@ -66,6 +65,7 @@ impl Census {
         METRICS.host_certificate_expiry.set(ready.values().find_map(|end| *end).unwrap_or_default());
         METRICS.hosts_by_state.set(tally(State::iter().map(Into::into), states.values().copied()));
 
+        let Some(machines) = machines else { return };
         let of_machines = || machines.iter().filter_map(MachineState::running_version);
         let running = running_versions.values().map(String::as_str).chain(of_machines());
         let given = given_versions.values().map(String::as_str).chain(of_machines());
@@ -91,6 +91,24 @@ impl Census {
         let rest = [("other".into(), other), ("none".into(), hosts.saturating_sub(with_a_version))];
         counts.into_iter().map(|(version, count)| (format!("v{version}"), count)).chain(rest).collect()
     }
+}
+
+fn count_clusters(clusters: &Cache<Cluster>) {
+    let healths = Reason::iter().map(Into::into).chain(WHILE_WAITING).chain([UNKNOWN]);
+    clusters.read(|index| {
+        let gated =
+            index.all().filter(|cluster| cluster.phase() != Phase::Unmanaged && !cluster.is_deleting());
+        METRICS.clusters_by_health.set(tally(healths, gated.map(|cluster| health_of(&cluster))));
+    });
+}
+
+/// `None` while they cannot be listed.
+fn machine_states(caches: &MachineCaches) -> Option<Vec<MachineState>> {
+    if matches!(caches.listing(), Err(Unlisted::Failed(_))) {
+        return None;
+    }
+    let all: Vec<_> = caches.machines.read(|index| index.all().collect());
+    Some(caches.owners.read(|owners| all.iter().map(|machine| MachineState::of(machine, owners)).collect()))
 }
 
 /// Anyone who may write a Cluster's status can put any reason there, so only known ones pass.

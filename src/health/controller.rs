@@ -7,9 +7,10 @@ use kube::{Client, Resource, ResourceExt};
 
 use super::{MachineState, Reason, assess};
 use crate::{
-    api::{Cluster, cluster::Phase, subject::ObjectKey},
+    api::{Cluster, cluster::Phase, host::Host, subject::ObjectKey},
     hosts::on_news,
     k8s::{
+        cache::Unlisted,
         caches::{Caches, MachineCaches},
         cluster_conditions::{Change, ClusterConditions},
         events::{self, EventType},
@@ -20,6 +21,8 @@ use crate::{
 
 const FIELD_MANAGER: &str = "hostgate-health";
 const WORKERS: usize = 4;
+/// The end of a list wakes only the Clusters that have something on it.
+const RECHECK: Duration = Duration::from_secs(2);
 
 pub struct Controller<'a> {
     client: &'a Client,
@@ -86,7 +89,11 @@ impl<'a> Controller<'a> {
             self.conditions.forget(&key);
             return Ok(None);
         };
-        let health = assess(&cluster, &self.caches.hosts.children_of(&key), &self.machines_of(&key));
+        let hosts = self.caches.hosts.children_of(&key);
+        if !self.knows_the_machines_on(&hosts) {
+            return Ok(Some(RECHECK));
+        }
+        let health = assess(&cluster, &hosts, &self.machines_of(&key));
         let stored = cluster.hosts_healthy.as_ref();
         if let Some(Change { old, new }) =
             self.conditions.write(&cluster, stored, health.condition(&cluster)).await?
@@ -98,6 +105,15 @@ impl<'a> Controller<'a> {
             events::publish(self.client, about, severity, &new.reason, &new.message).await;
         }
         Ok(None)
+    }
+
+    fn knows_the_machines_on(&self, hosts: &[Arc<Host>]) -> bool {
+        match self.machines.map_or(Ok(()), MachineCaches::listing) {
+            Ok(()) => true,
+            // Plans need no CRD of Machines. But an API server that is starting may not serve one yet.
+            Err(Unlisted::Absent(_)) => hosts.iter().all(|host| host.spec.machine.is_none()),
+            Err(Unlisted::Failed(_)) => false,
+        }
     }
 
     fn machines_of(&self, cluster: &ObjectKey) -> Vec<MachineState> {

@@ -4,7 +4,6 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use anyhow::{Result, anyhow};
 use jiff::Timestamp;
 use kube::{
     Api, Client,
@@ -26,6 +25,16 @@ use crate::api::{names::annotation, subject::ObjectKey};
 /// Hears of the old and the new revision. `None` is an object that is new, or gone.
 type Subscriber<K> = Box<dyn Fn(Option<&K>, Option<&K>) + Send + Sync>;
 
+/// Why a cache's contents cannot be relied on.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Unlisted {
+    /// The API server does not serve the kind.
+    #[error("{0}")]
+    Absent(String),
+    #[error("{0}")]
+    Failed(String),
+}
+
 pub struct Cache<K> {
     index: Mutex<Index<K>>,
     /// What the list that is under way has yet to name.
@@ -34,7 +43,7 @@ pub struct Cache<K> {
     subscribers: RwLock<Vec<Subscriber<K>>>,
     witnesses: RwLock<Vec<Subscriber<K>>>,
     /// `None` until the first list has ended; then why the contents cannot be relied on, if so.
-    listing: Sender<Option<Result<(), String>>>,
+    listing: Sender<Option<Result<(), Unlisted>>>,
     outages: Mutex<Outages>,
 }
 
@@ -95,9 +104,14 @@ impl<K: Indexed> Cache<K> {
     }
 
     /// Waits for the first try at a list, since nothing may be decided on half of one.
-    pub async fn listed(&self) -> Result<()> {
-        let outcome = self.listing.subscribe().wait_for(Option::is_some).await?.clone();
-        outcome.unwrap_or(Ok(())).map_err(|why| anyhow!(why))
+    pub async fn listed(&self) -> Result<(), Unlisted> {
+        let _ = self.listing.subscribe().wait_for(Option::is_some).await;
+        self.listing()
+    }
+
+    /// The same, without waiting.
+    pub fn listing(&self) -> Result<(), Unlisted> {
+        self.listing.borrow().clone().unwrap_or_else(|| Err(Unlisted::Failed("the list is under way".into())))
     }
 
     /// Waits for a list that succeeds.
@@ -134,7 +148,7 @@ impl<K: Indexed> Cache<K> {
 
     /// Empties the cache of a kind that is not installed.
     pub fn mark_absent(&self, why: &str) {
-        self.listing.send_replace(Some(Err(why.into())));
+        self.listing.send_replace(Some(Err(Unlisted::Absent(why.into()))));
         self.keys().iter().for_each(|key| self.remove(key));
     }
 
@@ -166,10 +180,11 @@ impl<K: Indexed> Cache<K> {
             Change::Interrupted(error) => {
                 self.outages.lock().begin(Timestamp::now());
                 // An outage passes, and stops writes too. A refusal would leave the cache stale for good.
-                let is_refused =
-                    status(error.as_ref()).is_some_and(|status| matches!(status.code, 403 | 404));
-                if is_refused || self.listing.borrow().is_none() {
-                    self.listing.send_replace(Some(Err(explain(&error))));
+                let code = status(error.as_ref()).map(|status| status.code);
+                if code == Some(404) {
+                    self.listing.send_replace(Some(Err(Unlisted::Absent(explain(&error)))));
+                } else if code == Some(403) || self.listing().is_err() {
+                    self.listing.send_replace(Some(Err(Unlisted::Failed(explain(&error)))));
                 }
             }
         }

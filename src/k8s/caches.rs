@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use kube::{Api, Client, api::ListParams};
 
-use super::{cache::Cache, clusters};
+use super::{
+    cache::{Cache, Unlisted},
+    clusters,
+};
 use crate::api::{
     Cluster, host::Host, infrastructure::HostgateMachine, names::label, owner_machine::Machine,
 };
@@ -21,6 +24,16 @@ pub struct MachineCaches {
     pub machines: Arc<Cache<HostgateMachine>>,
     /// Cluster API's Machines.
     pub owners: Arc<Cache<Machine>>,
+}
+
+impl MachineCaches {
+    /// Whether both can be relied on. A failure goes before an absence.
+    pub fn listing(&self) -> Result<(), Unlisted> {
+        match (self.machines.listing(), self.owners.listing()) {
+            (_, Err(failure @ Unlisted::Failed(_))) => Err(failure),
+            (machines, owners) => machines.and(owners),
+        }
+    }
 }
 
 /// Which Clusters to keep.

@@ -1,10 +1,10 @@
 //! The health of released Clusters: the condition, `status`, and the metrics.
 
 use serde_json::{Value, json};
-use testbed::{Process, condition, text, until};
+use testbed::{Installation, Process, condition, text, until};
 
 use crate::support::{
-    column, count, first_revision, own,
+    BINARY, column, count, first_revision, own,
     provisioner::{Provisioner, await_applied},
     revision, site, words,
 };
@@ -191,4 +191,60 @@ fn the_condition_quotes_the_newest_failure_of_a_provisioner() {
     until("it has failed again", || provisioner.inputs().len() > 2);
     provisioner.set_broken(true);
     site.await_health("edge", "PlanFailed", "no space");
+}
+
+#[test]
+fn while_a_first_list_fails_no_cluster_changes_and_nothing_unknown_is_counted() {
+    let hostgate = Installation::with_the_provider(BINARY);
+    hostgate.hold_the_lease();
+    let (_webhooks, site) = (hostgate.serve(""), hostgate.site());
+    let first = hostgate.replica("--leader-elect=false");
+    site.add_cluster("waiting", &[("min-hosts", "2")]);
+    site.add_cluster("planned", &[]);
+    for name in ["waiting", "planned"] {
+        site.add_ready_host(name, json!({"spec": {"clusterName": name}}));
+        site.await_host(name, "Reporting");
+    }
+    site.add_provisioned_cluster("machines");
+    site.add_machine("node", "machines", json!({}));
+    let secret = json!({"metadata": {"name": "data"}, "stringData": {"value": "#cloud-config\n"}});
+    site.admin.create(&format!("/api/v1/namespaces/{}/secrets", site.name), &secret).ok();
+    site.await_cluster("waiting", "WaitingForNodes", "1 of 2");
+    site.await_cluster("planned", "HostsReported", "");
+    site.report_as(
+        site.admin,
+        "planned",
+        json!({"appliedPlan": site.host("planned")["spec"]["plan"]["hash"]}),
+    )
+    .ok();
+    site.await_health("planned", "Healthy", "");
+    site.await_cluster("machines", "ReleasedManually", "");
+    site.await_health("machines", "HostsMissing", "the Machine node has no Host");
+    drop(first);
+
+    let mut faults = Vec::new();
+    for (list, unknown, value) in [
+        ("/hosts?", r#"hosts_by_state{state="Ready"}"#, 2),
+        ("/hostgatemachines?", r#"machines_by_reason{reason="WaitingForHost"}"#, 1),
+        ("/machines?", r#"hosts_by_version{version="none"}"#, 2),
+        ("/clusters?", r#"clusters_by_health{health="Healthy"}"#, 1),
+    ] {
+        let replica = hostgate.replica_that_cannot_read(list);
+        until("the list has failed for a while", || replica.reads_of(list) > 6);
+        if replica.server.probe("/metrics").1.contains(unknown) {
+            faults.push(format!("{list} {unknown}"));
+        }
+        replica.resume();
+        replica.server.await_metric(unknown, value);
+        let writes = replica.writes().into_iter().filter(|write| write.contains("/clusters/"));
+        faults.extend(writes.map(|write| format!("{list} {write}")));
+    }
+    assert_eq!(faults, [""; 0]);
+
+    // A new Cluster is told why it waits, until hostgate knows better.
+    let replica = hostgate.replica_that_cannot_read("/hosts?");
+    site.add_cluster("new", &[]);
+    site.await_cluster("new", "WaitingForNodes", "cannot list Hosts");
+    replica.resume();
+    site.await_cluster("new", "WaitingForNodes", "0 of 1 hosts ready; 1 more must join it");
 }

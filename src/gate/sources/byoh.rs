@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use anyhow::Context;
 use kube::{
     Client, ResourceExt,
     api::{ApiResource, GroupVersionKind, Object},
@@ -14,7 +13,10 @@ use crate::{
     BoxError, BoxFuture,
     api::{Cluster, settings::Source},
     gate::{HostSource, Readiness, Waker},
-    k8s::{cache::Cache, index::Indexed},
+    k8s::{
+        cache::{Cache, Unlisted},
+        index::Indexed,
+    },
 };
 
 pub type ByoHost = Object<Option<IgnoredAny>, ByoHostStatus>;
@@ -85,10 +87,13 @@ impl HostSource for ByoHosts {
                     Readiness::of(0).blocked_by("it asks for ByoHosts, but the feature gate BYOH is off")
                 );
             }
-            Ok(match self.cache.listed().await.context("cannot list ByoHosts") {
+            Ok(match self.cache.listed().await {
                 Ok(()) => Readiness::of(count(cluster, &self.cache.in_namespace(cluster.namespace())))
                     .missing("waiting for free ByoHosts in this namespace"),
-                Err(error) => Readiness::of(0).blocked_by(format!("{error:#}")),
+                Err(Unlisted::Absent(why)) => {
+                    Readiness::of(0).blocked_by(format!("cannot list ByoHosts: {why}"))
+                }
+                Err(Unlisted::Failed(why)) => Readiness::unknown(format!("cannot list ByoHosts: {why}")),
             })
         })
     }

@@ -42,7 +42,7 @@ impl HostSource for Pool {
     fn prepare<'a>(&'a self, cluster: &'a Cluster) -> BoxFuture<'a, Result<Readiness, BoxError>> {
         Box::pin(async move {
             if let Err(error) = self.0.caches.hosts.listed().await {
-                return Ok(Readiness::of(0).blocked_by(format!("cannot list Hosts: {error}")));
+                return Ok(Readiness::unknown(format!("cannot list Hosts: {error}")));
             }
             let mut last = Readiness::of(0);
             let planning = self.0.carry_out(cluster, |cluster, hosts, rule| {

@@ -6,8 +6,8 @@ use axum::{
     Router,
     body::{Body, to_bytes},
     extract::Request,
-    http::Method,
-    response::Response,
+    http::{Method, StatusCode},
+    response::{IntoResponse, Response},
 };
 use futures::StreamExt;
 use serde_json::json;
@@ -29,6 +29,8 @@ struct State {
     in_flight: Arc<()>,
     /// The path and query of each read.
     reads: Vec<String>,
+    /// Reads with these words in their path and query fail.
+    failing_reads: Option<String>,
     watches: watch::Sender<Watches>,
 }
 
@@ -58,6 +60,13 @@ impl Installation {
     /// A replica that runs the controllers with these flags, and whose watches can be disturbed.
     pub fn observed_replica(&self, flags: &str) -> Tripwire {
         self.replica_behind(State { writes_left: usize::MAX, ..State::default() }, flags)
+    }
+
+    /// A replica that runs the controllers, and whose reads with these words in their path and query fail until
+    /// `resume`.
+    pub fn replica_that_cannot_read(&self, words: &str) -> Tripwire {
+        let failing_reads = Some(words.into());
+        self.replica_behind(State { writes_left: usize::MAX, failing_reads, ..State::default() }, "")
     }
 
     fn replica_behind(&self, state: State, flags: &str) -> Tripwire {
@@ -119,7 +128,9 @@ impl Tripwire {
     }
 
     pub fn resume(&self) {
-        self.state.blocking_lock().is_stalled = false;
+        let mut state = self.state.blocking_lock();
+        state.is_stalled = false;
+        state.failing_reads = None;
     }
 
     pub fn has_tripped(&self) -> bool {
@@ -143,6 +154,9 @@ async fn forward(request: Request, account: Api, state: Arc<Mutex<State>>) -> Re
         async { account.0.send(Request::from_parts(head, body.into())).await.unwrap().map(Body::new) };
     if is_read {
         state.lock().await.reads.push(target.clone());
+        if state.lock().await.failing_reads.as_ref().is_some_and(|words| target.contains(words)) {
+            return StatusCode::INTERNAL_SERVER_ERROR.into_response();
+        }
         let watches = state.lock().await.watches.subscribe();
         let response = answer.await;
         return if target.contains("watch=true") {
