@@ -331,6 +331,12 @@ impl Host {
         self.report().is_some_and(|report| report.applied_hash() == Some(&plan.hash))
     }
 
+    /// Whether the machine has recorded any plan, or begun one, and has not been cleaned since.
+    pub fn may_run_a_plan(&self) -> bool {
+        self.report().is_some_and(|report| report.applied_plan.is_some())
+            || self.agent().is_some_and(|agent| agent.attempted_plan.is_some())
+    }
+
     pub fn has_applied_its_plan(&self) -> bool {
         self.plan().is_some_and(|plan| self.has_applied(plan))
     }

@@ -72,8 +72,7 @@ impl Demand<'_> {
     fn objection(&self, host: &Host, rule: &ReadyRule) -> Option<String> {
         let is_endpoint = self.endpoint_host == Some(host.name());
         let is_selected = self.selector.as_ref().map(|selector| selector.matches(host.labels()));
-        let has_plan =
-            host.spec.plan.is_some() || host.report().is_some_and(|report| report.applied_plan.is_some());
+        let has_plan = host.spec.plan.is_some() || host.may_run_a_plan();
         Some(match (host.cluster_name(), &host.spec.machine, rule.state(host).objection()) {
             (Some(other), ..) if other != self.cluster => format!("belongs to the Cluster {other}"),
             (None, ..) if is_selected.is_none() => "is unbound, and the Machine has no hostSelector".into(),
@@ -210,6 +209,7 @@ mod tests {
             (json!({"spec": {"cleanup": {"id": "1"}}}), "a is dirty"),
             (said(json!({"run": {"id": "1", "phase": "Succeeded"}})), "a is dirty"),
             (json!({"status": {"report": {"appliedPlan": "1"}}}), "a has a plan"),
+            (said(json!({"attemptedPlan": "1"})), "a has a plan"),
             (json!({"status": {"report": {"credentialID": "retired"}}}), "a has not reported"),
             (said(json!({"runsBootstrap": false})), "a has an agent without --run-bootstrap"),
             (json!({"status": {"report": {"time": "2"}}}), "a has an agent without --run-bootstrap"),

@@ -95,8 +95,10 @@ pub fn once_released(cluster: &Cluster, hosts: &[Arc<Host>], rule: &ReadyRule) -
 /// A box that was first started without `--run-bootstrap` has a plan, which would keep every Machine away.
 fn withdraw_unused(hosts: &[Arc<Host>]) -> Option<Step> {
     let is_unused = |host: &&Arc<Host>| {
-        let has_done_nothing = host.agent().is_some_and(|agent| agent.only_noted_plans)
-            && host.report().is_some_and(|report| report.applied_plan.is_none());
+        // It takes the agent's word: one that sets neither of these may not know of a run that failed halfway.
+        let has_done_nothing =
+            host.agent().is_some_and(|agent| agent.no_provisioner || agent.only_noted_plans)
+                && !host.may_run_a_plan();
         host.spec.plan.is_some() && host.spec.cleanup.is_none() && host.runs_bootstrap() && has_done_nothing
     };
     Some(Step::Write(vec![with_plan(hosts.iter().find(is_unused)?, None)]))
@@ -169,7 +171,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::api::fixtures::{cluster, host, merged};
+    use crate::api::fixtures::{cluster, consenting, host, merged};
 
     fn with_plan(uid: &str, role: Role, version: &str) -> Value {
         json!({"spec": {"plan": Plan::new("edge", uid, role, Some(version))}})
@@ -307,6 +309,24 @@ mod tests {
             ),
         ] {
             assert_eq!(step(once_released, false, record, &hosts), expected, "{record} {hosts:?}");
+        }
+    }
+
+    #[test]
+    fn a_plan_is_withdrawn_only_from_a_consenting_box_that_has_done_nothing_for_it() {
+        let said = |agent: Value| json!({"status": {"report": {"agent": agent}}});
+        let idle = merged(with_plan("uid-1", Role::Initial, "2.0.0"), said(json!({"noProvisioner": true})));
+        for (change, expected) in [
+            (json!({}), true),
+            (said(json!({"noProvisioner": false, "onlyNotedPlans": true})), true),
+            (said(json!({"noProvisioner": false})), false),
+            (said(json!({"runsBootstrap": false})), false),
+            (said(json!({"attemptedPlan": "1"})), false),
+            (json!({"status": {"report": {"appliedPlan": "1"}}}), false),
+            (json!({"spec": {"cleanup": {"id": "1", "plan": "1"}}}), false),
+        ] {
+            let hosts = [consenting("a", merged(idle.clone(), change.clone()))];
+            assert_eq!(withdraw_unused(&hosts).is_some(), expected, "{change}");
         }
     }
 

@@ -1,9 +1,10 @@
 //! An agent that is started with neither `--provisioner` nor `--run-bootstrap`, and is given one of them later.
 
 use serde_json::{Value, json};
-use testbed::{Site, Token, condition, merged, text, until};
+use testbed::{Installation, Site, Token, condition, merged, text, until};
 
 use crate::support::{
+    BINARY,
     disk::edit_state,
     provisioner::{Provisioner, await_applied, await_reports},
     site, words,
@@ -137,4 +138,40 @@ fn a_stored_plan_runs_only_if_it_is_certain_that_it_was_only_noted() {
     });
     assert_eq!(runs, [1, 0, 0, 0, 0]);
     site.cli("status edge --wait=80s").ok();
+}
+
+#[test]
+fn with_run_bootstrap_it_gets_a_machine_unless_a_provisioner_may_have_run() {
+    let hostgate = Installation::with_the_provider(BINARY);
+    let (_server, site) = (hostgate.serve(""), hostgate.site());
+    let token = site.token("--cluster=edge --uses=5");
+    let (used, unused) = (["adopted", "failed", "failed-earlier"], ["noted", "unfetched"]);
+    let all = || used.iter().chain(&unused);
+    all().for_each(|name| join(&site, name, &token));
+    site.add_provisioned_cluster("edge");
+    for &name in all() {
+        let plan = await_plan(&site, name);
+        match name {
+            "adopted" => edit_state(&site, name, json!({"adopts": true})),
+            "failed" => edit_record(&site, name, json!({"attemptedPlan": plan["hash"]})),
+            "failed-earlier" => leave_input(&site, name, &plan),
+            "noted" => note_plan(&site, name, &plan),
+            _ => {}
+        }
+        site.agent(name, &token, "--run-bootstrap --cleanup=/bin/true --once").run().ok();
+    }
+    let secret = json!({"metadata": {"name": "data"}, "stringData": {"value": "#cloud-config\n"}});
+    site.admin.create(&format!("/api/v1/namespaces/{}/secrets", site.name), &secret).ok();
+    all().for_each(|name| site.add_machine(name, "edge", json!({"hostName": name})));
+    for name in unused {
+        site.admin.await_object(&site.host_path(name), "has its Machine", |host| {
+            host["spec"]["machine"]["name"] == name && host["spec"]["plan"].is_null()
+        });
+    }
+    for name in used {
+        site.admin.await_object(&format!("{}/{name}", site.hostgate_machines()), "waits", |machine| {
+            condition(machine, "Ready")["message"].as_str().is_some_and(|why| why.contains("has a plan"))
+        });
+        assert!(site.host(name)["spec"]["plan"].is_object(), "{name}");
+    }
 }

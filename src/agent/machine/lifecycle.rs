@@ -136,7 +136,7 @@ impl<'a> Machine<'a> {
             time,
             runs_bootstrap: self.settings.run_bootstrap,
             cleans: self.settings.cleanup.is_some(),
-            attempted_plan: record.attempted_plan,
+            attempted_plan: record.attempted_plan.or_else(|| self.worker.last_plan_input()),
             sealing_key: Some(self.key.public().into()),
             // Data must not be promised to an id that a restart would lose.
             disk: self.store.update(|_| {}).is_ok().then_some(record.disk),
