@@ -79,8 +79,7 @@ impl Health {
 
 /// `hosts` are those that are bound to the Cluster.
 pub fn assess(cluster: &Cluster, hosts: &[Arc<Host>], machines: &[MachineState]) -> Health {
-    let planned: Vec<&Host> =
-        roll::line(hosts).into_iter().map(|(host, _)| &**host).filter(|host| !host.is_deleting()).collect();
+    let planned: Vec<&Host> = roll::line(hosts).into_iter().map(|(host, _)| &**host).collect();
     let mut problems = Vec::from_iter(too_few(cluster, hosts));
     problems.extend(planned.iter().filter_map(|host| of_plan(cluster, host)));
     let with_machines =
@@ -96,7 +95,8 @@ pub fn assess(cluster: &Cluster, hosts: &[Arc<Host>], machines: &[MachineState])
     }
     problems.sort_by_key(|problem| problem.reason);
     // A member that the roll has passed by is not judged, but it is still a Node.
-    let members = hosts.iter().filter(|host| host.plan().is_some() && !host.is_revoked());
+    let members =
+        hosts.iter().filter(|host| host.plan().is_some() && !host.is_revoked() && !host.is_deleting());
     let running = members.filter_map(|host| host.applied_version());
     let running = running.chain(machines.iter().filter_map(MachineState::running_version));
     Health { problems, running: running.map(syntax::with_v).collect() }

@@ -8,11 +8,12 @@ use super::{newcomers::Evidence, roll};
 use crate::{
     api::{
         Cluster, Plan, Role,
+        cluster::Phase,
         host::Host,
         names::annotation::{INITIAL_HOST, MEMBERS_JOINED, PLAN_UID, UNVERIFIED_VERSION},
         settings::Settings,
     },
-    claims::binding,
+    claims::{self, binding},
     hosts::state::ReadyRule,
 };
 
@@ -29,6 +30,17 @@ fn with_plan(host: &Arc<Host>, plan: Option<Plan>) -> (Arc<Host>, Host) {
     planned.annotations_mut().remove(UNVERIFIED_VERSION);
     planned.spec.plan = plan;
     (host.clone(), planned)
+}
+
+/// A claim that the Cluster does not need goes back before a plan makes it final. After the release, a Host that
+/// runs bootstrap data stays: `min-hosts` does not say how many Machines there will be.
+pub fn spare_to_unbind<'a>(
+    cluster: &Cluster,
+    hosts: &'a [Arc<Host>],
+    rule: &ReadyRule,
+) -> Option<&'a Arc<Host>> {
+    claims::surplus(cluster, hosts, rule)
+        .filter(|host| cluster.phase() == Phase::Waiting || wants_a_plan(host))
 }
 
 /// For a waiting Cluster whose Hosts are all there. `None` lets it be released.

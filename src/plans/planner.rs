@@ -6,12 +6,20 @@ use anyhow::{Context, Result, ensure};
 use kube::{Client, api::Patch};
 use serde_json::{Value, json};
 
-use super::{assign::Step, context::Shared};
+use super::{
+    assign::{self, Step},
+    context::Shared,
+};
 use crate::{
     api::{Cluster, host::Host, names::HOSTGATE, subject::ObjectKey},
-    claims::{self, binding},
+    claims::binding,
     hosts::state::ReadyRule,
-    k8s::{caches::Caches, clusters, error::Outdated, hosts, written_by},
+    k8s::{
+        caches::Caches,
+        clusters,
+        error::{Outdated, is_lost_race},
+        hosts, written_by,
+    },
 };
 
 pub struct Planner {
@@ -30,17 +38,25 @@ impl Planner {
         mut next: impl FnMut(&Cluster, &[Arc<Host>], &ReadyRule) -> Option<Step>,
     ) -> Result<()> {
         let mut confirmed: Option<Arc<Cluster>> = None;
+        // Spares that could not be unbound hold up no other Host. The error brings another try.
+        let (mut stuck, mut outcome) = (Vec::new(), Ok(()));
         loop {
-            let hosts = self.caches.hosts.children_of(&ObjectKey::of(cluster));
+            let mut hosts = self.caches.hosts.children_of(&ObjectKey::of(cluster));
+            hosts.retain(|host| !stuck.contains(&host.metadata.name));
             let rule = ReadyRule::now(&self.caches.hosts, self.host_timeout);
             let latest = confirmed.as_deref().unwrap_or(cluster);
-            // Before any plan, which would make the claim final.
-            if let Some(host) = claims::surplus(latest, &hosts, &rule) {
-                self.save(host, &binding::unbound(Host::clone(host))).await?;
+            if let Some(host) = assign::spare_to_unbind(latest, &hosts, &rule) {
+                match self.save(host, &binding::unbound(Host::clone(host))).await {
+                    Err(error) if !is_lost_race(&error) => {
+                        stuck.push(host.metadata.name.clone());
+                        outcome = Err(error);
+                    }
+                    saved => saved?,
+                }
                 continue;
             }
             match next(latest, &hosts, &rule) {
-                None => return Ok(()),
+                None => return outcome,
                 Some(Step::Record(annotations)) => confirmed = Some(self.record(latest, &annotations).await?),
                 Some(Step::Write(writes)) => {
                     if confirmed.is_none() {

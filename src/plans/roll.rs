@@ -21,7 +21,8 @@ pub enum Progress<'a> {
 /// The Hosts that take part, in their order. Marking a member unschedulable lets the roll pass it by.
 pub fn line(hosts: &[Arc<Host>]) -> Vec<(&Arc<Host>, &Plan)> {
     let takes_part = |host: &&Arc<Host>| {
-        !host.is_revoked() && host.spec.cleanup.is_none() && (host.is_initial() || !host.is_unschedulable())
+        let is_leaving = host.is_revoked() || host.is_deleting() || host.spec.cleanup.is_some();
+        !is_leaving && (host.is_initial() || !host.is_unschedulable())
     };
     let mut line: Vec<_> =
         hosts.iter().filter(takes_part).filter_map(|host| Some((host, host.plan()?))).collect();
@@ -63,7 +64,7 @@ mod tests {
     use super::*;
     use crate::api::{
         Role,
-        fixtures::{cluster, host},
+        fixtures::{cluster, host, now},
     };
 
     /// The Hosts a, b and c, of which b is the initial one, each as "MAJOR STATE".
@@ -80,6 +81,7 @@ mod tests {
                 host(
                     name,
                     json!({
+                        "metadata": {"deletionTimestamp": (state == "deleted").then(now)},
                         "spec": {"plan": plan, "unschedulable": state == "cordoned"},
                         "status": {"report": report},
                     }),
@@ -102,6 +104,8 @@ mod tests {
             (["1 applied", "2 applied", "1 applied"], "next a"),
             (["2 failed", "2 applied", "1 applied"], "wait a"),
             (["2 cordoned", "2 applied", "1 applied"], "next c"),
+            (["2 deleted", "2 applied", "1 applied"], "next c"),
+            (["1 applied", "1 deleted", "1 applied"], "next a"),
             (["1 applied", "3 failed", "1 applied"], "next b"),
             (["2 applied", "2 applied", "2 running"], "done"),
             (["v2 applied", "v2 applied", "2 applied"], "done"),

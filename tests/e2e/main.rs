@@ -31,6 +31,7 @@ mod pool;
 mod rejoining;
 mod requests;
 mod roles;
+mod roll;
 mod scale;
 mod serving;
 mod status;

@@ -57,8 +57,9 @@ impl HostSource for Pool {
     fn tend<'a>(&'a self, cluster: &'a Cluster) -> BoxFuture<'a, Result<(), BoxError>> {
         Box::pin(async move {
             self.0.caches.hosts.listed().await.context("cannot list Hosts")?;
-            self.0.carry_out(cluster, assign::once_released).await.map_err(boxed)?;
-            self.0.inform(cluster).await.map_err(boxed)
+            let planned = self.0.carry_out(cluster, assign::once_released).await;
+            let informed = self.0.inform(cluster).await;
+            planned.and(informed).map_err(boxed)
         })
     }
 }
