@@ -1,6 +1,11 @@
 //! Hosts from an inventory: `sheet` finds the table in a file, `row` reads its rows, and `decide` says what each does.
 
+mod cell;
+mod columns;
 mod decide;
+mod header;
+mod quotes;
+mod record;
 mod row;
 mod sheet;
 #[cfg(test)]
@@ -37,6 +42,8 @@ impl fmt::Display for Fault {
 pub struct Inventory {
     rows: Vec<Row>,
     pub ignored_columns: Vec<String>,
+    /// The header's line, if a row above it could be taken for the header.
+    pub chosen_header: Option<usize>,
     faults: Vec<Fault>,
 }
 
@@ -60,7 +67,7 @@ impl Inventory {
     pub fn read(input: impl Read) -> Result<Self> {
         let sheet = sheet::read(input)?;
         let (rows, faults) = row::read_all(&sheet);
-        Ok(Self { rows, faults, ignored_columns: sheet.ignored_columns })
+        Ok(Self { rows, faults, ignored_columns: sheet.ignored_columns, chosen_header: sheet.chosen_header })
     }
 
     /// Checks every row against the Hosts of the client's namespace, and writes nothing.

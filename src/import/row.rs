@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{
     Fault,
+    cell::{have_one_shape, is_a_ditto, is_a_failed_formula, is_a_footer, is_prose},
     sheet::{Cells, Sheet},
 };
 use crate::api::{serial, syntax, text::quoted};
@@ -50,11 +51,23 @@ fn read(cells: &Cells) -> Result<Row, String> {
             "it has more cells than the header; put a cell with several labels in quotation marks".into()
         );
     }
+    if cells.is_a_total {
+        return Err("it is a total, and no host; delete the row".into());
+    }
+    let id = if cells.name.is_empty() { ("serial", &cells.serial) } else { ("name", &cells.name) };
+    if is_a_footer(id.1) {
+        return Err(format!(
+            "the {} {} looks like a footer; delete the row if it is no box",
+            id.0,
+            quoted(id.1)
+        ));
+    }
+    let used = [id, ("cluster", &cells.cluster), ("labels", &cells.labels), ("tpm", &cells.tpm)];
+    if let Some((column, text)) = used.into_iter().find(|(_, text)| is_a_ditto(text)) {
+        return Err(format!("the {column} {} is a ditto mark; write the value out", quoted(text)));
+    }
     let name = match (cells.name.as_str(), cells.serial.as_str()) {
         ("", "") => return Err("it has no name or serial; fill one in, or delete the row".into()),
-        (name, serial) if is_a_total(if name.is_empty() { serial } else { name }) => {
-            return Err("it is a total, and no host; delete the row".into());
-        }
         ("", serial) if is_reformatted(serial) || is_grouped(serial) => {
             return Err(turned_into_a_number(serial));
         }
@@ -63,12 +76,31 @@ fn read(cells: &Cells) -> Result<Row, String> {
                 turned_into_a_number(serial) + ", or if it does end in zeros, put it in the column name"
             );
         }
-        ("", serial) => serial::host_name(serial).map_err(|why| why + "; give the row a name")?,
+        ("", serial) => name_from(serial)?,
         (name, _) if is_reformatted(name) => return Err(turned_into_a_number(name)),
         (name, _) => object_name("name", name)?,
     };
     let cluster = (!cells.cluster.is_empty()).then(|| object_name("cluster", &cells.cluster)).transpose()?;
     Ok(Row { line: cells.line, name, cluster, labels: labels(&cells.labels)?, tpm: tpm_id(&cells.tpm)? })
+}
+
+/// Any text would give a name, so what is more than a serial number has to be told here.
+fn name_from(serial: &str) -> Result<String, String> {
+    let words: Vec<&str> = serial.split([' ', '/']).collect();
+    let are_several =
+        words.len() > 1 && words.iter().all(|word| word.len() > 4 && have_one_shape(word, words[0]));
+    let has_a_separator = ["\n", "\t", ",", ";", "|", ": ", " / "].iter().any(|it| serial.contains(it));
+    match serial::host_name(serial) {
+        // A footer without a digit counts as a placeholder too.
+        Err(why) => Err(why + "; give the row a name, or delete it if it is no box"),
+        Ok(_) if is_prose(serial) || is_a_failed_formula(serial) || are_several || has_a_separator => {
+            Err(format!(
+                "the serial {} does not look like one serial number; correct it, or delete the row if it is no box",
+                quoted(serial)
+            ))
+        }
+        Ok(name) => Ok(name),
+    }
 }
 
 fn object_name(column: &str, text: &str) -> Result<String, String> {
@@ -96,10 +128,6 @@ fn labels(text: &str) -> Result<BTreeMap<String, String>, String> {
         }
     }
     Ok(labels)
-}
-
-fn is_a_total(text: &str) -> bool {
-    ["total", "totals", "grand total", "subtotal", "sum"].iter().any(|word| text.eq_ignore_ascii_case(word))
 }
 
 fn turned_into_a_number(text: &str) -> String {

@@ -1,22 +1,27 @@
 //! Finds the table in a file as spreadsheets save it: any of their delimiters, and anything above the header.
 
-use std::{cmp::Reverse, io::Read};
+use std::io::Read;
 
-use anyhow::{Context, Result, bail, ensure};
-use csv::{ReaderBuilder, StringRecord};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use super::{
+    cell::{have_one_shape, is_a_total, is_numbered},
+    columns::{Column, Columns},
+    header::{self, Header},
+    quotes,
+    record::{Record, records},
+};
 
 const MAX_BYTES: usize = 8 << 20;
 const MAX_ROWS: usize = 20_000;
-/// How many rows may come before the header.
-const MAX_TITLE_ROWS: usize = 50;
-const DELIMITERS: [u8; 4] = *b",;\t|";
-const COLUMNS: [&str; 5] = ["name", "serial", "cluster", "labels", "tpm"];
 
 pub struct Sheet {
     /// Without the empty ones.
     pub rows: Vec<Cells>,
     pub ignored_columns: Vec<String>,
+    /// The header's line, if a row above it could be taken for the header.
+    pub chosen_header: Option<usize>,
 }
 
 /// One row, trimmed. A column that the file lacks is empty.
@@ -29,44 +34,86 @@ pub struct Cells {
     pub tpm: String,
     /// It has text to the right of the last column.
     pub overflows: bool,
-}
-
-struct Record<'a> {
-    line: usize,
-    cells: Vec<String>,
-    raw: &'a str,
+    /// It sums up the rows above.
+    pub is_a_total: bool,
 }
 
 pub fn read(input: impl Read) -> Result<Sheet> {
     let text = decode(input)?;
-    let (delimiter, header) = find_header(&text)?;
-    let [name, serial, cluster, labels, tpm] = COLUMNS.map(|column| header.positions(column).next());
-    if let Some(column) = COLUMNS.iter().find(|column| header.positions(column).count() > 1) {
-        bail!("line {}: there are two columns {column}; rename or delete one", header.line);
+    let (delimiter, place) = header::find(&text)
+        .context("it has no header with a column name or serial; add one, and save the sheet as CSV")?;
+    let top = Vec::from_iter(records(&text, delimiter).take(place + 3));
+    let (title, first_rows) = (&top[..place], &top[place + 1..]);
+    let mut header = Header::new(&top[place]);
+    let width = header.width;
+    let header_line = header.record.line;
+    let columns =
+        Columns::checked(header.record, first_rows).map_err(|why| anyhow!("line {header_line}: {why}"))?;
+    let check_quotes = |record: &Record<'_>| {
+        quotes::check(record, &columns, width).map_err(|why| anyhow!("line {}: {why}", record.line))
+    };
+    top[..=place].iter().try_for_each(check_quotes)?;
+    if let Some((above, below)) = title.last().zip(first_rows.first()) {
+        // As after sorting the whole sheet.
+        let is_a_box = is_numbered(columns.id(above))
+            && have_one_shape(columns.id(above), columns.id(below))
+            && above.width() == below.width();
+        ensure!(
+            !is_a_box,
+            "line {}: it looks like a box, but is above the header; move it below",
+            above.line
+        );
     }
-    let mut rows = Vec::new();
-    for record in records(&text, delimiter).filter(|record| record.line > header.line) {
-        // The parser would take all that follows for one cell, and the rows in it would be lost.
-        ensure!(!record.has_an_open_quote(), "line {}: a quotation mark is never closed", record.line);
-        // A printed list repeats its header on each page.
-        if record.cells == header.cells {
+
+    let (mut rows, mut below) = (Vec::<Cells>::new(), records(&text, delimiter).skip(place + 1).peekable());
+    while let Some(record) = below.next() {
+        check_quotes(&record)?;
+        // A printed list repeats its title and header on each page.
+        let is_of_the_title = title.iter().any(|row| row.cells == record.cells);
+        if is_of_the_title && !is_numbered(columns.id(&record)) || header.is_repeated_by(&record) {
             continue;
         }
+        if header.is_another_header(&record, below.peek()) {
+            bail!(
+                "line {}: it looks like a header, and so does line {header_line}; keep one header, with a column \
+                 name or serial, and delete any title or second table",
+                record.line
+            );
+        }
+        ensure!(
+            !header.is_a_subheading(&record, below.peek()),
+            "line {}: it looks like a subheading; delete the row, or if it is a box, write it in lower case",
+            record.line
+        );
+        header.note_row(&record);
         ensure!(rows.len() < MAX_ROWS, "it has more than {MAX_ROWS} rows; split it");
-        let cell = |at: Option<usize>| at.and_then(|at| record.cells.get(at)).cloned().unwrap_or_default();
+        let cell = |column| columns.at(column).map_or("", |at| record.cell(at)).to_owned();
         rows.push(Cells {
             line: record.line,
-            name: cell(name),
-            serial: cell(serial),
-            cluster: cell(cluster),
-            labels: cell(labels),
-            tpm: cell(tpm),
-            overflows: record.cells.iter().skip(header.cells.len()).any(|cell| !cell.is_empty()),
+            name: cell(Column::Name),
+            serial: cell(Column::Serial),
+            cluster: cell(Column::Cluster),
+            labels: cell(Column::Labels),
+            tpm: cell(Column::Tpm),
+            overflows: record.width() > header.record.cells.len(),
+            is_a_total: sums_up(&record, columns.id(&record), &rows),
         });
     }
-    let is_ignored =
-        |cell: &String| !cell.is_empty() && !COLUMNS.iter().any(|it| cell.eq_ignore_ascii_case(it));
-    Ok(Sheet { rows, ignored_columns: header.cells.into_iter().filter(is_ignored).collect() })
+    let headings = header.record.cells.iter().enumerate();
+    let ignored = headings.filter(|(at, cell)| !cell.is_empty() && !columns.is_read(*at));
+    Ok(Sheet {
+        rows,
+        ignored_columns: ignored.map(|(_, cell)| cell.clone()).collect(),
+        chosen_header: title.iter().any(|row| Header::new(row).names_hosts()).then_some(header_line),
+    })
+}
+
+/// The word stands where a box would, or a count does: beside that word, or alone below boxes that are no numbers.
+fn sums_up(record: &Record<'_>, id: &str, above: &[Cells]) -> bool {
+    let Ok(count) = id.parse::<usize>() else { return is_a_total(id) };
+    let is_no_number = |row: &Cells| [&row.name, &row.serial].iter().all(|id| id.parse::<usize>().is_err());
+    record.filled().flat_map(str::split_whitespace).next().is_some_and(is_a_total)
+        || count == above.len() && above.last().is_some_and(is_no_number)
 }
 
 /// Names and labels are ASCII, so a byte of another encoding is either refused with its cell or in an ignored one.
@@ -76,55 +123,4 @@ fn decode(input: impl Read) -> Result<String> {
     ensure!(raw.len() <= MAX_BYTES, "it is larger than {} MiB; split it", MAX_BYTES >> 20);
     DecodeReaderBytesBuilder::new().strip_bom(true).build(&raw[..]).read_to_end(&mut decoded)?;
     Ok(String::from_utf8_lossy(&decoded).replace("\r\n", "\n").replace('\r', "\n"))
-}
-
-/// The row that names the most columns, under whichever delimiter; of equals, the first.
-fn find_header(text: &str) -> Result<(u8, Record<'_>)> {
-    let top =
-        |delimiter| records(text, delimiter).take(MAX_TITLE_ROWS + 1).map(move |record| (delimiter, record));
-    let names_hosts =
-        |record: &Record| record.positions("name").chain(record.positions("serial")).next().is_some();
-    let known =
-        |record: &Record| COLUMNS.iter().filter(|column| record.positions(column).next().is_some()).count();
-    DELIMITERS
-        .into_iter()
-        .flat_map(top)
-        .filter(|(_, record)| names_hosts(record))
-        .min_by_key(|(_, record)| (Reverse(known(record)), record.line))
-        .context("it has no header with a column name or serial; add one, and save the sheet as CSV")
-}
-
-/// Those that have any text.
-fn records(text: &str, delimiter: u8) -> impl Iterator<Item = Record<'_>> {
-    let mut reader = ReaderBuilder::new()
-        .delimiter(delimiter)
-        .has_headers(false)
-        .flexible(true)
-        .from_reader(text.as_bytes());
-    let mut record = StringRecord::new();
-    let all = std::iter::from_fn(move || {
-        let start = reader.position().clone();
-        // Text in memory, with rows of any length, cannot fail to be read.
-        reader.read_record(&mut record).ok().filter(|has_more| *has_more)?;
-        let span = text.get(start.byte() as usize..reader.position().byte() as usize)?;
-        let raw = span.trim_start_matches('\n');
-        let cells = record.iter().map(|cell| cell.trim().to_owned()).collect();
-        Some(Record { line: start.line() as usize + span.len() - raw.len(), cells, raw })
-    });
-    all.filter(|record| record.cells.iter().any(|cell| !cell.is_empty()))
-}
-
-impl Record<'_> {
-    fn positions(&self, column: &str) -> impl Iterator<Item = usize> {
-        self.cells
-            .iter()
-            .enumerate()
-            .filter(move |(_, cell)| cell.eq_ignore_ascii_case(column))
-            .map(|(at, _)| at)
-    }
-
-    /// A mark inside a cell, as in `19" rack`, opens nothing, and so the row keeps to one line.
-    fn has_an_open_quote(&self) -> bool {
-        self.raw.trim_end().contains('\n') && self.raw.matches('"').count() % 2 == 1
-    }
 }

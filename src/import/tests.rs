@@ -39,6 +39,117 @@ fn a_list_reads_the_same_however_it_was_saved() {
     }
 }
 
+/// `|` stands for a line break. Expected are the names, or the start of the first fault.
+#[track_caller]
+fn assert_outcomes(cases: &[(&str, &str)]) {
+    let outcome = |file: &str| match Inventory::read(file.as_bytes()) {
+        Ok(Inventory { rows, faults, .. }) if faults.is_empty() => {
+            Vec::from_iter(rows.into_iter().map(|row| row.name)).join(" ")
+        }
+        _ => read(file),
+    };
+    let is_right = |found: &str, expected: &str| {
+        if expected.starts_with("line ") { found.starts_with(expected) } else { found == expected }
+    };
+    let outcomes = cases.iter().map(|(file, expected)| (file, outcome(&file.replace('|', "\n")), expected));
+    let wrong = Vec::from_iter(outcomes.filter(|(_, found, expected)| !is_right(found, expected)));
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[test]
+fn a_synonym_heads_a_column_unless_hostgates_own_word_does() {
+    for heading in ["Serial Number", "SERIAL_NO.", "S/N", "Serial #", "Service Tag", "\"Serial\nnumber\""] {
+        assert_outcomes(&[(&format!("Town,{heading}|Bergen,CZ 1"), "cz-1")]);
+    }
+    for heading in ["hostname", "Host name", "Computer Name:", "Host"] {
+        assert_outcomes(&[(&format!("{heading},S/N|a,CZ1|,CZ2"), "a cz2")]);
+    }
+    assert_outcomes(&[
+        ("Hostname,Serial|a,CZ1", "cz1"),
+        ("Hostname,Name|a,b", "b"),
+        ("Serial Number,Serial|CZ1,CZ2", "cz2"),
+        ("Name,Serial Number,Service Tag|a,CZ1,7XK1", "a"),
+        ("Serial Number,Service Tag|CZ1,7XK1", "line 1: there are two columns serial"),
+        ("S/N,Service Tag|1,7XK1|2,7XK2", "7xk1 7xk2"),
+        ("Serial No.,Town|1,Bergen|2,Molde", "line 1: its serial numbers only count the rows"),
+        ("serial|1|2|3", "1 2 3"),
+    ]);
+}
+
+#[test]
+fn a_title_is_no_header_and_a_box_is_no_title() {
+    let two_headers = "line 2: it looks like a header, and so does line 1";
+    assert_outcomes(&[
+        ("Name,North depot|Serial,Town|CZ1,Bergen", "cz1"),
+        ("Name,North depot|Name,Town|a,Bergen", "a"),
+        ("Name:,North depot|Date:,2030-01-02|Hostname,Town|a,Bergen", "a"),
+        ("Name,North depot,,|Ort,Serial Number,Regal|Bergen,CZ1,a", "cz1"),
+        ("Name,North depot|IPv4,Serial|192.0.2.1,CZ1", "cz1"),
+        ("Name,Alice|Checked,Bob|Week 12|serial;cluster|CZ1;edge", "cz1"),
+        (",Name,Date|,Alice,today|serial,cluster|CZ1,edge", "cz1"),
+        ("Serial numbers|Week 12|Pos,Serial|1,CZ1", "cz1"),
+        ("Name,North depot|Asset,Town|CZ1,Bergen", two_headers),
+        ("Name,North depot,|Kennung,Ort,Regal|CZ1,Bergen,a", two_headers),
+        ("Name,North depot,Cluster,edge|Serial,Town|CZ1,Bergen", two_headers),
+        ("Name,North depot|Checked,Bob|Serial,Town|CZ1,Bergen", "line 3: it looks like a header"),
+        ("name|a|b|name,cluster|c,edge", "line 4: it looks like a header"),
+        ("CZ1,Bergen|Serial,Town|SZ2,Molde", "line 1: it looks like a box, but is above the header"),
+        ("Name,Alice|PO-4711|signed,yes|serial,cluster|CZ1,edge", "cz1"),
+        ("Name,North depot|Barcode,Shop|CZ1,Bergen", two_headers),
+        ("name,role|server,server|store,site", "server store"),
+        ("Name,Purpose|Till1,a|Office,b|Till2,c", "till1 office till2"),
+        ("name,link|a1,Serial|b2,RS232", "a1 b2"),
+        ("name,link|a,serial|b,vga", "a b"),
+        ("name,kind|a,host|host,x|server,y", "a host server"),
+    ]);
+}
+
+#[test]
+fn a_repeated_header_is_passed_over_and_another_one_or_a_footer_refused() {
+    assert_outcomes(&[
+        ("Week 12,|Serial,Town|CZ1,a|Week 12,|SERIAL ,Town (cont.),|CZ2,b", "cz1 cz2"),
+        ("serial,cluster|CZ1,a|Serial No.,Cluster|CZ2,b", "cz1 cz2"),
+        ("Serial,Town|CZ1,a|Town,Serial|b,CZ2", "line 3: it looks like a header"),
+        ("Serial,Town|CZ1,a|Serial,Cluster|CZ2,b", "line 3: it looks like a header"),
+        ("Serial,Town|CZ1,a|Name,Signature", "line 3: it looks like a header"),
+        ("name,town|a,x|Printed,2030-01-02", "line 3: the name \"Printed\" looks like a footer"),
+        ("name,town|a1,x|NORTH,|a2,y", "line 3: it looks like a subheading"),
+        ("Town,Serial|a,CZ1|Total:,7", "line 3: it is a total"),
+        ("Town,Serial|a,CZ1|b,CZ2|,2", "line 4: it is a total"),
+    ]);
+    let footers = "Total: 1|TOTAL 1|1 boxes|Page 1 of 2|End of list|2030-01-02|Bergen|Store 14|CZ2 (spare)|\
+                   CZ2;CZ3|CZ2041 CZ2042|\"CZ2\nCZ3\"|S/N: CZ2|END|#VALUE!|=COUNTA(A2:A3)";
+    for footer in footers.split('|') {
+        assert_outcomes(&[(&format!("serial,town|CZ1,a|{footer},"), "line 3: ")]);
+    }
+}
+
+#[test]
+fn a_quotation_mark_hides_no_row_and_shifts_no_cell() {
+    let rows = "line 3: a quotation mark takes the rows below it";
+    assert_outcomes(&[
+        ("serial,town|CZ1,a|CZ2,\"|CZ3,\"|CZ4,b", rows),
+        ("town,serial|a,CZ1|\",CZ2|\",CZ3", rows),
+        ("serial,town,rack|CZ1,a,1|CZ2,\",2|CZ3,\",3", rows),
+        ("serial,note|CZ1,a|CZ2,\"big|CZ3,19\" rack", rows),
+        ("serial,note|CZ1,a|CZ2,\"big|CZ3,19\"", rows),
+        ("serial,town,rack|CZ1,a,1|CZ2,\"b,2|CZ3,c\"", rows),
+        ("name,note|a,x|b,\"big|c,\"small\"", rows),
+        ("name,note,rack|a,x,1|b,\" |c,19\"", rows),
+        ("town,rack,serial,model|\",\",CZ1,X1", "line 2: a quotation mark takes the cells beside it"),
+        ("name,town,cluster|a,\",edge", "line 2: a quotation mark is never closed"),
+        ("name,cluster|a,edge|b,\"|", "line 3: a quotation mark is never closed"),
+        ("name,cluster|a,edge|b,\"\"\"\"", "line 3: the cluster \"\"\" is a ditto mark"),
+        ("name,cluster|a,edge|b,Ditto", "line 3: the cluster \"Ditto\" is a ditto mark"),
+        ("name,town|a,x|b,\"\"\"\"|c,〃|d,\"|", "a b c d"),
+        ("name,note|a,\"two|lines, or so\"|b,\"|text|\"|c,\"Big\" rack", "a b c"),
+        ("note,serial,size|\"Main St 1,|5003 Bergen\",CZ1,19\"|x,CZ2,", "cz1 cz2"),
+        ("serial,note,town|CZ1,\"replaces|CZ0, broken\",a|CZ2,\",\"", "cz1 cz2"),
+        ("serial,note,town|CZ1,\"replaces|CZ0\",a", "cz1"),
+        ("name,labels|a1,\"x=1,y=2|z=3,w=4\"", "a1"),
+    ]);
+}
+
 #[test]
 fn a_bad_row_is_refused_with_its_line() {
     for (file, expected) in [
@@ -61,7 +172,7 @@ fn a_bad_row_is_refused_with_its_line() {
             "line 2: the serial number \"To Be Filled By O.E.M.\" is a placeholder",
         ),
         ("name,Name\n", "line 1: there are two columns name"),
-        ("host,site\na,b\n", "it has no header"),
+        ("asset,site\na,b\n", "it has no header"),
         ("", "it has no header"),
     ] {
         assert!(read(file).starts_with(expected), "{file:?}: {}", read(file));

@@ -122,3 +122,56 @@ fn an_import_pins_a_host_that_has_yet_to_join_and_no_other() {
     assert_eq!(site.cli("host get new -o json").json()["tpm"], id);
     assert_eq!(site.machine("new").ask(&token.api).verdict(), "AttestationRequired");
 }
+
+/// The names that a list gives, or the first line of its refusal.
+fn outcome(site: &Site<'_>, file: &str) -> String {
+    let ran = import(site, file, "--dry-run -o json");
+    if ran.code == Some(0) {
+        return column(&ran.json(), "name").join(" ");
+    }
+    assert_eq!(ran.code, Some(1), "{ran:?}");
+    let refusal = ran.stderr.lines().find(|line| !line.starts_with("note:")).unwrap();
+    refusal[refusal.find("line ").unwrap_or(0)..].into()
+}
+
+#[track_caller]
+fn assert_outcomes<const N: usize>(cases: [(&str, &str); N]) {
+    let site = site();
+    let is_right = |found: &str, expected: &str| {
+        if expected.starts_with("line ") { found.starts_with(expected) } else { found == expected }
+    };
+    let outcomes = cases.into_iter().map(|(file, expected)| (file, outcome(&site, file), expected));
+    let wrong: Vec<_> = outcomes.filter(|(_, found, expected)| !is_right(found, expected)).collect();
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[test]
+fn columns_are_found_under_the_headings_that_people_give_them() {
+    assert_outcomes([
+        ("Serial Number,Town\nCZ1,Bergen\n", "cz1"),
+        ("hostname\nbox-1\n", "box-1"),
+        ("Name,Serial No.\nbox-1,CZ1\n,CZ2\n", "box-1 cz2"),
+        ("S/N;Service Tag\n1;7XK1\n2;7XK2\n", "7xk1 7xk2"),
+    ]);
+}
+
+#[test]
+fn a_title_that_looks_like_a_header_makes_no_host() {
+    assert_outcomes([
+        ("Name,North depot\nDate,2030-01-02\n\nSerial,Town\nCZ1,Bergen\n", "cz1"),
+        ("Name,North depot\nTown,Serial\nBergen,CZ1\n", "cz1"),
+        ("Name,North depot\nAsset,Town\nCZ1,Bergen\n", "line 2: it looks like a header"),
+    ]);
+}
+
+#[test]
+fn no_row_is_lost_and_no_header_or_footer_becomes_a_host() {
+    assert_outcomes([
+        ("serial,town\nCZ1,Bergen\nCZ2,\"\nCZ3,\"\nCZ4,Molde\n", "line 3: a quotation mark"),
+        ("serial,town\nCZ1,Bergen\nCZ2,\"\"\"\"\nCZ3,\"\"\"\"\n", "cz1 cz2 cz3"),
+        ("serial,cluster\nCZ1,edge\nCZ2,ditto\n", "line 3: the cluster \"ditto\" is a ditto mark"),
+        ("Serial,Town\nCZ1,Bergen\nSERIAL,Town (cont.)\nCZ2,Molde\n", "cz1 cz2"),
+        ("Serial,Town\nCZ1,Bergen\nTown,Serial\nMolde,CZ2\n", "line 3: it looks like a header"),
+        ("Serial,Town\nCZ1,Bergen\nPage 1 of 1,\n", "line 3: the serial \"Page 1 of 1\""),
+    ]);
+}

@@ -42,6 +42,9 @@ struct Imported<'a> {
 
 pub async fn run(args: &Args, client: &Client) -> Result<()> {
     let inventory = read(&args.file).with_context(|| format!("cannot import {}", args.file.display()))?;
+    if let Some(line) = inventory.chosen_header {
+        remark(&format!("note: the header is on line {line}; ignoring the title above it"));
+    }
     if !inventory.ignored_columns.is_empty() {
         remark(&format!("note: ignoring the column(s) {}", inventory.ignored_columns.join(", ")));
     }
