@@ -22,12 +22,45 @@ fn read(path: &str) -> Option<String> {
         .filter(|text| !text.is_empty())
 }
 
-/// The first that could name a Host, or else the first of all. Only root can read DMI's.
+/// Only root can read DMI's.
 pub fn serial_number() -> Option<String> {
-    SERIALS.into_iter().filter_map(read).min_by_key(|text| serial::host_name(text).is_err())
+    best_serial(SERIALS.into_iter().filter_map(read), &[read(VENDOR), MODELS.into_iter().find_map(read)])
+}
+
+/// The first that is the box's own, or else the first that could name a Host, or else the first of all.
+fn best_serial(serials: impl Iterator<Item = String>, vendor_and_model: &[Option<String>]) -> Option<String> {
+    let is_shared = |text: &str| {
+        text.len() == 1 || vendor_and_model.iter().flatten().any(|shared| shared.eq_ignore_ascii_case(text))
+    };
+    serials.min_by_key(|text| match serial::host_name(text) {
+        Ok(_) if !is_shared(text) => 0,
+        Ok(_) => 1,
+        Err(_) => 2,
+    })
 }
 
 pub fn nameplate() -> Nameplate {
     let texts = [System::host_name().ok(), serial_number(), read(VENDOR), MODELS.into_iter().find_map(read)];
     Nameplate::new(texts.each_ref().map(Option::as_deref))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_boards_serial_stands_in_for_one_that_every_box_of_the_model_has() {
+        for (product, board, expected) in [
+            ("CZ2041", "GE4711", "CZ2041"),
+            ("Not Present", "GE4711", "GE4711"),
+            ("nuc7i5", "GE4711", "GE4711"),
+            ("1", "GE4711", "GE4711"),
+            ("1", "None", "1"),
+            ("Not Present", "0", "Not Present"),
+        ] {
+            let best =
+                best_serial([product, board].map(String::from).into_iter(), &[None, Some("NUC7i5".into())]);
+            assert_eq!(best.as_deref(), Some(expected));
+        }
+    }
 }

@@ -13,6 +13,7 @@ pub(crate) mod machine;
 pub(crate) mod nameplate;
 pub(crate) mod names;
 pub(crate) mod owner_machine;
+mod placeholder;
 pub(crate) mod plan;
 pub(crate) mod plan_context;
 pub(crate) mod refusal;

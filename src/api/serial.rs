@@ -1,50 +1,22 @@
 //! The Host's name for a serial number. The agent and `host import` must come to the same one.
 
-use super::{syntax, text::quoted};
-
-/// What firmware and people write where there is no serial number, as the names that they would give.
-const PLACEHOLDERS: [&str; 24] = [
-    "0123456789",
-    "123456789",
-    "1234567890",
-    "base-board-serial-number",
-    "chassis-serial-number",
-    "default",
-    "default-string",
-    "empty",
-    "invalid",
-    "localhost",
-    "n-a",
-    "na",
-    "none",
-    "not-applicable",
-    "not-available",
-    "not-specified",
-    "null",
-    "o-e-m",
-    "oem",
-    "serial-number",
-    "system-serial-number",
-    "tbd",
-    "to-be-filled-by-o-e-m",
-    "unknown",
-];
+use super::{placeholder::is_placeholder, syntax, text::quoted};
 
 /// In lower case, with a dash for each run of spaces and punctuation.
 pub fn host_name(serial: &str) -> Result<String, String> {
     let lower = serial.to_ascii_lowercase();
     let words = lower.split(|c: char| c.is_whitespace() || c.is_ascii_punctuation());
     let name = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-");
-    let is_filler = ['0', 'f', 'x'].iter().any(|filler| name.chars().all(|c| c == *filler || c == '-'));
-    match () {
-        () if is_filler || PLACEHOLDERS.contains(&name.as_str()) => {
-            Err(format!("the serial number {} is a placeholder", quoted(serial)))
-        }
-        () if syntax::is_subdomain(&name) => Ok(name),
-        () => {
-            Err(format!("the serial number {} is not ASCII text of at most 253 characters", quoted(serial)))
-        }
+    if is_placeholder(serial) {
+        return Err(format!("the serial number {} is a placeholder", quoted(serial)));
     }
+    if !syntax::is_subdomain(&name) {
+        return Err(format!(
+            "the serial number {} is not ASCII text of at most 253 characters",
+            quoted(serial)
+        ));
+    }
+    Ok(name)
 }
 
 #[cfg(test)]
@@ -66,7 +38,7 @@ mod tests {
         {
             assert!(host_name(serial).unwrap_err().contains("placeholder"), "{serial}");
         }
-        for serial in ["Zürich", "a\u{1b}[2J", &"a".repeat(254)] {
+        for serial in ["Zürich", "a\u{1b}[2J", &"a1".repeat(127)] {
             assert!(host_name(serial).unwrap_err().contains("not ASCII text"), "{serial}");
         }
     }

@@ -12,6 +12,7 @@ mod byoh;
 mod compatibility;
 mod crashes;
 mod doctor;
+mod facts;
 mod gate;
 mod handover;
 mod health;
