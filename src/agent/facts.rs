@@ -1,12 +1,13 @@
 //! What the agent knows of its machine.
 
-use std::net::IpAddr;
+use std::{collections::BTreeSet, net::IpAddr};
 
 use jiff::Timestamp;
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, Networks, RefreshKind, System};
 
 use super::{
     Agent, firmware,
+    machine::route::main_address,
     trouble::{Kind, Trouble},
 };
 use crate::api::{
@@ -104,18 +105,48 @@ fn addresses() -> Vec<String> {
         IpAddr::V6(v6) => !v6.is_loopback() && !v6.is_unicast_link_local(),
     };
     let networks = Networks::new_with_refreshed_list();
-    let all = networks
+    let interfaces: Vec<BTreeSet<IpAddr>> = networks
         .iter()
         .flat_map(|all| all.values())
-        .flat_map(|interface| interface.ip_networks())
-        .map(|network| network.addr);
-    let sorted: std::collections::BTreeSet<IpAddr> = all.filter(is_reachable).collect();
-    sorted.iter().take(MAX_ADDRESSES).map(IpAddr::to_string).collect()
+        .map(|interface| {
+            interface.ip_networks().iter().map(|network| network.addr).filter(is_reachable).collect()
+        })
+        .collect();
+    to_report(main_address(), &interfaces).iter().map(IpAddr::to_string).collect()
+}
+
+/// The main address, and then the others in order.
+///
+/// Interfaces take turns at the room in a report, since kube-proxy can give one an address for each Service.
+fn to_report(main: Option<IpAddr>, interfaces: &[BTreeSet<IpAddr>]) -> Vec<IpAddr> {
+    let by_turn: BTreeSet<(usize, IpAddr)> =
+        interfaces.iter().flat_map(|addresses| addresses.iter().copied().enumerate()).collect();
+    let mut seen = BTreeSet::new();
+    let all = main.into_iter().chain(by_turn.into_iter().map(|(_, address)| address));
+    let mut kept: Vec<IpAddr> = all.filter(|address| seen.insert(*address)).take(MAX_ADDRESSES).collect();
+    kept.sort_by_key(|address| (Some(*address) != main, *address));
+    kept
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_main_address_comes_first_and_a_crowded_interface_pushes_out_no_other() {
+        let crowded: BTreeSet<IpAddr> = (1..=40).map(|last| [10, 96, 0, last].into()).collect();
+        let (lan, v6): (IpAddr, IpAddr) = ([192, 0, 2, 7].into(), "2001:db8::7".parse().unwrap());
+        let interfaces = [crowded, [lan, v6].into(), [lan].into()];
+        for main in [Some(lan), Some(v6), Some([10, 96, 0, 40].into()), None] {
+            let reported = to_report(main, &interfaces);
+            assert_eq!(reported[0], main.unwrap_or([10, 96, 0, 1].into()));
+            assert_eq!(
+                (reported.len(), BTreeSet::from_iter(&reported).len()),
+                (MAX_ADDRESSES, MAX_ADDRESSES)
+            );
+            assert!(reported.contains(&lan) && reported.contains(&v6), "{reported:?}");
+        }
+    }
 
     #[test]
     fn a_hostname_is_tidied_but_never_guessed_at() {

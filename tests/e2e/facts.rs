@@ -29,3 +29,18 @@ fn a_box_with_a_filler_for_a_serial_takes_its_boards_unless_it_has_joined_alread
         ["ge4710", "ge4711", "ge4712", "ge4713", "ge4714", "ge4715", "not-settable"]
     );
 }
+
+#[test]
+fn of_too_many_addresses_the_main_one_comes_first() {
+    let site = site();
+    let token = site.token("");
+    let script = site.sandbox.write(&site.sandbox.fresh("network"), include_str!("support/own_network.py"));
+    let setup = "for n in $(seq 40); do ip address add 192.0.2.$n/32 dev lo; done
+        ip address add 203.0.113.9/32 dev lo; ip route add default dev lo src 203.0.113.9";
+    let inside = site.sandbox.task("python3", &format!("{script} {}", site.hostgate.plane.port)).arg(setup);
+    let agent = inside.arg(BINARY).arg("agent").arg("--once").arg("--name=box");
+    let agent = agent.arg(format!("--bootstrap-kubeconfig={}", token.file));
+    agent.arg(format!("--state-dir={}", site.disk("box"))).run().ok();
+    let addresses = site.host("box")["status"]["report"]["addresses"].take();
+    assert_eq!((addresses[0].as_str(), addresses.as_array().unwrap().len()), (Some("203.0.113.9"), 32));
+}

@@ -7,7 +7,7 @@ mod lifecycle;
 mod output;
 pub(super) mod pace;
 mod record;
-mod route;
+pub(super) mod route;
 mod runner;
 #[cfg(test)]
 mod tests;
