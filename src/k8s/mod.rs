@@ -3,6 +3,7 @@
 pub mod cache;
 pub mod caches;
 pub mod client;
+pub mod clock;
 pub mod cluster_conditions;
 pub mod clusters;
 pub mod endpoint;

@@ -19,7 +19,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::{
     api::names::HOSTGATE,
-    k8s::{queue::note_failure, written_by},
+    k8s::{clock, queue::note_failure, written_by},
     random::random_text,
 };
 
@@ -29,6 +29,7 @@ const GIVE_UP_AFTER: Duration = Duration::from_secs(8);
 const POLL_EVERY: Duration = Duration::from_secs(1);
 
 pub struct Candidate {
+    client: Client,
     leases: Api<Lease>,
     identity: String,
 }
@@ -38,7 +39,8 @@ type Sighting = Option<(Option<String>, Instant)>;
 
 /// A Lease has run out if its `renewTime` is too old, or if we have seen it unchanged for too long.
 ///
-/// The first lets a new replica take over at once. The second works when the holder's clock is ahead.
+/// The first lets a new replica take over at once. The second works when `renewTime` lies ahead. Both `now` and
+/// `renewTime` are the API server's time, so a replica with a wrong clock neither takes nor loses the Lease by it.
 fn is_vacant(lease: &LeaseSpec, unchanged_for: Duration, now: Timestamp) -> bool {
     let duration =
         Duration::from_secs(lease.lease_duration_seconds.unwrap_or(DURATION_SECONDS).unsigned_abs().into());
@@ -53,7 +55,7 @@ fn is_vacant(lease: &LeaseSpec, unchanged_for: Duration, now: Timestamp) -> bool
 impl Candidate {
     pub fn new(client: &Client, namespace: &str) -> Result<Self> {
         let identity = format!("{}_{}", sysinfo::System::host_name().unwrap_or_default(), random_text(8)?);
-        Ok(Self { leases: Api::namespaced(client.clone(), namespace), identity })
+        Ok(Self { client: client.clone(), leases: Api::namespaced(client.clone(), namespace), identity })
     }
 
     pub async fn acquire(&self) {
@@ -100,8 +102,9 @@ impl Candidate {
         outcome.inspect_err(|error| note_failure("lease", &HOSTGATE, error)).ok()
     }
 
-    async fn take_or_renew(&self, sighting: &mut Sighting) -> kube::Result<bool> {
-        let now = Timestamp::now();
+    async fn take_or_renew(&self, sighting: &mut Sighting) -> Result<bool> {
+        let lease = self.leases.get_opt(HOSTGATE).await?;
+        let now = clock::synced_now(&self.client).await?;
         let mut spec = LeaseSpec {
             holder_identity: Some(self.identity.clone()),
             lease_duration_seconds: Some(DURATION_SECONDS),
@@ -109,13 +112,10 @@ impl Candidate {
             renew_time: Some(MicroTime(now)),
             ..LeaseSpec::default()
         };
-        let Some(lease) = self.leases.get_opt(HOSTGATE).await? else {
+        let Some(lease) = lease else {
             let metadata = ObjectMeta { name: Some(HOSTGATE.into()), ..ObjectMeta::default() };
-            return self
-                .leases
-                .create(&PostParams::default(), &Lease { metadata, spec: Some(spec) })
-                .await
-                .map(|_| true);
+            self.leases.create(&PostParams::default(), &Lease { metadata, spec: Some(spec) }).await?;
+            return Ok(true);
         };
         sighting.take_if(|(version, _)| *version != lease.metadata.resource_version);
         let (_, since) =
@@ -128,7 +128,8 @@ impl Candidate {
         } else {
             return Ok(false);
         }
-        self.write(&lease, json!(spec)).await.map(|_| true)
+        self.write(&lease, json!(spec)).await?;
+        Ok(true)
     }
 
     async fn write(&self, read: &Lease, spec: serde_json::Value) -> kube::Result<Lease> {

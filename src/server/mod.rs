@@ -22,7 +22,10 @@ use crate::{
     admission,
     approver::Approver,
     gate::Gate,
-    k8s::caches::{Caches, ClusterScope},
+    k8s::{
+        caches::{Caches, ClusterScope},
+        clock,
+    },
     metrics::METRICS,
     provider::Provider,
 };
@@ -62,6 +65,8 @@ impl Server {
         raise_the_limit_on_open_files();
         let (resolver, lifecycle) = (Arc::new(Resolver::default()), Lifecycle::default());
         if let Certificate::Files(files) = &self.certificate {
+            // Without an answer, this machine's clock has to say whether the certificate has ended.
+            let _ = tokio::time::timeout(Duration::from_secs(3), clock::sync(&self.client)).await;
             files.load(&resolver).await?;
         }
         let webhooks = tokio::spawn(http::serve(
@@ -95,6 +100,7 @@ impl Server {
         tokio::select! {
             drained = until_drained => Ok(drained?),
             () = self.keep_the_certificate(&resolver) => Ok(()),
+            () = clock::keep_in_sync(&self.client) => Ok(()),
         }
     }
 

@@ -9,6 +9,7 @@ mod agent_orders;
 mod agent_status;
 mod audit;
 mod byoh;
+mod clocks;
 mod compatibility;
 mod crashes;
 mod doctor;

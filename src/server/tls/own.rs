@@ -1,12 +1,11 @@
 //! Keeps hostgate's own certificate in its Secret, and the `caBundle` right.
 //!
 //! Every replica does this, since each needs a certificate before any is the leader. Every write is a
-//! compare-and-swap.
+//! compare-and-swap, and every date is by the API server's clock, which is the one that checks the certificate.
 
 use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use jiff::Timestamp;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{
     Api, Client,
@@ -21,7 +20,7 @@ use super::{
 };
 use crate::{
     install::webhooks::Configuration,
-    k8s::{client::CALL_TIMEOUT, error::is_lost_race, queue::note_failure},
+    k8s::{client::CALL_TIMEOUT, clock, error::is_lost_race, queue::note_failure},
 };
 
 const SECRET: &str = "hostgate-tls";
@@ -95,7 +94,7 @@ impl<'a> Keeper<'a> {
             *bundle == keyring.bundle()
                 && configurations.iter().all(|configuration| configuration.has_bundle(bundle))
         });
-        let wanted = Wanted { names, lifetime: self.lifetime, now: Timestamp::now() };
+        let wanted = Wanted { names, lifetime: self.lifetime, now: clock::sync(self.client).await? };
         let fresh = || issue(names, self.lifetime, wanted.now).map(Some);
         let step = keyring.next_step(&wanted, published.map(|(_, since)| since.elapsed()));
         let keyring = match step {

@@ -13,12 +13,13 @@ use rustls::{
     sign::CertifiedKey,
 };
 
-use crate::{api::time, metrics::METRICS};
+use crate::{api::time, k8s::clock, metrics::METRICS};
 
 /// A certificate and its key, known to belong together.
 #[derive(Clone, Debug)]
 pub struct Pair {
     certified: Arc<CertifiedKey>,
+    pub not_before: Timestamp,
     pub not_after: Timestamp,
 }
 
@@ -33,9 +34,14 @@ impl Pair {
         let leaf = chain.first().context("there is no certificate in PEM")?;
         let (_, leaf) =
             x509_parser::parse_x509_certificate(leaf).context("the certificate cannot be read")?;
+        let not_before = time::from_second(leaf.validity().not_before.timestamp());
         let not_after = time::from_second(leaf.validity().not_after.timestamp());
         let certified = CertifiedKey::from_der(chain, key, &default_provider());
-        Ok(Self { certified: certified.context("the key is not the certificate's")?.into(), not_after })
+        Ok(Self {
+            certified: certified.context("the key is not the certificate's")?.into(),
+            not_before,
+            not_after,
+        })
     }
 
     pub fn is_for(&self, name: &str) -> bool {
@@ -52,7 +58,7 @@ pub struct Resolver(RwLock<Option<Pair>>);
 
 impl Resolver {
     pub fn serve(&self, pair: Pair) -> Result<()> {
-        ensure!(pair.not_after > Timestamp::now(), "the certificate ended at {}", pair.not_after);
+        ensure!(pair.not_after > clock::now(), "the certificate ended at {}", pair.not_after);
         let mut served = self.0.write();
         if served.as_ref().is_none_or(|served| served.certified.cert != pair.certified.cert) {
             tracing::info!(not_after = %pair.not_after, "serving a new certificate");
@@ -63,7 +69,7 @@ impl Resolver {
     }
 
     pub fn has_live_certificate(&self) -> bool {
-        self.0.read().as_ref().is_some_and(|pair| pair.not_after > Timestamp::now())
+        self.0.read().as_ref().is_some_and(|pair| pair.not_after > clock::now())
     }
 
     pub fn server_config(self: Arc<Self>) -> Result<ServerConfig> {

@@ -41,9 +41,12 @@ impl Issued {
         Pair::read(self.certificate.as_bytes(), self.key.as_bytes())
     }
 
-    /// How long it has left, if it can serve all the names.
+    /// How long it has left, if it can serve all the names now.
     fn left(&self, wanted: &Wanted<'_>) -> Option<Duration> {
         let pair = self.pair().ok().filter(|pair| wanted.names.iter().all(|name| pair.is_for(name)))?;
+        if pair.not_before > wanted.now {
+            return None;
+        }
         Some(pair.not_after.duration_since(wanted.now)).filter(SignedDuration::is_positive)?.try_into().ok()
     }
 }
@@ -113,10 +116,13 @@ mod tests {
     #[test]
     fn a_certificate_is_staged_early_and_served_only_once_its_ca_is_known() {
         let settled = Some(Duration::from_mins(10));
+        let ahead = || Some(issue(&["svc".into()], 90 * DAY, now() + 100 * DAY).unwrap());
         for (serving, staged, day, lifetime, published_for, expected) in [
             (None, None, 0, 90, None, Step::Replace),
             (issued("other"), None, 0, 90, None, Step::Replace),
             (issued("svc"), None, 90, 90, None, Step::Replace),
+            (ahead(), None, 0, 90, None, Step::Replace),
+            (issued("svc"), ahead(), 31, 90, settled, Step::Stage),
             (issued("svc"), None, 29, 90, settled, Step::Rest),
             (issued("svc"), None, 31, 90, settled, Step::Stage),
             (issued("svc"), None, 0, 7, settled, Step::Stage),
