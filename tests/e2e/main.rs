@@ -39,6 +39,7 @@ mod serving;
 mod status;
 mod support;
 mod terminal;
+mod throttling;
 mod times;
 mod tokens;
 mod verdicts;

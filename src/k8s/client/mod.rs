@@ -8,6 +8,7 @@ mod login;
 #[cfg(test)]
 mod properties;
 mod proxy;
+mod retry;
 mod tls;
 pub mod url;
 
@@ -23,12 +24,13 @@ use kube::{
     client::{Body, ConfigExt},
 };
 use rustls::sign::CertifiedKey;
-use tower::{BoxError, ServiceBuilder, timeout::TimeoutLayer};
+use tower::{BoxError, ServiceBuilder, timeout::TimeoutLayer, util::BoxCloneService};
 
 pub use self::tls::certificates;
 use self::{login::TokenFile, proxy::Proxy, tls::Tls};
 
-/// The time for a connection and a response's headers. Above the webhooks' 10 s, so that their errors arrive.
+/// The time for a connection and a response's headers, at each try. Above the webhooks' 10 s, so that their errors
+/// arrive.
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Reads `path`, or without one what kubectl would read.
@@ -63,11 +65,9 @@ pub fn connect_as(config: Config, identity: Option<CertifiedKey>) -> Result<Clie
             })?
             .map_err(|error| anyhow::Error::from_boxed(login::without_output(error.into())))?,
     };
-    // No retry layer: kube's would retry for minutes behind the caller's own backoff.
-    let service = ServiceBuilder::new()
+    let one_try = ServiceBuilder::new()
         .layer(TimeoutLayer::new(CALL_TIMEOUT))
         .map_err(login::without_output)
-        .layer(config.base_uri_layer())
         .map_request(move |request| match &token_file {
             Some(file) => file.authorize(request),
             None => request,
@@ -76,6 +76,10 @@ pub fn connect_as(config: Config, identity: Option<CertifiedKey>) -> Result<Clie
         .layer(config.extra_headers_layer()?)
         .map_err(BoxError::from)
         .service(http);
+    let one_try = BoxCloneService::new(one_try);
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .service_fn(move |request| retry::send(one_try.clone(), request));
     Ok(Client::new(service, config.default_namespace))
 }
 

@@ -3,6 +3,7 @@
 pub mod disk;
 pub mod provisioner;
 pub mod proxy;
+pub mod throttle;
 pub mod traffic;
 pub mod wire;
 
