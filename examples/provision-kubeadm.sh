@@ -2,8 +2,12 @@
 # A provisioner for `hostgate agent --provisioner`: it installs Kubernetes 1.32 or later with kubeadm, joins the box to
 # its cluster, and upgrades it in place. Each box becomes a control-plane Node that runs workloads too.
 #
-# It needs systemd, containerd, curl and jq on the box, and hostgate with Provider=true for the Cluster's secret.
-# `kubeadm reset` undoes it. These variables are read from the agent's environment:
+#   provision-kubeadm.sh              Applies the plan on stdin.
+#   provision-kubeadm.sh leave        Takes this box out of its cluster, and resets it. For the agent's --cleanup.
+#   provision-kubeadm.sh remove NAME  Takes a box that is gone for good out of this box's cluster.
+#
+# It needs systemd, containerd, iproute2, curl and jq on the box, and hostgate with Provider=true for the Cluster's
+# secret. These variables are read from the agent's environment:
 #
 #   KUBERNETES_RELEASE_URL  Where to download kubeadm, kubectl and the kubelet: Kubernetes' releases, or a mirror.
 #   KUBEADM_IGNORE_CHECKS   Preflight checks whose errors kubeadm is to ignore, separated by commas.
@@ -109,11 +113,80 @@ write_config() {
     | .[] | "---", ({apiVersion: "kubeadm.k8s.io/v1beta4"} + . | tojson)' >"$config"
 }
 
+# etcd_call URL METHOD BODY, by etcd's JSON API, so that the box needs no etcdctl.
+etcd_call() {
+  local pki=/etc/kubernetes/pki/etcd
+  curl --fail --silent --show-error --noproxy '*' --connect-timeout 3 --max-time 15 --cacert "$pki/ca.crt" \
+    --cert "$pki/healthcheck-client.crt" --key "$pki/healthcheck-client.key" --data "$3" "$1/v3/cluster/member/$2"
+}
+
+# As the first member that answers has them.
+etcd_members() {
+  local url urls
+  urls=$(kubectl get pods -n kube-system -l component=etcd --request-timeout 10s -o json |
+    jq -r '.items[].metadata.annotations["kubeadm.kubernetes.io/etcd.advertise-client-urls"] // empty') || true
+  for url in $urls https://127.0.0.1:2379; do
+    etcd_call "$url" list '{}' && return
+  done
+  return 1
+}
+
+own_peer_urls() {
+  ip -json address | jq -c '[.[].addr_info[] | select(.scope == "global")
+    | if .family == "inet6" then "https://[\(.local)]:2380" else "https://\(.local):2380" end]'
+}
+
+# remove_members NAME PEER_URLS removes the etcd members with that name or one of those URLs, and their Nodes. A dead
+# member counts against the quorum, and kubeadm joins no box beside one. The last member stays.
+remove_members() {
+  local members id name url
+  members=$(etcd_members | jq --arg name "$1" --argjson urls "$2" \
+    '.members | map(.goes = (.name == $name or .peerURLs - $urls != .peerURLs))') || return
+  jq -e 'any(.goes | not)' <<<"$members" || return 0
+  while read -r id name; do
+    # First, since this box may be the one that serves the API. Without an API, the member must still go.
+    [[ -z $name ]] || kubectl delete node "$name" --ignore-not-found --request-timeout 10s || true
+    for url in $(jq -r '.[] | select(.goes | not) | .clientURLs[]?' <<<"$members"); do
+      etcd_call "$url" remove "{\"ID\": \"$id\"}" && continue 2
+    done
+    return 1
+  done < <(jq -r '.[] | select(.goes) | "\(.ID) \(.name // "")"' <<<"$members")
+}
+
+# `kubeadm reset` alone leaves the Node, and only warns when it cannot remove the etcd member.
+leave() {
+  local urls
+  urls=$(own_peer_urls)
+  if etcd_members >>"$log" 2>&1; then
+    eventually remove_members "" "$urls"
+  fi
+  # A run that failed early has not even downloaded it.
+  if command -v kubeadm >/dev/null; then
+    run kubeadm reset --force
+  fi
+  rm -f "$begun_file"
+}
+
+# An earlier disk of this box, or an earlier run, may have left its member.
+join_cluster() {
+  local phase urls
+  # The first waits five minutes for the initial box. The agent then runs this again.
+  for phase in download-certs certs kubeconfig; do
+    run kubeadm join phase control-plane-prepare "$phase" --config "$config"
+  done
+  # An adopted cluster may have its etcd elsewhere.
+  if [[ -e /etc/kubernetes/pki/etcd/healthcheck-client.crt ]]; then
+    urls=$(own_peer_urls)
+    eventually remove_members "$host" "$urls"
+  fi
+  run kubeadm join --config "$config"
+}
+
 become_member() {
   [[ $endpoint ]] || die "the plan has no endpoint; give the Cluster a controlPlaneEndpoint, or a HostgateCluster"
   if [[ -e $begun_file ]]; then
-    # What an earlier run left half made. Nobody can have joined that, since it had no token yet.
-    run kubeadm reset --force
+    # What an earlier run left half made. Nobody can have joined an initial box, since it had no token yet.
+    leave
   elif [[ -e /etc/kubernetes/kubelet.conf ]]; then
     die "this box is a Node already, and not by this program; run kubeadm reset to give that up"
   fi
@@ -123,8 +196,7 @@ become_member() {
   if [[ $role == initial ]]; then
     run kubeadm init --config "$config"
   else
-    # It waits five minutes for the initial box. The agent then runs this again.
-    run kubeadm join --config "$config"
+    join_cluster
   fi
   record_membership
 }
@@ -162,6 +234,22 @@ upgrade() {
   record_membership
 }
 
+[[ -e $log ]] || install -m 0600 /dev/null "$log"
+case "$#:${1:-}" in
+  0:) ;;
+  1:leave)
+    leave
+    exit
+    ;;
+  2:remove)
+    etcd_members 2>>"$log" | jq -e --arg name "$2" 'any(.members[]; .name == $name)' >/dev/null ||
+      die "found no etcd member $2; run this on a box of its cluster, and see $log"
+    eventually remove_members "$2" '[]'
+    exit
+    ;;
+  *) die "usage: $0 [leave | remove NAME]" ;;
+esac
+
 input=$(cat)
 host=$(field .host)
 role=$(field .role)
@@ -175,7 +263,6 @@ endpoint=$(field '(.controlPlaneEndpoint // {host: (.initialAddress // empty), p
 
 config=$(mktemp --tmpdir=/run)
 trap 'rm -f "$config"' EXIT
-[[ -e $log ]] || install -m 0600 /dev/null "$log"
 write_config
 
 # A Node that the agent has adopted.
@@ -187,7 +274,7 @@ if [[ ! -e $member_file ]]; then
   become_member
 else
   read -r joined_uid joined_version <"$member_file"
-  [[ $joined_uid == "$cluster_uid" ]] || die "this box runs another cluster; run kubeadm reset to give that up"
+  [[ $joined_uid == "$cluster_uid" ]] || die "this box runs another cluster; run $0 leave to give that up"
   [[ $joined_version == "$version" ]] || upgrade
 fi
 [[ $role != initial || -z $endpoint ]] || admit_members

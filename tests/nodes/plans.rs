@@ -2,9 +2,9 @@
 
 use std::{io::ErrorKind, net::TcpStream};
 
-use lab::{Boot, IGNORED_CHECKS, Management, Manager, PATIENCE, TestBox};
+use lab::{Boot, IGNORED_CHECKS, Management, Manager, PATIENCE, Release, TestBox};
 use serde_json::{Value, json};
-use testbed::{Site, condition, merged, within};
+use testbed::{Site, Token, condition, merged, text, within};
 
 use crate::{clusters::INFRASTRUCTURE, lab};
 
@@ -60,8 +60,18 @@ fn await_nodes(site: &Site<'_>, boxes: &[TestBox<'_>], version: &str) {
     }
 }
 
+/// The names of etcd's members, as this box has them.
+fn etcd_members(host: &TestBox<'_>) -> Vec<String> {
+    let list = "cd /etc/kubernetes/pki/etcd; curl --silent --cacert ca.crt --cert peer.crt --key peer.key \
+                --data {} https://127.0.0.1:2379/v3/cluster/member/list";
+    let members = host.sh(list).json()["members"].take();
+    let mut names: Vec<String> = members.as_array().unwrap().iter().map(|it| text(&it["name"])).collect();
+    names.sort();
+    names
+}
+
 #[test]
-fn behind_nat_the_example_provisioner_builds_one_box_and_three_and_upgrades_them_in_place() {
+fn behind_nat_the_example_provisioner_builds_one_box_and_three_upgrades_them_in_place_and_removes_boxes() {
     let lab = lab();
     let management = Management::start(&lab, "SecureAccess=true,Provider=true", &[Manager::Core]);
     let (_server, site, mirror) =
@@ -77,18 +87,24 @@ fn behind_nat_the_example_provisioner_builds_one_box_and_three_and_upgrades_them
         mirror.url,
         IGNORED_CHECKS.join(",")
     );
+    let start = |name: &str, token: &Token, releases: &[&Release]| {
+        let host = lab.boot(name, Boot::Systemd);
+        releases.iter().for_each(|release| host.load_kubeadm_images(release));
+        host.write("/etc/hostgate/agent.env", &settings);
+        host.write("/opt/provision", PROVISIONER);
+        host.write("/opt/leave", "#!/bin/sh\nexec /opt/provision leave\n");
+        host.sh("chmod +x /opt/provision /opt/leave").ok();
+        let flags = "--provisioner=/opt/provision --cleanup=/opt/leave --interval=5s";
+        host.enable_agent(&management.bootstrap_kubeconfig(token), flags);
+        host
+    };
     let boxes = [("lone", "one"), ("box-1", "three"), ("box-2", "three"), ("box-3", "three")].map(
         |(name, cluster)| {
-            let host = lab.boot(name, Boot::Systemd);
-            [&lab.kubernetes, &lab.older_kubernetes]
-                .iter()
-                .for_each(|release| host.load_kubeadm_images(release));
-            host.write("/etc/hostgate/agent.env", &settings);
-            host.write("/opt/provision", PROVISIONER);
-            host.sh("chmod +x /opt/provision").ok();
-            let kubeconfig = management.bootstrap_kubeconfig(&site.token(&format!("--cluster={cluster}")));
-            host.enable_agent(&kubeconfig, "--provisioner=/opt/provision --interval=5s");
-            host
+            start(
+                name,
+                &site.token(&format!("--cluster={cluster}")),
+                &[&lab.kubernetes, &lab.older_kubernetes],
+            )
         },
     );
     let (one, three) = boxes.split_at(1);
@@ -124,4 +140,32 @@ fn behind_nat_the_example_provisioner_builds_one_box_and_three_and_upgrades_them
     (input["clusterUID"], input["secret"]) = (json!("another"), json!("0".repeat(64)));
     one[0].task("/opt/provision", "").stdin(input).run().ends(1, "runs another cluster");
     assert_eq!(authority(&one[0]), before[0]);
+
+    let clean = |host: &TestBox<'_>| {
+        site.cli(&format!("host clean {}", host.name)).ok();
+        within(PATIENCE, "it is back in the pool", || {
+            let stored = site.host(&host.name);
+            let error = &stored["status"]["report"]["agent"]["cleanupError"];
+            assert!(error.is_null(), "{error}\n{}", host.read("/var/log/provision-kubeadm.log"));
+            stored["spec"]["clusterName"].is_null().then_some(())
+        });
+        assert_eq!(authority(host), "");
+    };
+    clean(&one[0]);
+
+    // A new disk takes the place of a dead box's member.
+    let [lone, first, second, dead] = boxes;
+    drop((lone, dead));
+    let token = site.token_in(&site.cli("host reset box-3").ok());
+    let three = [first, second, start("box-3", &token, &[&lab.kubernetes])];
+    await_nodes(&site, &three, new);
+    assert_eq!(etcd_members(&three[0]), ["box-1", "box-2", "box-3"]);
+
+    three[1].power_off();
+    three[0].sh("/opt/provision remove typo").ends(1, "found no etcd member typo");
+    three[0].sh("/opt/provision remove box-2").ok();
+    assert_eq!(etcd_members(&three[0]), ["box-1", "box-3"]);
+    clean(&three[2]);
+    assert_eq!(etcd_members(&three[0]), ["box-1"]);
+    await_nodes(&site, &three[..1], new);
 }
