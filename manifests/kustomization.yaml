@@ -3,6 +3,7 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - base/namespace.yaml
+  - base/guard.yaml
   - base/crd.yaml
   - base/rbac.yaml
   - base/workload.yaml

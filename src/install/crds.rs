@@ -18,6 +18,15 @@ const HEADER: &str = "# Generated from src/api by `make crd`.\n";
 /// `clusterctl move` looks only at the kinds with this label.
 const SEEN_BY_MOVE: &str = "clusterctl.cluster.x-k8s.io";
 
+/// A CRD's deletion takes its objects along, so no installer may remove it.
+fn keep() -> Value {
+    json!({
+        "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
+        "helm.sh/resource-policy": "keep",
+        "kustomize.toolkit.fluxcd.io/prune": "disabled",
+    })
+}
+
 fn schema(crd: &mut Value) -> &mut Value {
     let schema = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
     // A name alone makes each of these objects.
@@ -33,6 +42,7 @@ fn written(crd: &Value) -> String {
 fn host() -> String {
     let mut crd = json!(HostSchema::crd());
     crd["metadata"]["labels"][SEEN_BY_MOVE] = json!("");
+    crd["metadata"]["annotations"] = keep();
     schema(&mut crd);
     written(&crd)
 }
@@ -49,7 +59,7 @@ fn provider() -> String {
         // Cluster API finds the version that meets its contract by this label.
         crd["metadata"]["labels"] =
             json!({"app.kubernetes.io/name": "hostgate", "cluster.x-k8s.io/v1beta2": "v1alpha1", SEEN_BY_MOVE: ""});
-        crd["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
+        crd["metadata"]["annotations"] = keep();
         let is_template = crd["spec"]["names"]["kind"].as_str().unwrap().ends_with("Template");
         let spec = &mut schema(&mut crd)["properties"]["spec"];
         if is_template {

@@ -14,11 +14,12 @@ use crate::{api::names::label, yaml};
 
 const BASE: [&str; 5] = [
     include_str!("../../manifests/base/namespace.yaml"),
-    include_str!("../../manifests/base/crd.yaml"),
+    include_str!("../../manifests/base/guard.yaml"),
     include_str!("../../manifests/base/rbac.yaml"),
     include_str!("../../manifests/base/workload.yaml"),
     include_str!("../../manifests/base/webhooks.yaml"),
 ];
+const HOST_CRD: &str = include_str!("../../manifests/base/crd.yaml");
 const SECURE_ACCESS: &str = include_str!("../../manifests/components/secure-access/rbac.yaml");
 const FLOW_CONTROL: &str = include_str!("../../manifests/components/secure-access/flow-control.yaml");
 const PROVIDER_CRDS: &str = include_str!("../../manifests/components/provider/crds.yaml");
@@ -56,8 +57,10 @@ impl Installation {
             (self.features.secure_access(), SECURE_ACCESS),
             (self.features.secure_access(), FLOW_CONTROL),
             (self.features.byoh(), BYOH),
-            (self.features.provider(), PROVIDER_CRDS),
             (self.features.provider(), PROVIDER),
+            // Last, so that `kubectl delete` reaches them long after the guard has taken note of it.
+            (true, HOST_CRD),
+            (self.features.provider(), PROVIDER_CRDS),
         ];
         let files =
             BASE.into_iter().chain(components.into_iter().filter_map(|(is_on, file)| is_on.then_some(file)));

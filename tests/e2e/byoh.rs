@@ -114,6 +114,8 @@ fn a_source_that_cannot_be_listed_holds_up_only_its_own_clusters() {
     let hostgate = Installation::by_url(plane, BINARY, "BYOH=true", "");
     let (site, crd) =
         (hostgate.site(), "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/hosts.hostgate.dev");
+    // The guard knows the CRD by this label.
+    site.admin.patch(crd, json!({"metadata": {"labels": null}})).ok();
     site.admin.delete(crd).ok();
     until("the Host CRD is gone", || site.admin.read(crd).code == 404);
     let _server = hostgate.serve("");

@@ -42,5 +42,6 @@ mod terminal;
 mod throttling;
 mod times;
 mod tokens;
+mod uninstall;
 mod verdicts;
 mod watches;
