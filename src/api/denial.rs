@@ -27,6 +27,10 @@ pub enum Reason {
     HostRevoked,
     /// A renewal by anyone but the Host's holder, or a request from before its reset.
     NotOwner,
+    /// The Host was deleted after the request was filed, or was deleted or reset after this box joined.
+    HostRemoved,
+    /// It would make a Host, and has waited too long to tell whether one was deleted meanwhile.
+    RequestTooOld,
     /// The token or the Host calls for a TPM, and the request has no proof of one.
     AttestationRequired,
     /// Its evidence or its answer to the challenge does not hold, or is another TPM's.

@@ -61,6 +61,10 @@ pub mod annotation {
     pub const TPM_SECRET: &str = "hostgate.dev/tpm-secret";
     /// On a request with that secret: the name of the one that was challenged.
     pub const TPM_CHALLENGE: &str = "hostgate.dev/tpm-challenge";
+    /// On a request that waits: whether hostgate has seen a Host of its name since it was filed.
+    pub const HOST_SEEN: &str = "hostgate.dev/host-seen";
+    /// On a request by a box that has used this token before. It must not undo that box's removal.
+    pub const REJOIN: &str = "hostgate.dev/rejoin";
 
     /// On a Host that a selector bound and that has no plan yet, so that the claim can be undone.
     pub const CLAIMED_BY: &str = "hostgate.dev/claimed-by";

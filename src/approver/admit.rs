@@ -44,9 +44,14 @@ pub enum Outcome {
     Approve,
     Deny(Denial),
     /// It is to be closed with a challenge for its TPM.
-    Challenge(Box<Evidence>),
+    Challenge {
+        evidence: Box<Evidence>,
+        has_host: bool,
+    },
     /// It passes every check, but its token is `--manual`.
-    AwaitPerson,
+    AwaitPerson {
+        has_host: bool,
+    },
     /// It depends on another request that is under way.
     AwaitOthers,
     Failed(anyhow::Error),
@@ -138,7 +143,7 @@ impl<S: Store> Batch<'_, S> {
         let facts = Facts { request, token, host, default_namespace: self.default_namespace, now: self.now };
         let grant = decide(&facts).map_err(|halt| match halt {
             Halt::Deny(denial) => Outcome::Deny(denial),
-            Halt::Challenge(evidence) => Outcome::Challenge(evidence),
+            Halt::Challenge(evidence) => Outcome::Challenge { evidence, has_host: host.is_some() },
         })?;
         for check in self.checks {
             let answer = tokio::time::timeout(CHECK_TIMEOUT, check.check(request)).await;
@@ -192,7 +197,9 @@ fn book(
             "the token {} has admitted its {} host(s); make another with `hostgate token create`",
             token.id, token.scope.uses
         )))),
-        _ if token.scope.manual && !request.is_approved_by_other => Err(Outcome::AwaitPerson),
+        _ if token.scope.manual && !request.is_approved_by_other => {
+            Err(Outcome::AwaitPerson { has_host: host.is_some() })
+        }
         Room::Contended => Err(Outcome::AwaitOthers),
         Room::Free => {
             if spends {

@@ -6,7 +6,7 @@ use kube::{Api, Client, Resource, ResourceExt, api::PostParams};
 use serde_json::json;
 use strum::IntoEnumIterator;
 
-use super::{csr::inspect::Applicant, tpm::Evidence};
+use super::{csr::inspect::Applicant, history, tpm::Evidence};
 use crate::{
     api::{
         by_hand,
@@ -69,20 +69,26 @@ impl Case<'_> {
     }
 
     /// Kubernetes has only `Denied` to close a request with, but this counts as no denial anywhere.
-    pub async fn challenge(self, evidence: &Evidence) -> Result<()> {
+    pub async fn challenge(self, evidence: &Evidence, has_host: bool) -> Result<()> {
+        let noted = history::with_note(self.csr, has_host);
         let challenged =
-            csr::with_condition(self.csr, "Denied", true, csr::CHALLENGED, &evidence.challenge()?.message());
+            csr::with_condition(noted, "Denied", true, csr::CHALLENGED, &evidence.challenge()?.message());
         replace_conditions(self.client, &challenged).await.context("cannot write the challenge")
     }
 
-    pub fn has_unrecorded_proof(&self) -> bool {
-        self.proof.is_some() && csr::condition(&self.csr, csr::ATTESTED).is_none()
+    /// The request with what must outlast its wait for a person; `None` if it has that already.
+    pub fn prepared_to_wait(&self, has_host: bool) -> Option<Csr> {
+        let mut prepared = history::with_note(self.csr.clone(), has_host);
+        if let Some(proof) =
+            self.proof.as_ref().filter(|_| csr::condition(&self.csr, csr::ATTESTED).is_none())
+        {
+            prepared = csr::with_condition(prepared, csr::ATTESTED, true, "Proved", &proof.receipt());
+        }
+        (prepared != self.csr).then_some(prepared)
     }
 
-    pub async fn record_proof(self) -> Result<()> {
-        let receipt = self.proof.context("there is no proof")?.receipt();
-        let attested = csr::with_condition(self.csr, csr::ATTESTED, true, "Proved", &receipt);
-        replace_conditions(self.client, &attested).await.context("cannot record the proof")
+    pub async fn save(&self, prepared: &Csr) -> Result<()> {
+        replace_conditions(self.client, prepared).await.context("cannot prepare the request for its wait")
     }
 
     pub async fn ask_for_a_person(&self) {

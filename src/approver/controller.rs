@@ -15,6 +15,7 @@ use super::{
         Case, {self},
     },
     csr::inspect::inspect,
+    history,
     lanes::{Job, Lanes},
     record::Signed,
     token::{
@@ -64,7 +65,7 @@ pub async fn run(approver: &Approver) {
             }
             Stage::Admitted(None) | Stage::Refused { .. } => return,
         };
-        lanes.add(&requester, csr.name_any(), signed);
+        lanes.add(&requester, csr.name_any(), signed, !is_news);
         queue.add(requester);
     };
     let config = ListParams::default().fields(&format!("spec.signerName={SIGNER}"));
@@ -176,7 +177,13 @@ impl Lane<'_> {
                 .transpose()
                 .context("cannot read the challenge")
                 .map_err(|error| retry(&job.csr, &error))?;
-            request.attestation = tpm::judge(request, &csr, first.flatten().as_ref());
+            let first = first.flatten();
+            request.attestation = tpm::judge(request, &csr, first.as_ref());
+            if matches!(self.requester, Requester::Token(_)) {
+                let has_waited = request.is_approved_by_other || (job.is_backlog && !job.is_announced);
+                let found = history::look_up(client, &csr, first.as_ref(), &request.host, has_waited).await;
+                request.history = found.map_err(|error| retry(&job.csr, &error))?;
+            }
             if let Attestation::Proved(evidence) = &request.attestation {
                 proof = Some(evidence.clone());
             }
@@ -193,12 +200,18 @@ impl Lane<'_> {
         let written = match verdict {
             Ok((case, Outcome::Approve)) => case.approve().await,
             Ok((case, Outcome::Deny(denial))) => case.deny(denial, namespace).await,
-            Ok((case, Outcome::Challenge(evidence))) => case.challenge(&evidence).await,
+            Ok((case, Outcome::Challenge { evidence, has_host })) => {
+                case.challenge(&evidence, has_host).await
+            }
             // The write brings the request back.
-            Ok((case, Outcome::AwaitPerson)) if case.has_unrecorded_proof() => case.record_proof().await,
+            Ok((case, Outcome::AwaitPerson { has_host }))
+                if let Some(csr) = case.prepared_to_wait(has_host) =>
+            {
+                case.save(&csr).await
+            }
             Ok((_, Outcome::Failed(error))) => Err(error),
             Ok((_, Outcome::AwaitOthers)) => return Next::Retry,
-            Ok((case, Outcome::AwaitPerson)) => {
+            Ok((case, Outcome::AwaitPerson { .. })) => {
                 if !job.is_announced {
                     case.ask_for_a_person().await;
                 }

@@ -5,6 +5,7 @@ use kube::ResourceExt;
 
 use super::{
     Request,
+    history::History,
     token::{Token, TpmPolicy},
     tpm::{Attestation, Evidence},
 };
@@ -58,6 +59,7 @@ pub fn decide(facts: &Facts<'_>) -> Result<Grant, Halt> {
             not_revoked(facts)?;
             key_in_scope(facts, token)?;
             not_from_before_a_reset(facts)?;
+            not_removed(facts, token)?;
             attested(facts, token.scope.tpm)?;
             Ok(join(facts, token)?)
         }
@@ -154,6 +156,23 @@ fn not_from_before_a_reset(facts: &Facts<'_>) -> Result<(), Denial> {
         reset.is_none_or(|time| time.parse().is_ok_and(|time: Timestamp| facts.request.created > time));
     Reason::NotOwner.unless(is_later, || {
         format!("the request is older than the reset of the Host {}; send a new one", facts.request.host)
+    })
+}
+
+/// A Host that a request made again would have lost its pin or its ban, and a reset would be undone.
+fn not_removed(facts: &Facts<'_>, token: &Token) -> Result<(), Denial> {
+    let Request { host, key, history, is_rejoin, created, .. } = facts.request;
+    let is_removed = match facts.host {
+        // A finalizer holds it. Told to ask again, the box would make it anew.
+        Some(stored) if let Some(deleted) = &stored.metadata.deletion_timestamp => *created <= deleted.0,
+        Some(stored) => *is_rejoin && stored.identity().is_none_or(|held| held.keys().next().is_none()),
+        None => *is_rejoin || *history == History::HadHost || token.ledger.has_paid_for(host, key),
+    };
+    Reason::HostRemoved.unless(!is_removed, || {
+        format!("the Host {host} was deleted or reset; to join again, use a new token from `hostgate token create`")
+    })?;
+    Reason::RequestTooOld.unless(facts.host.is_some() || *history != History::Unknown, || {
+        format!("the request has waited too long to tell whether a Host {host} was deleted meanwhile; send a new one")
     })
 }
 
@@ -335,6 +354,7 @@ mod tests {
     fn a_join_is_denied_by_the_first_reason_that_applies() {
         let reset_at =
             |time: &str| Some(json!({"metadata": {"annotations": {"hostgate.dev/reset-at": time}}}));
+        let deleted_at = |time: &str| enrolled(json!({"metadata": {"deletionTimestamp": time}}));
         let as_it_is: fn(&mut Token) = |_| {};
         for (key, change, stored, expected) in [
             ("k", as_it_is, None, Ok(true)),
@@ -372,7 +392,8 @@ mod tests {
                 ),
                 Ok(false),
             ),
-            ("old", as_it_is, enrolled(json!({"metadata": {"deletionTimestamp": now()}})), Err(NameTaken)),
+            ("old", as_it_is, deleted_at("2030-01-01T12:00:00Z"), Err(HostRemoved)),
+            ("old", as_it_is, deleted_at("2030-01-01T11:59:59Z"), Err(NameTaken)),
             (
                 "old",
                 as_it_is,
@@ -393,6 +414,33 @@ mod tests {
             assert_eq!(spends, expected, "{key} {token:?} {stored:?}");
         }
         assert_eq!(verdict(&request("box", "k"), Err("is gone"), None), Err(TokenInvalid));
+    }
+
+    #[test]
+    fn no_request_undoes_a_removal() {
+        use History::*;
+        for (history, is_rejoin, is_paid_for, stored, expected) in [
+            (NoHost, false, false, None, None),
+            (HadHost, false, false, None, Some(HostRemoved)),
+            (Unknown, false, false, None, Some(RequestTooOld)),
+            (NoHost, true, false, None, Some(HostRemoved)),
+            (NoHost, false, true, None, Some(HostRemoved)),
+            (HadHost, false, false, Some(json!({})), None),
+            (Unknown, false, false, Some(json!({})), None),
+            (HadHost, true, false, Some(json!({})), Some(HostRemoved)),
+            (HadHost, true, true, enrolled(json!({})), None),
+        ] {
+            let (mut token, request) = (token(2), Request { history, is_rejoin, ..request("box", "old") });
+            if is_paid_for {
+                token.ledger.reserve(&request.host, &request.key, None, now());
+                token.ledger.spend(&request.host, &request.key);
+            }
+            assert_eq!(
+                verdict(&request, Ok(&token), stored.clone()).err(),
+                expected,
+                "{request:?} {stored:?}"
+            );
+        }
     }
 
     #[test]

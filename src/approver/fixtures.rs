@@ -2,6 +2,7 @@
 
 use super::{
     Request,
+    history::History,
     token::{Ledger, Scope, Token},
 };
 use crate::api::{csr::Requester, fixtures::now, subject::ObjectKey};
@@ -21,5 +22,7 @@ pub fn request(name: &str, key: &str) -> Request {
         created: now(),
         is_approved_by_other: false,
         attestation: Default::default(),
+        history: History::NoHost,
+        is_rejoin: false,
     }
 }

@@ -96,9 +96,22 @@ pub fn choose<'a>(joins: &'a [Join], host: &ObjectKey, key: Option<&str>) -> Res
 /// Answers a request as a person.
 pub async fn answer(client: &Client, join: &Join, word: Word, user: Option<&str>) -> Result<()> {
     let (api, name) = (Api::<Csr>::all(client.clone()), join.csr.name_any());
-    let answered = by_hand::with_word(join.csr.clone(), word, user);
-    let written = api.replace_subresource("approval", &name, &PostParams::default(), &answered).await;
-    written.map(drop).with_context(|| format!("cannot answer the request of {}", join.host))
+    let write = async |csr: Csr| {
+        let answered = by_hand::with_word(csr, word, user);
+        api.replace_subresource("approval", &name, &PostParams::default(), &answered).await.map(drop)
+    };
+    let answer = async {
+        match write(join.csr.clone()).await {
+            // hostgate puts a note on a request that starts to wait.
+            Err(kube::Error::Api(status)) if status.code == 409 => {
+                let noted = api.get(&name).await?;
+                let is_same = noted.uid() == join.csr.uid() && Stage::of(&noted) == Stage::Pending;
+                if is_same { write(noted).await } else { Err(kube::Error::Api(status)) }
+            }
+            written => written,
+        }
+    };
+    answer.await.with_context(|| format!("cannot answer the request of {}", join.host))
 }
 
 /// A person's approval does not lift hostgate's own checks. Returns whether hostgate has answered in time.

@@ -28,6 +28,8 @@ pub struct Job {
     pub signed: Option<Signed>,
     /// An Event has said that it waits for a person.
     pub is_announced: bool,
+    /// It is from before this approver started.
+    pub is_backlog: bool,
     pub delays: Backoff,
     due: Instant,
 }
@@ -36,8 +38,9 @@ pub struct Job {
 pub struct Lanes(Mutex<HashMap<Requester, HashMap<String, Job>>>);
 
 impl Lanes {
-    pub fn add(&self, lane: &Requester, csr: String, signed: Option<Signed>) {
-        let job = Job { csr, signed, is_announced: false, delays: retry_delays(), due: Instant::now() };
+    pub fn add(&self, lane: &Requester, csr: String, signed: Option<Signed>, is_backlog: bool) {
+        let job =
+            Job { csr, signed, is_announced: false, is_backlog, delays: retry_delays(), due: Instant::now() };
         self.0.lock().entry(lane.clone()).or_default().insert(job.csr.clone(), job);
     }
 

@@ -9,6 +9,7 @@ mod check;
 mod controller;
 pub(crate) mod csr;
 mod decide;
+mod history;
 pub(crate) mod joins;
 mod lanes;
 mod record;

@@ -128,7 +128,7 @@ fn after_renewal_revoke_reset_or_deletion_the_old_certificate_is_dead_also_after
 }
 
 #[test]
-fn a_request_that_was_pending_undoes_no_revocation_or_reset_and_a_finalizer_saves_no_certificate() {
+fn a_request_that_was_pending_undoes_no_removal_and_a_finalizer_saves_no_certificate() {
     let hostgate = own();
     let (server, site) = (hostgate.serve("--leader-elect=false"), hostgate.site());
     let token = site.token("--uses=9");
@@ -145,12 +145,9 @@ fn a_request_that_was_pending_undoes_no_revocation_or_reset_and_a_finalizer_save
     site.cli("host reset reset").ok();
 
     let _server = hostgate.serve("--leader-elect=false");
-    assert_eq!(pending.map(|request| request.verdict()), ["Joined", "HostRevoked", "NotOwner"]);
+    assert_eq!(pending.map(|request| request.verdict()), ["HostRemoved", "HostRevoked", "NotOwner"]);
     assert_dead(&site, "finalized", &finalized, 403, "NotOwner");
-    // A deletion leaves no time behind, so a request that was waiting is a new join, like one sent afterwards.
-    assert_eq!(site.used(&token), 5);
-    site.admin.delete(&site.host_path("deleted")).ok();
-    assert_eq!((machines[0].ask(&token.api).verdict(), site.used(&token)), ("Joined".into(), 6));
+    assert_eq!((machines[0].ask(&token.api).verdict(), site.used(&token)), ("HostRemoved".into(), 4));
 }
 
 #[test]

@@ -12,6 +12,7 @@ mod byoh;
 mod clocks;
 mod compatibility;
 mod crashes;
+mod deletion;
 mod doctor;
 mod facts;
 mod gate;

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
-use kube::{Api, Client, api::PostParams};
+use kube::{Api, Client, ResourceExt, api::PostParams};
 use tokio::time::{Instant, sleep};
 
 use super::{
@@ -16,7 +16,7 @@ use crate::{
     api::{
         csr::{self, Csr, Stage},
         identity::sha256_hex,
-        names::HOST_GROUP,
+        names::{HOST_GROUP, annotation},
         subject::ObjectKey,
     },
     random::random_text,
@@ -73,6 +73,9 @@ async fn exchange(
                 let mut new = csr::new(name, pem, request.lifetime_seconds);
                 new.metadata.annotations =
                     Some(annotations()?.into_iter().chain(firmware::nameplate().annotations()).collect());
+                if request.is_rejoin {
+                    new.annotations_mut().insert(annotation::REJOIN.into(), "true".into());
+                }
                 call(api.create(&PostParams::default(), &new)).await?
             }
         };

@@ -5,6 +5,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use kube::ResourceExt;
 
 use super::pkcs10::{
     Pkcs10, {self},
@@ -12,11 +13,11 @@ use super::pkcs10::{
 use crate::api::{
     csr::{Csr, Requester, Stage},
     denial::{Denial, LifetimeLimit, Reason},
-    names::{BYOH_HOST_GROUP, CREDENTIAL_ID, HOST_GROUP},
+    names::{BYOH_HOST_GROUP, CREDENTIAL_ID, HOST_GROUP, annotation},
     subject::ObjectKey,
     syntax,
 };
-use crate::approver::tpm::Attestation;
+use crate::approver::{history::History, tpm::Attestation};
 
 const USAGES: [&str; 3] = ["client auth", "digital signature", "key encipherment"];
 
@@ -32,6 +33,9 @@ pub struct Request {
     pub(in crate::approver) created: Timestamp,
     pub(in crate::approver) is_approved_by_other: bool,
     pub(in crate::approver) attestation: Attestation,
+    pub(in crate::approver) history: History,
+    /// The box says that it has used this token before.
+    pub(in crate::approver) is_rejoin: bool,
 }
 
 impl Request {
@@ -156,6 +160,8 @@ fn check(
         created: csr.metadata.creation_timestamp.as_ref().map_or(Timestamp::MIN, |created| created.0),
         is_approved_by_other: Stage::of(csr) == Stage::ApprovedByOther,
         attestation: Attestation::Absent,
+        history: History::Unknown,
+        is_rejoin: csr.annotations().contains_key(annotation::REJOIN),
     })
 }
 

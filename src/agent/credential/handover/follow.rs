@@ -159,7 +159,7 @@ async fn ask(
         .map_or_else(|| request::new_name(&credential.host), |sent| Ok(sent.name))?;
     credential.request = Some(PendingRequest { name: name.clone(), token: None });
     let Credential { host, key, .. } = credential.clone();
-    let request = Request { name, may_exist, host, key, lifetime_seconds, renews: None };
+    let request = Request { name, may_exist, host, key, lifetime_seconds, renews: None, is_rejoin: false };
     let client = Bootstrap::new(to.cluster.clone(), &to.namespace, &to.token).connect().await?;
     request::follow(client, &request, &keys.open(&request.key)?).await.map_err(|error| match Trouble::from(error) {
         Trouble { kind: Kind::Unauthorized, .. } => Kind::Unauthorized.because(

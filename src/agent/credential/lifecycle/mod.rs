@@ -73,6 +73,8 @@ pub struct Request {
     pub lifetime_seconds: i32,
     /// The credential that sends it; `None` for the bootstrap token.
     pub renews: Option<Credential>,
+    /// This machine has used the token before, so it asks only for a Host that it has not been removed from.
+    pub is_rejoin: bool,
 }
 
 /// What came of the last action.
@@ -255,7 +257,7 @@ pub fn next(mut state: Lifecycle, facts: &Facts, event: Event) -> (Lifecycle, Ac
         }
         (Step::MakingKey, Event::KeyMade(key)) => state.certify(facts, key),
         (Step::NamingRequest, Event::RequestNamed(name)) => state.save_request(facts, name),
-        (Step::SavingRequest(_), Event::Saved) => state.request(false),
+        (Step::SavingRequest(_), Event::Saved) => state.request(facts, false),
         (Step::Requesting, Event::Answered(answer)) => state.answered(facts, answer),
         (Step::SavingCertificate(_), Event::Saved) => state.report_with_new_certificate(facts),
         (Step::SavingRequest(before) | Step::SavingCertificate(before), Event::Failed(trouble)) => {

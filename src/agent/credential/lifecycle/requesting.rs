@@ -1,7 +1,8 @@
 //! When to ask for a certificate, for which key, and what follows from the answer.
 //!
 //! A token is used only for the first join, after the certificate has expired, or when it is new to this machine.
-//! Otherwise a machine with a fleet's token on its disk would undo its own removal.
+//! Otherwise a machine with a fleet's token on its disk would undo its own removal. With an expired certificate it
+//! cannot learn of a removal, so its request says that it is only to rejoin.
 
 use std::time::Duration;
 
@@ -131,7 +132,7 @@ impl Lifecycle {
         let is_asked = next.request.as_ref().is_some_and(|request| request.token == self.token(facts));
         self.credentials.next = Some(next);
         if is_asked {
-            self.request(true)
+            self.request(facts, true)
         } else {
             self.take_step(Step::NamingRequest, Action::NameRequest(host))
         }
@@ -145,14 +146,15 @@ impl Lifecycle {
         self.take_step(Step::SavingRequest(before.into()), Action::Save)
     }
 
-    pub(super) fn request(&mut self, may_exist: bool) -> Action {
+    pub(super) fn request(&mut self, facts: &Facts, may_exist: bool) -> Action {
         let Some(Credential { host, key, request: Some(PendingRequest { name, .. }), .. }) =
             self.credentials.next.clone()
         else {
             return out_of_step();
         };
         let (lifetime_seconds, renews) = (self.lifetime_seconds, self.renewed().cloned());
-        let request = Request { name, may_exist, host, key, lifetime_seconds, renews };
+        let is_rejoin = self.token(facts).is_some_and(|digest| self.credentials.has_seen(&digest));
+        let request = Request { name, may_exist, host, key, lifetime_seconds, renews, is_rejoin };
         self.take_step(Step::Requesting, Action::Request(request))
     }
 
@@ -188,6 +190,10 @@ impl Lifecycle {
                 self.lifetime_seconds = seconds;
                 self.certify(facts, denied.key)
             }
+            (Ok(Reason::RequestTooOld), _) => self.give_up(
+                facts,
+                Kind::Waiting.because("the request had waited too long, so a new one is sent"),
+            ),
             // The key is of a renewal that never reached the Host, so the Host still holds the current one.
             (Ok(Reason::NameTaken), _) if has_another_key && !self.round.is_accepted => {
                 self.credentials.next = None;
@@ -203,7 +209,12 @@ impl Lifecycle {
                 // A fresh join must not be for that key, of which there may be a copy.
                 self.credentials.next.take_if(|next| Some(&next.key) == ejected_key.as_ref());
                 let message = format!("the request for {} was denied ({reason}): {message}", denied.host);
-                self.give_up(facts, Kind::Refused.because(printable(&message, 1200)))
+                if reason.parse() != Ok(Reason::HostRemoved) {
+                    return self.give_up(facts, Kind::Refused.because(printable(&message, 1200)));
+                }
+                // From now on this token asks only to rejoin, also if it never got a certificate.
+                self.token(facts).inspect(|digest| self.credentials.note_token(digest));
+                self.give_up(facts, Kind::Fatal.because(printable(&message, 1200)))
             }
         }
     }

@@ -268,6 +268,31 @@ fn a_token_that_arrived_while_the_host_was_a_member_does_not_undo_its_removal() 
 }
 
 #[test]
+fn a_token_asks_only_to_rejoin_once_it_has_got_a_certificate_or_learnt_of_a_removal() {
+    let is_rejoin = |rig: &Rig| match rig.state.clone().request(&rig.facts, true) {
+        Action::Request(request) => request.is_rejoin,
+        other => panic!("{}", describe(&other)),
+    };
+    let asking = |mut rig: Rig| {
+        let request = Some(PendingRequest { name: "csr".into(), token: None });
+        rig.state.credentials.next = credential("k1", None).map(|next| Credential { request, ..next });
+        rig
+    };
+    let answered = |reason, end| {
+        Rig::new().round(all([make("k1"), ask("ask k1 by token for 9000", denied(reason, ""))]), end)
+    };
+    for (rig, expected) in [
+        (Rig::new(), false),
+        (Rig::joined(), true),
+        (Rig::joined().with_file("a", "t2"), false),
+        (answered("HostRemoved", "Fatal"), true),
+        (answered("RequestTooOld", "Waiting"), false),
+    ] {
+        assert_eq!(is_rejoin(&asking(rig)), expected);
+    }
+}
+
+#[test]
 fn a_host_that_is_restored_after_its_removal_goes_on() {
     let rig = Rig::joined().round(current(withdrawn()), "Fatal").round(current(accepted()), "ok");
     assert_eq!(rig.state.credentials.ejected, None);
