@@ -72,6 +72,8 @@ pub mod annotation {
     pub const UNBOUND_FROM: &str = "hostgate.dev/unbound-from";
     /// On a Host: who last did each thing to it, and when.
     pub const CHANGED_BY: &str = "hostgate.dev/changed-by";
+    /// On a Host: the revision that hostgate moved it on from, so that a late write of a key fails.
+    pub const FENCED_REVISION: &str = "hostgate.dev/fenced-revision";
     /// On a Host: requests made up to this second are void.
     pub const RESET_AT: &str = "hostgate.dev/reset-at";
 

@@ -15,7 +15,7 @@ use jiff::Timestamp;
 use super::{
     Check, Opinion, Request,
     decide::{Facts, Grant, Halt, decide},
-    token::{Ledger, Room, Token},
+    token::{Ledger, Room, Token, ledger},
     tpm::Evidence,
 };
 use crate::{
@@ -54,6 +54,8 @@ pub enum Outcome {
     },
     /// It depends on another request that is under way.
     AwaitOthers,
+    /// The token's last uses are reserved for others.
+    AwaitUse,
     Failed(anyhow::Error),
 }
 
@@ -81,9 +83,10 @@ impl<S: Store> Batch<'_, S> {
         if let Ok(token) = &mut token {
             for (key, host) in &hosts {
                 if let Ok(host) = host {
-                    token.ledger.settle(key, host.as_ref(), self.now);
+                    token.ledger.settle(key, host.as_ref());
                 }
             }
+            token.ledger.free_abandoned_without_a_host(self.now);
         }
         let stored =
             |request: &Request| hosts.get(&request.host).and_then(|host| host.as_ref().ok()?.as_ref());
@@ -108,14 +111,37 @@ impl<S: Store> Batch<'_, S> {
 
         let writes =
             requests.iter().zip(grants).map(|(request, grant)| self.carry_out(stored(request), grant));
-        let outcomes = join_all(writes).await;
+        let mut outcomes = join_all(writes).await;
         if let Ok(token) = &mut token {
-            let admitted =
-                requests.iter().zip(&outcomes).filter(|(_, outcome)| matches!(outcome, Outcome::Approve));
+            // A Host that was deleted may well have had the key, and a fence would make it again.
+            let is_over = |outcome: &Outcome| {
+                matches!(
+                    outcome,
+                    Outcome::Approve | Outcome::Deny(Denial { reason: Reason::HostRemoved, .. })
+                )
+            };
+            let admitted = requests.iter().zip(&outcomes).filter(|(_, outcome)| is_over(outcome));
             admitted.for_each(|(request, _)| token.ledger.spend(&request.host, &request.key));
         }
         self.save(&mut token, reserved_ledger).await?;
+
+        if let Ok(token) = &token
+            && let Some(waiting) = outcomes.iter_mut().find(|outcome| matches!(outcome, Outcome::AwaitUse))
+        {
+            let abandoned = token.ledger.abandoned(self.now);
+            let fences = abandoned.difference(&names).map(|name| self.fence(name, &hosts));
+            if let Some(error) = join_all(fences).await.into_iter().find_map(Result::err) {
+                *waiting = Outcome::Failed(error);
+            }
+        }
         Ok(outcomes)
+    }
+
+    /// Makes the write that a use was reserved for fail, should it still come. The next pass then frees the use.
+    async fn fence(&self, name: &ObjectKey, hosts: &Hosts) -> Result<()> {
+        let Some(Ok(stored)) = hosts.get(name) else { return Ok(()) };
+        let written = self.store.save_host(stored.as_ref(), &ledger::fenced(name, stored.as_ref())).await;
+        written.with_context(|| format!("cannot free the use that is reserved for {name}"))
     }
 
     async fn read_hosts(&self, requests: &[&Request], ledger: &Ledger) -> Hosts {
@@ -200,7 +226,7 @@ fn book(
         _ if token.scope.manual && !request.is_approved_by_other => {
             Err(Outcome::AwaitPerson { has_host: host.is_some() })
         }
-        Room::Contended => Err(Outcome::AwaitOthers),
+        Room::Contended => Err(Outcome::AwaitUse),
         Room::Free => {
             if spends {
                 token.ledger.reserve(&request.host, &request.key, host, now);

@@ -210,7 +210,7 @@ impl Lane<'_> {
                 case.save(&csr).await
             }
             Ok((_, Outcome::Failed(error))) => Err(error),
-            Ok((_, Outcome::AwaitOthers)) => return Next::Retry,
+            Ok((_, Outcome::AwaitOthers | Outcome::AwaitUse)) => return Next::Retry,
             Ok((case, Outcome::AwaitPerson { .. })) => {
                 if !job.is_announced {
                     case.ask_for_a_person().await;

@@ -225,7 +225,7 @@ fn join(facts: &Facts<'_>, token: &Token) -> Result<Grant, Denial> {
         format!("the Host {} is being deleted; ask again when it is gone", request.host)
     })?;
     let is_paid_for = match identity.key(&request.key) {
-        // A replica that stalled past its reservation can have written a key that no use was spent on.
+        // A key that no use was spent on, as in a Host restored without its token's count, still has to pay.
         Some(key)
             if identity.token_id == token.id
                 && identity.current.as_ref() == Some(key)

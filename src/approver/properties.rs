@@ -103,7 +103,7 @@ proptest! {
     #![proptest_config(seeded(2000))]
 
     #[test]
-    fn any_order_of_joins_crashes_and_retries_keeps_to_the_uses(
+    fn any_order_of_joins_crashes_freezes_and_retries_keeps_to_the_uses(
         uses in 1..4_u32,
         asked in vec((0..5_u8, 0..2_u8), 1..10),
         schedule in vec((0..3_usize, 0..40_u8, any::<u16>()), 0..300),
@@ -121,21 +121,27 @@ proptest! {
         };
 
         let mut replicas: [Option<LocalBoxFuture<'_, ()>>; 3] = Default::default();
+        let keyed = || registers.hosts.borrow().values().filter(|host| host.spec.identity.is_some()).count();
+        let mut clock = now();
         for (replica, dice, chosen) in schedule {
-            let start = || pass(&registers, &requests, chosen, now()).boxed_local();
+            // Each replica that is under way has then been frozen for this long.
+            if dice < 4 {
+                clock += SignedDuration::from_secs(21);
+            }
+            let start = || pass(&registers, &requests, chosen, clock).boxed_local();
             let running = replicas[replica].get_or_insert_with(start);
             let crashes = dice == 0;
             if crashes || running.now_or_never().is_some() {
                 replicas[replica] = None;
             }
             prop_assert!(admitted().len() <= registers.token.borrow().ledger.spent());
-            prop_assert!(registers.hosts.borrow().len() <= uses as usize);
+            prop_assert!(keyed() <= uses as usize);
         }
         drop(replicas);
 
         // One survivor finishes the work, late enough for abandoned reservations to come back.
         for minutes in 1..=12 {
-            let later = now() + SignedDuration::from_mins(minutes);
+            let later = clock + SignedDuration::from_mins(minutes);
             let mut last = pass(&registers, &requests, u16::MAX, later).boxed_local();
             while (&mut last).now_or_never().is_none() {}
         }
@@ -143,7 +149,7 @@ proptest! {
         let expected = names.len().min(uses as usize);
         prop_assert_eq!(registers.verdicts.borrow().len(), requests.len());
         prop_assert_eq!(admitted().len(), expected);
-        prop_assert_eq!(registers.hosts.borrow().len(), expected);
+        prop_assert_eq!(keyed(), expected);
         prop_assert_eq!(registers.token.borrow().ledger.spent(), expected);
     }
 

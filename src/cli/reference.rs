@@ -124,6 +124,7 @@ fn the_reference_lists_exactly_the_names_reasons_and_metrics_that_exist() {
             vec![
                 annotation::CHANGED_BY,
                 annotation::CLAIMED_BY,
+                annotation::FENCED_REVISION,
                 annotation::RESET_AT,
                 annotation::UNBOUND_FROM,
                 annotation::UNVERIFIED_VERSION,

@@ -124,6 +124,34 @@ fn a_replica_that_acts_on_an_old_view_makes_no_second_initial_host_and_no_surplu
     assert_eq!(["a", "b"].map(|name| text(&site.host(name)["spec"]["plan"]["role"])), ["initial", "member"]);
 }
 
+#[test]
+fn a_use_comes_back_only_when_the_late_write_of_a_frozen_replica_can_no_longer_succeed() {
+    let hostgate = own();
+    hostgate.hold_the_lease();
+    let _webhooks = hostgate.serve("");
+    // The late write is a create, and then a patch.
+    let cases = [false, true].map(|is_made_in_advance| {
+        let site = hostgate.site();
+        let token = site.token("--uses=1");
+        if is_made_in_advance {
+            site.add_host("first", json!({}));
+        }
+        let first = site.machine("first").ask(&token.api).path();
+        let late_write = hostgate.replica_with_a_late_write().take_late_write(&hostgate.account);
+        site.admin.delete(&first).ok();
+        (site, token, late_write)
+    });
+
+    let _successor = hostgate.replica("--leader-elect=false");
+    let outcomes = cases.map(|(site, token, late_write)| {
+        assert_eq!(site.machine("second").ask(&token.api).verdict(), "Joined");
+        let code = late_write();
+        let hosts = site.admin.list(&site.hosts());
+        (code, hosts.iter().filter(|host| host["spec"]["identity"].is_object()).count(), site.used(&token))
+    });
+    assert_eq!(outcomes, [(409, 1, 1); 2]);
+}
+
 /// Lets the link die after `packets`, and kills the agent then. Returns whether it had finished by itself.
 fn run_until_the_link_dies(site: &Site<'_>, link: &Relay, token: &Token, name: &str, packets: usize) -> bool {
     link.die_after(Some(packets));

@@ -2,15 +2,20 @@
 //!
 //! A use is reserved, then the Host is given the key, then the use is spent, and only then is the request
 //! approved. After a crash at any point, the Host says what became of a reservation.
+//!
+//! Time frees no reservation, since a frozen replica's write can land at any time. Only a change of the Host does.
+
+use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
+use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-use crate::api::{host::Host, identity::sha256_hex, subject::ObjectKey};
+use crate::api::{host::Host, identity::sha256_hex, names::annotation::FENCED_REVISION, subject::ObjectKey};
 
 pub const ANNOTATION: &str = "hostgate.dev/ledger";
 
-/// After this long, a reservation that nothing came of is taken to have lost its request.
+/// After this long, a reservation that nothing came of is taken to have lost its request, and may be fenced.
 const ABANDONED_AFTER: SignedDuration = SignedDuration::from_secs(20);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -28,6 +33,13 @@ struct Reservation {
     /// The revision that the write of the Host depends on; `None` if it is a create.
     host_version: Option<String>,
     time: Timestamp,
+}
+
+impl Reservation {
+    /// Also if it was made by a clock that is ahead: to be early is safe.
+    fn is_abandoned(&self, now: Timestamp) -> bool {
+        now.duration_since(self.time).abs() >= ABANDONED_AFTER
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -93,18 +105,33 @@ impl Ledger {
     }
 
     /// Spends or frees the reservations for one Host, by how it was found after this ledger was read.
-    pub fn settle(&mut self, host: &ObjectKey, stored: Option<&Host>, now: Timestamp) {
+    pub fn settle(&mut self, host: &ObjectKey, stored: Option<&Host>) {
         let identity = stored.and_then(|stored| stored.spec.identity.as_ref());
         for key in identity.into_iter().flat_map(|identity| identity.keys()) {
             self.spend(host, &key.fingerprint);
         }
         // Once the Host has moved on, the write that a reservation was made for can only fail.
-        self.reserved.retain(|reservation| {
-            reservation.host != *host
-                || (reservation.host_version == version(stored)
-                    && now.duration_since(reservation.time) < ABANDONED_AFTER)
-        });
+        self.reserved
+            .retain(|reservation| reservation.host != *host || reservation.host_version == version(stored));
     }
+
+    /// A BYOH host has no namespace and no Host. Its late approval is stopped by the swap that would spend its use.
+    pub fn free_abandoned_without_a_host(&mut self, now: Timestamp) {
+        self.reserved
+            .retain(|reservation| !reservation.host.namespace.is_empty() || !reservation.is_abandoned(now));
+    }
+
+    /// The Hosts whose reservations nothing has come of.
+    pub fn abandoned(&self, now: Timestamp) -> BTreeSet<&ObjectKey> {
+        self.reserved.iter().filter(|it| it.is_abandoned(now)).map(|it| &it.host).collect()
+    }
+}
+
+/// The Host, changed so that no write which depends on `stored` can succeed. Only a Host stops a late create.
+pub fn fenced(name: &ObjectKey, stored: Option<&Host>) -> Host {
+    let mut host = stored.cloned().unwrap_or_else(|| Host::named(name));
+    host.annotations_mut().insert(FENCED_REVISION.into(), version(stored).unwrap_or_default());
+    host
 }
 
 #[cfg(test)]
@@ -117,20 +144,31 @@ mod tests {
     #[test]
     fn the_host_says_what_became_of_a_reservation() {
         let (name, other) = (ObjectKey::new("default", "box"), ObjectKey::new("default", "other"));
-        let holding = |key: &str| {
-            let identity = json!({"current": {"fingerprint": key}});
-            Some(host("box", json!({"metadata": {"resourceVersion": "7"}, "spec": {"identity": identity}})))
+        let at = |revision: &str, key: Option<&str>| {
+            let spec = json!({"identity": key.map(|key| json!({"current": {"fingerprint": key}}))});
+            Some(host("box", json!({"metadata": {"resourceVersion": revision}, "spec": spec})))
         };
-        for (stored, seconds, room) in [
-            (holding("key"), 0, Room::Exhausted),
-            (holding("rival"), 0, Room::Free),
-            (None, 19, Room::Contended),
-            (None, 20, Room::Free),
+        for (before, stored, room) in [
+            (None, at("7", Some("key")), Room::Exhausted),
+            (None, at("7", Some("rival")), Room::Free),
+            (None, None, Room::Contended),
+            (None, at("7", None), Room::Free),
+            (at("7", None), at("7", None), Room::Contended),
+            (at("7", None), at("8", None), Room::Free),
+            (at("7", None), None, Room::Free),
         ] {
             let mut ledger = Ledger::default();
-            ledger.reserve(&name, "key", None, now());
-            ledger.settle(&name, stored.as_deref(), now() + SignedDuration::from_secs(seconds));
-            assert_eq!(ledger.room_for(&other, "key", 1), room, "{stored:?} {seconds}");
+            ledger.reserve(&name, "key", before.as_deref(), Timestamp::UNIX_EPOCH);
+            ledger.settle(&name, stored.as_deref());
+            assert_eq!(ledger.room_for(&other, "key", 1), room, "{before:?} {stored:?}");
         }
+    }
+
+    #[test]
+    fn a_stored_reservation_is_abandoned_after_twenty_seconds_by_any_clock() {
+        let reservation = json!({"host": {"namespace": "default", "name": "box"}, "key": "k", "hostVersion": null, "time": now()});
+        let ledger: Ledger = serde_json::from_value(json!({"spent": [], "reserved": [reservation]})).unwrap();
+        let abandoned = |seconds| ledger.abandoned(now() + SignedDuration::from_secs(seconds)).len();
+        assert_eq!([0, 19, 20, -3600].map(abandoned), [0, 0, 1, 1]);
     }
 }

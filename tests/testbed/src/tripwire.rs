@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::{
     Router,
-    body::{Body, to_bytes},
+    body::{Body, Bytes, to_bytes},
     extract::Request,
     http::{Method, StatusCode},
     response::{IntoResponse, Response},
@@ -17,7 +17,7 @@ use tokio::{
     task::JoinHandle,
 };
 
-use crate::{Api, Installation, RUNTIME, Server, free_port};
+use crate::{Api, Installation, RUNTIME, Server, eventually, free_port};
 
 #[derive(Default)]
 struct State {
@@ -25,6 +25,9 @@ struct State {
     writes: Vec<String>,
     attempts: Vec<String>,
     is_stalled: bool,
+    /// The next write whose path has these words is taken into `late_write`, and never answered.
+    holds: Option<&'static str>,
+    late_write: Option<Request<Bytes>>,
     /// Each write holds a clone until it is answered or given up.
     in_flight: Arc<()>,
     /// The path and query of each read.
@@ -55,6 +58,11 @@ impl Installation {
     /// A replica that runs the controllers, and whose writes hang until `resume`.
     pub fn stalled_replica(&self) -> Tripwire {
         self.replica_behind(State { writes_left: usize::MAX, is_stalled: true, ..State::default() }, "")
+    }
+
+    /// A replica that runs the controllers, and whose first write of a Host stays on its way until `take_late_write`.
+    pub fn replica_with_a_late_write(&self) -> Tripwire {
+        self.replica_behind(State { writes_left: usize::MAX, holds: Some("/hosts"), ..State::default() }, "")
     }
 
     /// A replica that runs the controllers with these flags, and whose watches can be disturbed.
@@ -133,6 +141,14 @@ impl Tripwire {
         state.failing_reads = None;
     }
 
+    /// Waits for that write and ends the replica. The result delivers the write, and returns its status code.
+    #[track_caller]
+    pub fn take_late_write(self, account: &Api) -> impl FnOnce() -> u16 + use<> {
+        let write = eventually("it writes a Host", || self.state.blocking_lock().late_write.take());
+        let client = account.0.clone();
+        move || RUNTIME.block_on(client.send(write.map(Into::into))).unwrap().status().as_u16()
+    }
+
     pub fn has_tripped(&self) -> bool {
         self.state.blocking_lock().writes_left == 0
     }
@@ -150,6 +166,11 @@ async fn forward(request: Request, account: Api, state: Arc<Mutex<State>>) -> Re
     let (is_read, write) = (head.method == Method::GET, format!("{} {}", head.method, head.uri.path()));
     let target = head.uri.to_string();
     let body = to_bytes(body, usize::MAX).await.unwrap_or_default();
+    let is_meant = |words: &mut &str| !is_read && write.contains(*words) && !write.ends_with("/status");
+    if state.lock().await.holds.take_if(is_meant).is_some() {
+        state.lock().await.late_write = Some(Request::from_parts(head, body));
+        return std::future::pending().await;
+    }
     let answer =
         async { account.0.send(Request::from_parts(head, body.into())).await.unwrap().map(Body::new) };
     if is_read {
