@@ -201,6 +201,38 @@ fn a_host_follows_to_another_cluster_only_once_its_host_has_moved() {
 }
 
 #[test]
+fn a_short_outage_of_the_old_server_moves_no_host_and_a_lasting_one_does() {
+    let (hostgate, other) = (own(), own());
+    let (server, _other_server) = (hostgate.serve("--leader-elect=false"), other.serve(""));
+    let (site, there) = (hostgate.site_named("default"), other.site_named("default"));
+    let (token, kubeconfig) = (site.token("--uses=2"), other.plane.sandbox.path(Plane::KUBECONFIG));
+    let names = ["steady", "by-timer"];
+    let [agent, by_timer] = names.map(|name| site.agent(name, &token, FAST).spawn());
+    names.iter().for_each(|name| drop(site.await_host(name, "Reporting")));
+    site.cli(&format!("host handover --all --to-kubeconfig={}", kubeconfig.display())).ok();
+    drop(by_timer);
+    for name in names {
+        let assigned = json!({"metadata": {"uid": null, "resourceVersion": null, "managedFields": null}});
+        there.admin.create(&there.hosts(), &merged(site.host(name), assigned)).ok();
+    }
+    let (old, has_moved) =
+        (server_of(&site, "steady"), |name| !there.host(name)["status"]["report"].is_null());
+
+    // Without its webhook, the API server answers each report with an error.
+    drop(server);
+    site.agent("by-timer", &token, "--once").run().ends(1, "failed calling webhook");
+    agent.says("failed calling webhook");
+    let server = hostgate.serve("--leader-elect=false");
+    agent.says("reporting again");
+    assert_eq!((names.map(has_moved), server_of(&site, "steady")), ([false; 2], old));
+
+    drop(server);
+    until("the outage has lasted", || has_moved("steady"));
+    site.agent("by-timer", &token, "--once").run().ok();
+    assert!(has_moved("by-timer"));
+}
+
+#[test]
 fn a_box_that_missed_the_move_follows_with_a_renewal_half_made_or_by_a_recover_only_token() {
     let (hostgate, other) = (own(), own());
     hostgate.plane.sign_for("4m");

@@ -2,6 +2,7 @@
 
 use std::{path::Path, time::Duration};
 
+use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::{
@@ -79,16 +80,20 @@ impl<'a> Driver<'a> {
         })
     }
 
-    /// Reports to the host's own server or, if that fails, to that of a handover.
+    /// Reports to the host's own server or, if its Host is gone there or it keeps failing, to that of a handover.
     pub async fn report(&mut self, report: &Report) -> Result<Host, Trouble> {
         let trouble = match self.run_round(report).await {
             Ok(host) => {
                 self.follower = None;
+                self.handovers.note_success();
                 return Ok(host);
             }
             Err(trouble) => trouble,
         };
         let Some(handover) = self.handover().cloned() else { return Err(trouble) };
+        if !self.handovers.note_failure(trouble.kind, Timestamp::now()) {
+            return Err(trouble);
+        }
         let Lifecycle { credentials, lifetime_seconds, .. } = &self.lifecycle;
         let follower = Follower::resume(self.follower.take(), &handover, credentials, *lifetime_seconds);
         match self.follower.insert(follower).try_once(&handover.to, &self.keys, report).await {
@@ -142,6 +147,7 @@ impl<'a> Driver<'a> {
         if has_used_token && self.folder.error().is_none() {
             self.handovers.remove();
         }
+        self.handovers.note_success();
         self.follower = None;
     }
 

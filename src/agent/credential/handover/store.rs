@@ -7,12 +7,14 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
+use jiff::Timestamp;
 use kube::Api;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
+use super::outage::Outage;
 use crate::{
-    agent::{credential::request::PATIENCE, state::Credential},
+    agent::{credential::request::PATIENCE, state::Credential, trouble::Kind},
     api::{csr::Csr, host::Host, syntax},
     k8s::{
         endpoint::{Destination, Endpoint, Login},
@@ -32,6 +34,11 @@ pub struct Handover {
     /// The server that gave it.
     from: Endpoint,
     pub to: Destination,
+    /// It leads to another cluster. A file that does not say is taken to.
+    #[serde(rename = "isMove")]
+    is_move: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    outage: Option<Outage>,
 }
 
 impl Handover {
@@ -88,14 +95,41 @@ impl Store {
         let plain = key.open(&current.host, Purpose::Handover { id: &sealed.id }, &sealed.ciphertext)?;
         let mut to: Destination = parse(&plain)?;
         to.cluster = to.cluster.with_proxy_of(&current.endpoint);
-        let new = Handover { format: FORMAT, id: sealed.id.clone(), from: current.endpoint.clone(), to }
-            .checked()?;
+        let new = Handover {
+            format: FORMAT,
+            id: sealed.id.clone(),
+            from: current.endpoint.clone(),
+            to,
+            is_move: Some(offered.is_move),
+            outage: None,
+        }
+        .checked()?;
         // After a move, nobody can send a corrected one. A new address of this cluster need not work yet.
         if offered.is_move {
             try_out(&new.to).await.with_context(|| format!("cannot use {}", new.to.cluster.server))?;
         }
-        write_private(&self.path, &serde_json::to_vec_pretty(&new)?)?;
+        write(&self.path, &new)?;
         Ok(Some(self.held.insert(new)))
+    }
+
+    /// Notes that the own server has failed. Returns whether it is time to follow the handover.
+    pub fn note_failure(&mut self, kind: Kind, now: Timestamp) -> bool {
+        let Some(held) = &self.held else { return false };
+        let (outage, is_move) = (Outage::after_a_failure(held.outage, now), held.is_move.unwrap_or(true));
+        self.set_outage(Some(outage));
+        outage.calls_for_the_handover(kind, is_move, now)
+    }
+
+    pub fn note_success(&mut self) {
+        self.set_outage(None);
+    }
+
+    fn set_outage(&mut self, outage: Option<Outage>) {
+        let Some(held) = self.held.as_mut().filter(|held| held.outage != outage) else { return };
+        held.outage = outage;
+        if let Err(error) = write(&self.path, held) {
+            tracing::warn!("cannot update the stored handover: {}", explain(&error));
+        }
     }
 
     pub fn remove(&mut self) {
@@ -103,6 +137,10 @@ impl Store {
         let _ = fs::remove_file(&self.path);
         self.held = None;
     }
+}
+
+fn write(path: &Path, handover: &Handover) -> Result<()> {
+    write_private(path, &serde_json::to_vec_pretty(handover)?)
 }
 
 /// The parser's own message can quote the token.
