@@ -7,7 +7,7 @@ OLDER_KUBE_PINS := kubernetes-server=1.33.4 kubernetes-client=1.33.4
 GO_PINS := go-nocgo=1.26.3
 
 PYTHON ?= python3
-IMAGE ?= hostgate:0.1.0
+IMAGE ?= hostgate:0.2.0
 IMAGE_BUILDER ?= $(firstword $(foreach tool,docker podman buildah,$(if $(shell command -v $(tool)),$(tool))))
 
 INSTALL_TOOLS := $(PYTHON) scripts/install-tools.py

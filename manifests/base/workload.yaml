@@ -61,7 +61,7 @@ spec:
               app.kubernetes.io/name: hostgate
       containers:
         - name: hostgate
-          image: hostgate:0.1.0
+          image: hostgate:0.2.0
           args:
             - serve
             - --log-format=json

@@ -12,7 +12,7 @@ use testbed::{documents, text, tool, until, within};
 
 use crate::lab;
 
-const IMAGE: &str = "docker.io/library/hostgate:0.1.0";
+const IMAGE: &str = "docker.io/library/hostgate:0.2.0";
 const CLUSTERS: &str = "/apis/cluster.x-k8s.io/v1beta2/namespaces/default/clusters";
 
 /// One control-plane Node, tainted as kubeadm leaves it.
