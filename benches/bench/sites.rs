@@ -129,8 +129,8 @@ impl<'a> Sites<'a> {
     pub async fn report(&self, host: &Value) -> Reply {
         let (name, report, now) =
             (text(&host["metadata"]["name"]), &host["status"]["report"], jiff::Timestamp::now());
-        let request = Request::patch(format!("{}/status?fieldManager=hostgate", self.site.host_path(&name)))
-            .header("content-type", "application/merge-patch+json")
+        let request = Request::put(format!("{}/status", self.site.host_path(&name)))
+            .header("content-type", "application/json")
             .header("impersonate-user", format!("hostgate:host:{}:{name}", self.site.name))
             .header("impersonate-group", "hostgate:hosts")
             .header(
@@ -138,7 +138,10 @@ impl<'a> Sites<'a> {
                 text(&report["credentialID"]),
             );
         let report = merged(report.clone(), json!({"time": now, "agent": {"time": now}}));
-        self.site.admin.send(request, json!({"status": {"report": report}}).to_string()).await
+        let body = json!({
+            "apiVersion": host["apiVersion"], "kind": "Host", "metadata": {"name": name}, "status": {"report": report},
+        });
+        self.site.admin.send(request, body.to_string()).await
     }
 
     pub fn report_all<'h>(&self, hosts: impl Iterator<Item = &'h Value>) {

@@ -14,10 +14,8 @@ use serde_json::{Value, json};
 use super::{
     cluster::{document::Document, mutate, validate},
     host::{
-        guard::{
-            Write, {self},
-        },
-        stamp,
+        self,
+        guard::{self, Write},
     },
     json::from_json,
     user::User,
@@ -92,7 +90,7 @@ impl Webhook {
         match self {
             Self::MutateCluster => answer(body, |request| on_cluster(request, mutate::decide)),
             Self::ValidateCluster => answer(body, |request| on_cluster(request, validate::decide)),
-            Self::MutateHost => answer(body, |request| on_host(request, |write| stamp::decide(write, now))),
+            Self::MutateHost => answer(body, |request| on_host(request, |write| host::mutate(write, now))),
             Self::ValidateHost => answer(body, |request| on_host(request, guard::decide)),
         }
     }

@@ -1,6 +1,8 @@
 //! Reporting with a kubeconfig that someone handed to the host, for installations without `SecureAccess`.
 
+use anyhow::Context;
 use kube::Client;
+use serde_json::{Value, json};
 
 use super::{
     Agent,
@@ -36,7 +38,7 @@ impl<'a> Plain<'a> {
             None => self.register().await?,
         };
         let host = &*self.host.insert(host);
-        send::patch(self.client, host, report).await.map_err(|error| {
+        patch(self.client, host, report).await.map_err(|error| {
             // Registering again would undo a deletion, or race a restore. The kubelet treats its Node likewise.
             match error::status(error.as_ref()).is_some_and(|status| send::is_deleted(status, host)) {
                 true => Kind::Transient
@@ -73,4 +75,15 @@ impl<'a> Plain<'a> {
         }
         Ok(host)
     }
+}
+
+async fn patch(client: &Client, host: &ObjectKey, report: &Report) -> anyhow::Result<Host> {
+    let mut status = json!({ "report": report });
+    // A merge patch would otherwise keep these from the plan before.
+    if let Some(Value::Object(plan)) = status.pointer_mut("/report/plan") {
+        for optional in ["clusterName", "version"] {
+            plan.entry(optional).or_insert(Value::Null);
+        }
+    }
+    call(hosts::patch_status(client, host, status)).await.context("cannot report")
 }

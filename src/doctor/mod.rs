@@ -1,6 +1,7 @@
 //! The checks of `hostgate doctor`. They try things for real, with a token and CSRs that are deleted afterwards.
 
 mod access;
+mod old_agents;
 mod pods;
 mod provider;
 mod rights;
@@ -54,5 +55,6 @@ pub async fn examine(config: &Config, show: &mut dyn FnMut(Finding<'_>) -> Resul
     }
     access::check(&client, config, &mut findings).await?;
     rights::check(&client, &mut findings).await?;
+    old_agents::check(&client, &mut findings).await?;
     provider::check(&client, &mut findings).await
 }

@@ -14,7 +14,7 @@ use super::{Findings, access::BYOH_FIX};
 use crate::api::names::{BYOH_HOST_GROUP, HOST_GROUP, TOKEN_GROUP};
 
 /// A verb, an API group, a resource with its subresource, and what that allows.
-type Right = (&'static str, &'static str, &'static str, &'static str);
+pub type Right = (&'static str, &'static str, &'static str, &'static str);
 
 const READ_SECRETS: Right = ("get", "", "secrets", "read Secrets");
 const TOO_WIDE: [Right; 12] = [
@@ -46,14 +46,6 @@ pub async fn check(client: &Client, findings: &mut Findings<'_>) -> Result<()> {
         );
         findings.check(is_confined(client, who, groups).await, &fix)?;
     }
-    if hosts_read_each_other(client).await? {
-        findings.warn(
-            "a host can read any other Host whose name it knows: its labels, addresses and plan, but no credential",
-            "start kube-apiserver with examples/authorization.yaml as its --authorization-config; see docs/security.md",
-        )?;
-    } else {
-        findings.check(Ok("hosts cannot read each other"), "")?;
-    }
     if is_allowed(client, &[BYOH_HOST_GROUP], READ_SECRETS).await? {
         findings.warn(
             "byoh:hosts can read every Secret, hostgate's tokens and TLS key among them",
@@ -74,15 +66,7 @@ async fn is_confined(client: &Client, who: &str, groups: &[&str]) -> Result<Stri
     Ok(format!("a hostgate {who} has none of {} wider rights", TOO_WIDE.len()))
 }
 
-/// The API server quotes a Host to whoever may patch it and sends a bad patch. That is before any webhook.
-async fn hosts_read_each_other(client: &Client) -> Result<bool> {
-    let mut question = question(&[HOST_GROUP], ("patch", "hostgate.dev", "hosts/status", ""));
-    question.user = Some("hostgate:host:kube-system:hostgate-doctor".into());
-    question.resource_attributes.get_or_insert_default().name = Some("another".into());
-    ask(client, question).await
-}
-
-async fn is_allowed(client: &Client, groups: &[&str], right: Right) -> Result<bool> {
+pub async fn is_allowed(client: &Client, groups: &[&str], right: Right) -> Result<bool> {
     ask(client, question(groups, right)).await
 }
 

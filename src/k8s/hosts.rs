@@ -8,7 +8,12 @@ use kube::{
 use serde_json::{Map, Value, json};
 
 use super::{cache::Cache, error::is_lost_race, lenient::Lenient, watch, written_by};
-use crate::api::{condition::Condition, host::Host, names::HOSTGATE, subject::ObjectKey};
+use crate::api::{
+    condition::Condition,
+    host::{Host, Report},
+    names::HOSTGATE,
+    subject::ObjectKey,
+};
 
 pub fn api(client: &Client, namespace: &str) -> Api<Host> {
     Api::namespaced(client.clone(), namespace)
@@ -136,6 +141,17 @@ pub async fn patch_status_of(client: &Client, host: &Host, status: Value) -> Res
 pub async fn patch_status(client: &Client, key: &ObjectKey, status: Value) -> kube::Result<Host> {
     let patch = Patch::Merge(json!({ "status": status }));
     api(client, &key.namespace).patch_status(&key.name, &written_by(HOSTGATE), &patch).await
+}
+
+/// Sends only the name and the report. Admission completes that for a host, and for nobody else.
+pub async fn update_report(client: &Client, key: &ObjectKey, report: &Report) -> kube::Result<Host> {
+    let mut body = type_meta();
+    // The merge leaves out the fields that are null.
+    json_patch::merge(
+        &mut body,
+        &json!({ "metadata": { "name": key.name }, "status": { "report": report } }),
+    );
+    api(client, &key.namespace).replace_subresource("status", &key.name, &PostParams::default(), &body).await
 }
 
 fn type_meta() -> Value {

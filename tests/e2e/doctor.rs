@@ -1,7 +1,7 @@
 //! `hostgate doctor`: each finding, on an installation that really has the fault.
 
 use serde_json::json;
-use testbed::{CSRS, Crd, Installation, Part, Plane, VALIDATING, documents, free_port, merged, until};
+use testbed::{CSRS, Crd, Installation, Part, Plane, VALIDATING, documents, merged, until};
 
 use crate::support::{BINARY, own};
 
@@ -26,13 +26,8 @@ fn it_passes_a_sound_installation_and_names_each_fault_with_its_fix() {
     });
     let report = hostgate.cli("doctor").run().ok();
     assert!(report.contains("carry a credential-id"), "{report}");
-    let not_ok: Vec<&str> = report
-        .lines()
-        .filter(|line| !line.starts_with("ok ") && !line.starts_with("skip  Provider"))
-        .collect();
     assert!(
-        matches!(not_ok[..], [problem, fix] if problem.starts_with("warn  a host can read any other Host")
-            && fix.contains("examples/authorization.yaml")),
+        report.lines().all(|line| line.starts_with("ok ") || line.starts_with("skip  Provider")),
         "{report}"
     );
     for left_behind in [CSRS, "/api/v1/namespaces/kube-system/secrets", CLUSTERS] {
@@ -85,28 +80,6 @@ fn it_passes_a_sound_installation_and_names_each_fault_with_its_fix() {
         "BYOH's own approver is on",
         "does not accept the signer's certificates",
     ]);
-}
-
-#[test]
-fn it_is_content_with_the_example_authorizer() {
-    let hostgate = own();
-    let sandbox = &hostgate.plane.sandbox;
-    let nowhere =
-        include_str!("../../examples/nowhere.kubeconfig").replace(":1\n", &format!(":{}\n", free_port()));
-    let nowhere = sandbox.path(&sandbox.write("nowhere", nowhere)).display().to_string();
-    let config = include_str!("../../examples/authorization.yaml")
-        .replace("/etc/kubernetes/nowhere.kubeconfig", &nowhere);
-    let flag = format!("--authorization-config={}", sandbox.write("authorization.yaml", config));
-    hostgate.plane.restart(Part::ApiServer, &flag);
-    // A new one needs no backoff to find the API server again.
-    hostgate.plane.restart(Part::Controllers, "");
-    let _server = hostgate.serve("");
-    let report = hostgate.cli("doctor").run().ok();
-    assert!(
-        report.lines().all(|line| line.starts_with("ok ") || line.starts_with("skip  Provider"))
-            && report.contains("hosts cannot read each other"),
-        "{report}"
-    );
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 
 use serde_json::json;
-use testbed::{Api, CSRS, Part, RUNTIME, Site, condition, free_port, text, until};
+use testbed::{Api, CSRS, Site, condition, merged, text, until};
 
 use crate::support::{
     disk::{expire_certificate, make_renewal_due},
@@ -35,13 +35,9 @@ fn a_host_can_write_its_own_report_and_nothing_else() {
     let before = site.await_host("box", "Reporting");
     let own_status = format!("{}/status", site.host_path("box"));
 
-    for other in [site.host_path("other"), elsewhere.host_path("box")] {
-        for change in [
-            json!({}),
-            json!({"status": {"report": {"os": "x"}}}),
-            json!({"status": {"report": {"cpus": "x"}}}),
-        ] {
-            host.patch(&format!("{other}/status"), change).refused(403, "NotOwner");
+    for (site, other) in [(&site, "other"), (&elsewhere, "box")] {
+        for fields in [json!({}), json!({"status": {"report": {"os": "x"}}})] {
+            site.update_status_as(&host, other, fields).refused(403, "NotOwner");
         }
     }
     for change in [
@@ -53,7 +49,8 @@ fn a_host_can_write_its_own_report_and_nothing_else() {
         }),
         json!({"status": {"report": null}}),
     ] {
-        host.patch(&own_status, change).refused(403, "NotAReport");
+        let fields = merged(json!({"status": {"report": {"os": "x"}}}), change);
+        site.update_status_as(&host, "box", fields).refused(403, "NotAReport");
     }
     let secrets = "/api/v1/namespaces/kube-system/secrets".to_owned();
     for path in
@@ -66,18 +63,20 @@ fn a_host_can_write_its_own_report_and_nothing_else() {
     host.delete(&site.host_path("box")).refused(403, "cannot delete");
     host.create(&site.hosts(), &json!({})).refused(403, "cannot create");
     host.call("PUT", &format!("{CSRS}/any/approval"), &json!({})).refused(403, "cannot update");
-    site.report_as(&token.api, "box", json!({})).refused(403, "cannot patch");
+    host.patch(&own_status, json!({})).refused(403, "cannot patch");
+    site.report_as(&token.api, "box", json!({})).refused(403, "cannot update");
     assert_eq!(site.host("box"), before);
 
     let forged = json!({"receivedAt": "2099-01-01T00:00:00Z", "credentialID": "forged"});
     let report = site.report_as(&host, "box", forged).ok()["status"]["report"].take();
     assert_eq!(report["credentialID"], before["status"]["report"]["credentialID"]);
     assert!(text(&report["receivedAt"]).as_str() < "2099");
-    let removal = json!([{"op": "remove", "path": "/status/report/credentialID"}]).to_string();
-    let request =
-        axum::http::Request::patch(&own_status).header("content-type", "application/json-patch+json");
-    let patched = RUNTIME.block_on(host.send(request, removal)).ok();
-    assert_eq!(patched["status"]["report"]["credentialID"], report["credentialID"]);
+    let after = site.host("box");
+    assert_eq!(after["metadata"]["managedFields"], before["metadata"]["managedFields"]);
+    assert_eq!(
+        [&after["spec"], &after["status"]["conditions"]],
+        [&before["spec"], &before["status"]["conditions"]]
+    );
 }
 
 #[test]
@@ -148,42 +147,6 @@ fn a_request_that_was_pending_undoes_no_removal_and_a_finalizer_saves_no_certifi
     assert_eq!(pending.map(|request| request.verdict()), ["HostRemoved", "HostRevoked", "NotOwner"]);
     assert_dead(&site, "finalized", &finalized, 403, "NotOwner");
     assert_eq!((machines[0].ask(&token.api).verdict(), site.used(&token)), ("HostRemoved".into(), 4));
-}
-
-#[test]
-fn the_api_server_quotes_any_host_to_a_host_unless_it_has_the_example_authorizer() {
-    let hostgate = own();
-    let (_server, site) = (hostgate.serve(""), hostgate.site());
-    let host = site.enrol("box", &site.token(""));
-    site.add_host("other", json!({"metadata": {"labels": {"rack": "private"}}}));
-    let is_quoted = |site: &Site<'_>, name: &str| {
-        let undecodable = json!({"metadata": {"finalizers": 1}});
-        let reply = host.patch(&format!("{}/status", site.host_path(name)), undecodable);
-        let is_quoted = reply.body.to_string().contains("private");
-        assert!(
-            is_quoted || reply.body.to_string().contains("127.0.0.1"),
-            "not the authorizer's refusal: {reply:?}"
-        );
-        is_quoted
-    };
-    assert!(is_quoted(&site, "other"), "Kubernetes has closed this gap; update docs/security.md");
-
-    let example = include_str!("../../examples/authorization.yaml");
-    let kubeconfig = site.sandbox.write(
-        "nowhere",
-        include_str!("../../examples/nowhere.kubeconfig").replace(":1\n", &format!(":{}\n", free_port())),
-    );
-    let config = example
-        .replace("/etc/kubernetes/nowhere.kubeconfig", &site.sandbox.path(&kubeconfig).display().to_string());
-    hostgate.plane.restart(
-        Part::ApiServer,
-        &format!("--authorization-config={}", site.sandbox.write("authorization.yaml", config)),
-    );
-    let elsewhere = hostgate.site();
-    elsewhere.add_host("box", json!({"metadata": {"labels": {"rack": "private"}}}));
-    until("it reports", || site.report_as(&host, "box", json!({})).code == 200);
-    assert!(!is_quoted(&site, "other") && !is_quoted(&elsewhere, "box"));
-    assert_eq!(site.machine("box").ask(&host).verdict(), "Renewed");
 }
 
 #[test]

@@ -21,6 +21,7 @@ mod health;
 mod identity;
 mod import;
 mod install;
+mod isolation;
 mod kubeconfigs;
 mod library;
 mod limits;

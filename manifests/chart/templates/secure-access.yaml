@@ -100,10 +100,10 @@ rules:
   - apiGroups: [certificates.k8s.io]
     resources: [certificatesigningrequests]
     verbs: [create, get]
-  # /validate-host narrows this to the host's own report.
+  # Admission narrows this to the host's own report. With patch, the API server's errors would quote any Host.
   - apiGroups: [hostgate.dev]
     resources: [hosts/status]
-    verbs: [patch]
+    verbs: [update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -1,5 +1,5 @@
 //! `/validate-host`: a host changes its own `status.report`, with a certificate that its Host holds, and
-//! nothing else. RBAC lets every host patch every Host's status, so this is all that confines one.
+//! nothing else. RBAC lets every host update every Host's status, so this is all that confines one.
 
 use serde::Deserialize;
 
@@ -13,9 +13,6 @@ use crate::{
     },
     api::{host::Host, subject::ObjectKey, text::printable},
 };
-
-/// Each server-side apply under a new manager's name adds an entry, which would let a host bloat its Host.
-const MAX_FIELD_MANAGERS: usize = 32;
 
 /// A write to a Host.
 pub struct Write<'a> {
@@ -38,9 +35,9 @@ fn refuse(write: &Write<'_>, why: HostRefusal, rule: &str) -> Result<(), Refusal
 
 pub fn confine(write: &Write<'_>) -> Result<(), Refusal> {
     if !write.is_status_update {
-        return refuse(write, HostRefusal::NotAReport, "a host may only patch its own status.report");
+        return refuse(write, HostRefusal::NotAReport, "a host may only update its own status.report");
     }
-    // Only the stored object says whose Host this is. Even an empty patch is refused: it returns the object.
+    // Only the stored object says whose Host this is. Even an empty write is refused: it returns the object.
     let name = |field: &str| write.old["metadata"][field].as_str().unwrap_or_default();
     if ObjectKey::from_common_name(&write.user.username)
         != Some(ObjectKey::new(name("namespace"), name("name")))
@@ -74,9 +71,6 @@ pub fn confine(write: &Write<'_>) -> Result<(), Refusal> {
     }
     if !changes_only_the_report(write.new, write.old) {
         return refuse(write, HostRefusal::NotAReport, "a host may only change its status.report");
-    }
-    if write.new["metadata"]["managedFields"].as_array().is_some_and(|all| all.len() > MAX_FIELD_MANAGERS) {
-        return refuse(write, HostRefusal::NotAReport, "too many field managers; report by merge patch");
     }
     Ok(())
 }
@@ -173,7 +167,6 @@ mod tests {
             json!({"status": {"lastDenial": {}}}),
             json!({"status": {"report": null}}),
             json!({"status": {"report": {"credentialID": "new"}}}),
-            json!({"metadata": {"managedFields": vec![json!({}); 33]}}),
         ] {
             assert_eq!(
                 outcome("default:box", "old", json!({}), change.clone()),

@@ -1,52 +1,81 @@
-//! `/mutate-host`: stamps a report with hostgate's clock and the sender's credential, over whatever was sent.
+//! `/mutate-host`, for a write to a status: stamps the report with hostgate's clock and the sender's credential.
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::guard::{
-    Write, {self},
-};
-use crate::admission::verdict::{Edit, Verdict};
+use super::guard::{self, Write};
+use crate::admission::verdict::{Edit, Refusal, Verdict};
 
-/// The fields that only the host itself can move, and their paths.
-const GUARDED: [(&str, &str); 4] = [
-    ("receivedAt", "/status/report/receivedAt"),
-    ("credentialID", "/status/report/credentialID"),
-    ("agent", "/status/report/agent"),
-    ("time", "/status/report/time"),
-];
+/// The fields of a report that only the host itself can move.
+const GUARDED: [&str; 4] = ["receivedAt", "credentialID", "agent", "time"];
 
 pub fn decide(write: &Write<'_>, now: Timestamp) -> Verdict {
-    // The API server drops a status patch's other changes before validation, and its schema errors can quote
-    // the object. Refusing here tells the host the truth, and nothing about a Host that is not its own.
-    if write.user.is_host()
-        && let Err(refusal) = guard::confine(write)
-    {
-        return refusal.into();
+    let patch = if write.user.is_host() { by_a_host(write, now) } else { by_another(write, now) };
+    patch.map_or_else(Verdict::Refuse, |patch| Verdict::Admit { patch, warnings: Vec::new() })
+}
+
+/// A host may not read its Host, so it sends only its name and its report, and the rest is put back.
+fn by_a_host(write: &Write<'_>, now: Timestamp) -> Result<Vec<Edit>, Refusal> {
+    let mut whole = completed(write.new, write.old);
+    // The API server drops a status write's other changes before validation. Refusing here tells the host the truth.
+    guard::confine(&Write { new: &whole, ..*write })?;
+    Ok(vec![
+        Edit::Add { path: "/metadata", value: whole["metadata"].take() },
+        Edit::Add { path: "/status", value: stamped(whole["status"].take(), write, now)? },
+    ])
+}
+
+fn by_another(write: &Write<'_>, now: Timestamp) -> Result<Vec<Edit>, Refusal> {
+    let (mut status, old_report) = (write.new["status"].clone(), &write.old["status"]["report"]);
+    if !status["report"].is_object() || status["report"] == *old_report {
+        return Ok(Vec::new());
     }
-    if !write.is_status_update {
-        return super::author::decide(write, now);
-    }
-    let (report, old_report) = (&write.new["status"]["report"], &write.old["status"]["report"]);
-    if !report.is_object() || (!write.user.is_host() && report == old_report) {
-        return Verdict::UNTOUCHED;
-    }
-    let wanted = if write.user.is_host() || write.old["spec"]["identity"].is_null() {
-        // A merge patch by an older agent keeps the part that a newer one once sent.
-        let agent = Some(&report["agent"]).filter(|agent| agent["time"] == report["time"]);
-        let agent = agent.cloned().unwrap_or_default();
-        [json!(now), json!(write.user.credential_id()), agent, report["time"].clone()]
+    if write.old["spec"]["identity"].is_null() {
+        status = stamped(status, write, now)?;
     } else {
         // A person's edit is no sign of life, and must not undo the retirement of an old certificate. Nor may it
         // name the key that secrets are sealed to, or say that a machine is clean.
-        GUARDED.map(|(field, _)| old_report[field].clone())
-    };
-    let edits = GUARDED.into_iter().zip(wanted).filter(|((field, _), value)| report[field] != *value);
-    let edits = edits.map(|((_, path), value)| match value {
-        Value::Null => Edit::Remove { path },
-        value => Edit::Add { path, value },
-    });
-    Verdict::Admit { patch: edits.collect(), warnings: Vec::new() }
+        GUARDED.iter().for_each(|field| set(&mut status["report"], field, old_report[field].clone()));
+    }
+    Ok(vec![Edit::Add { path: "/status", value: status }])
+}
+
+/// The stored Host, with each field that was sent in its place. The report is never filled in.
+fn completed(sent: &Value, stored: &Value) -> Value {
+    let mut whole = stored.clone();
+    for section in ["metadata", "spec", "status"] {
+        let fields = sent[section].as_object().into_iter().flatten();
+        // The API server has just rewritten `managedFields`, as if the rest had been removed.
+        for (field, value) in fields.filter(|(field, value)| *field != "managedFields" && !value.is_null()) {
+            set(&mut whole[section], field, value.clone());
+        }
+    }
+    set(&mut whole["status"], "report", sent["status"]["report"].clone());
+    whole
+}
+
+fn stamped(mut status: Value, write: &Write<'_>, now: Timestamp) -> Result<Value, Refusal> {
+    let report = &mut status["report"];
+    set(report, "receivedAt", json!(now));
+    set(report, "credentialID", json!(write.user.credential_id()));
+    // A merge patch by an older agent keeps the part that a newer one once sent.
+    if report["agent"]["time"] != report["time"] {
+        set(report, "agent", Value::Null);
+    }
+    Ok(status)
+}
+
+/// Null removes the field.
+fn set(object: &mut Value, field: &str, value: Value) {
+    if !object.is_object() {
+        *object = json!({});
+    }
+    if let Value::Object(fields) = object {
+        match value {
+            Value::Null => fields.remove(field),
+            value => fields.insert(field.into(), value),
+        };
+    }
 }
 
 #[cfg(test)]
@@ -62,6 +91,18 @@ mod tests {
         json_patch::patch(&mut new, &serde_json::from_value::<json_patch::Patch>(json!(patch)).unwrap())
             .unwrap();
         new["status"]["report"].take()
+    }
+
+    #[test]
+    fn a_bare_report_is_completed_from_the_stored_host() {
+        let metadata =
+            json!({"name": "box", "resourceVersion": "7", "managedFields": [{"manager": "stored"}]});
+        let stored =
+            json!({"metadata": metadata, "spec": {"tpm": "a"}, "status": {"report": {"os": "a"}, "b": 1}});
+        let sent =
+            json!({"metadata": {"name": "box", "managedFields": []}, "status": {"report": {"cpus": 2}}});
+        let expected = merged(stored.clone(), json!({"status": {"report": {"os": null, "cpus": 2}}}));
+        assert_eq!(completed(&sent, &stored), expected);
     }
 
     #[test]

@@ -4,7 +4,6 @@ use anyhow::Context;
 use axum::http::{Request, header::DATE};
 use jiff::Timestamp;
 use kube::{Client, client::Body, core::Status};
-use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 
 use super::{
@@ -97,7 +96,7 @@ impl Connection {
     }
 
     async fn send(&self, report: &Report) -> (Reply, Option<Host>) {
-        let error = match patch(&self.client, &self.credential.host, report).await {
+        let error = match update(&self.client, &self.credential.host, report).await {
             Ok(host) => {
                 let receipt = host.received_at().map(|at| Receipt { at, validity: self.validity });
                 return (Reply::Accepted(receipt), Some(host));
@@ -117,15 +116,9 @@ impl Connection {
     }
 }
 
-pub async fn patch(client: &Client, host: &ObjectKey, report: &Report) -> anyhow::Result<Host> {
-    let mut status = json!({ "report": report });
-    // A merge patch would otherwise keep these from the plan before.
-    if let Some(Value::Object(plan)) = status.pointer_mut("/report/plan") {
-        for optional in ["clusterName", "version"] {
-            plan.entry(optional).or_insert(Value::Null);
-        }
-    }
-    call(hosts::patch_status(client, host, status)).await.context("cannot report")
+/// An update, since the API server quotes any Host to whoever may patch it. Admission fills in the rest of the Host.
+async fn update(client: &Client, host: &ObjectKey, report: &Report) -> anyhow::Result<Host> {
+    call(hosts::update_report(client, host, report)).await.context("cannot report")
 }
 
 /// A 404 that names no object is a missing CRD, or an API server that is starting.

@@ -169,10 +169,30 @@ impl<'a> Site<'a> {
         self.admin.patch(&format!("{}/status", self.cluster_path(name)), provisioned).ok();
     }
 
-    /// A report by anyone, with a new time in it.
+    /// The last report with a new time and this change. The administrator patches it, and others send it as hosts do.
     pub fn report_as(&self, sender: &Api, name: &str, change: Value) -> Reply {
-        let report = merged(json!({ "time": k8s_openapi::jiff::Timestamp::now() }), change);
-        sender.patch(&format!("{}/status", self.host_path(name)), json!({ "status": { "report": report } }))
+        let mut report = json!({ "time": k8s_openapi::jiff::Timestamp::now() });
+        if std::ptr::eq(sender, self.admin) {
+            let change = json!({ "status": { "report": merged(report, change) } });
+            return sender.patch(&format!("{}/status", self.host_path(name)), change);
+        }
+        report = merged(
+            self.admin
+                .read(&self.host_path(name))
+                .body
+                .pointer("/status/report")
+                .cloned()
+                .unwrap_or_default(),
+            report,
+        );
+        self.update_status_as(sender, name, json!({ "status": { "report": merged(report, change) } }))
+    }
+
+    /// An update of a Host's status, whose body has only the name and `fields`.
+    pub fn update_status_as(&self, sender: &Api, name: &str, fields: Value) -> Reply {
+        let host =
+            json!({ "apiVersion": "hostgate.dev/v1alpha1", "kind": "Host", "metadata": { "name": name } });
+        sender.call("PUT", &format!("{}/status", self.host_path(name)), &merged(host, fields))
     }
 
     /// A Host that has reported without an identity, as the plain agent's does.
