@@ -188,6 +188,9 @@ pub struct Host {
     pub spec: HostSpec,
     #[serde(skip_serializing)]
     pub status: HostStatus,
+    /// The paths of the stored fields that cannot be read, and so are left out here.
+    #[serde(skip)]
+    pub unreadable: Vec<String>,
 }
 
 /// Whether a Host is there, by its reports.

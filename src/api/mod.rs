@@ -17,6 +17,7 @@ mod placeholder;
 pub(crate) mod plan;
 pub(crate) mod plan_context;
 pub(crate) mod refusal;
+mod salvage;
 pub(crate) mod sealed;
 pub(crate) mod selector;
 pub(crate) mod serial;

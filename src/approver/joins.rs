@@ -18,7 +18,7 @@ use crate::{
         names::SIGNER,
         subject::ObjectKey,
     },
-    k8s::watch,
+    k8s::{lenient::Lenient, watch},
 };
 
 pub struct Join {
@@ -42,7 +42,7 @@ pub async fn unadmitted(client: &Client) -> Result<Vec<Join>> {
 
 async fn select(client: &Client, is_wanted: fn(Stage<'_>) -> bool) -> Result<Vec<Join>> {
     let (params, mut csrs) = (ListParams::default().fields(&format!("spec.signerName={SIGNER}")), Vec::new());
-    let keep = |csr: Csr| csrs.extend(is_wanted(Stage::of(&csr)).then_some(csr));
+    let keep = |csr: Lenient<Csr>| csrs.extend(csr.or_warn().filter(|csr| is_wanted(Stage::of(csr))));
     watch::for_each(&Api::all(client.clone()), params, keep).await.context("cannot list CSRs")?;
     csrs.sort_by_key(|csr| csr.metadata.creation_timestamp.clone());
     let join = |csr: Csr| {

@@ -116,7 +116,7 @@ impl Controller<'_> {
 
     fn give_back(&self, cluster: &ObjectKey) -> Vec<Move> {
         let is_gated = |cluster: Arc<Cluster>| cluster.phase() != Phase::Unmanaged && !cluster.is_deleting();
-        if self.caches.clusters.get(cluster).is_some_and(is_gated) {
+        if self.caches.clusters.get(cluster).map_or_else(|| self.caches.clusters.has(cluster), is_gated) {
             return Vec::new();
         }
         let claimed = self.caches.hosts.children_of(cluster).into_iter().filter(|host| is_only_claimed(host));

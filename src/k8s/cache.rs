@@ -39,6 +39,8 @@ pub struct Cache<K> {
     index: Mutex<Index<K>>,
     /// What the list that is under way has yet to name.
     unlisted: Mutex<BTreeSet<Arc<ObjectKey>>>,
+    /// These exist. The index has their last readable revision, if there was one.
+    unreadable: Mutex<BTreeSet<ObjectKey>>,
     keeps_all_annotations: bool,
     subscribers: RwLock<Vec<Subscriber<K>>>,
     witnesses: RwLock<Vec<Subscriber<K>>>,
@@ -52,6 +54,7 @@ impl<K> Default for Cache<K> {
         Self {
             index: Mutex::default(),
             unlisted: Mutex::default(),
+            unreadable: Mutex::default(),
             keeps_all_annotations: false,
             subscribers: RwLock::default(),
             witnesses: RwLock::default(),
@@ -69,6 +72,11 @@ impl<K: Indexed> Cache<K> {
 
     pub fn get(&self, key: &ObjectKey) -> Option<Arc<K>> {
         self.index.lock().get(key)
+    }
+
+    /// Whether there is such an object, even if it cannot be read.
+    pub fn has(&self, key: &ObjectKey) -> bool {
+        self.get(key).is_some() || self.unreadable.lock().contains(key)
     }
 
     pub fn children_of(&self, parent: &ObjectKey) -> Vec<Arc<K>> {
@@ -158,7 +166,10 @@ impl<K: Indexed> Cache<K> {
 
     fn apply(&self, change: Change<K>) {
         match change {
-            Change::ListBegan => *self.unlisted.lock() = self.keys(),
+            Change::ListBegan => {
+                let unreadable = Vec::from_iter(self.unreadable.lock().iter().cloned().map(Arc::new));
+                *self.unlisted.lock() = self.keys().into_iter().chain(unreadable).collect();
+            }
             Change::ListEnded => {
                 let unlisted = std::mem::take(&mut *self.unlisted.lock());
                 unlisted.iter().for_each(|key| self.remove(key));
@@ -169,6 +180,14 @@ impl<K: Indexed> Cache<K> {
             }
             Change::Seen(object) => {
                 _ = self.put(object, |old, new| old.is_none_or(|old| !is_older(new, old)))
+            }
+            Change::Unreadable { object, change } => {
+                let key = ObjectKey::of(&object);
+                self.unlisted.lock().remove(&key);
+                match K::salvage(object) {
+                    Some(object) => self.apply(change(object)),
+                    None => _ = self.unreadable.lock().insert(key),
+                }
             }
             Change::Gone(key) => self.remove(&key),
             Change::Synced => {
@@ -208,6 +227,7 @@ impl<K: Indexed> Cache<K> {
     }
 
     fn remove(&self, key: &ObjectKey) {
+        self.unreadable.lock().remove(key);
         let old = self.index.lock().remove(key);
         old.inspect(|old| self.notify(Some(old), None));
     }

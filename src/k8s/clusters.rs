@@ -11,7 +11,7 @@ use kube::{
 use tokio::time::sleep;
 
 pub use super::watch::is_served;
-use super::{cache::Cache, error::explain, watch};
+use super::{cache::Cache, error::explain, lenient::Lenient, watch};
 use crate::api::{Cluster, cluster, subject::ObjectKey};
 
 /// The preferred version that is served, or `None` if the Cluster CRD is not installed.
@@ -45,7 +45,8 @@ pub async fn keys(
     params: ListParams,
 ) -> Result<BTreeSet<ObjectKey>> {
     let (api, mut keys) = (watch::within(client, namespace, &require(client).await?), BTreeSet::new());
-    let listed = watch::for_each(&api, params, |cluster: Cluster| _ = keys.insert(ObjectKey::of(&cluster)));
+    let listed =
+        watch::for_each(&api, params, |cluster: Lenient<Cluster>| _ = keys.insert(ObjectKey::of(&cluster)));
     listed.await.context("cannot list Clusters")?;
     Ok(keys)
 }

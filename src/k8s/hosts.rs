@@ -1,6 +1,6 @@
 //! Reading and writing Hosts. Every write of a spec is a compare-and-swap.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use kube::{
     Api, Client, Resource,
     api::{ListParams, Patch, PostParams},
@@ -15,15 +15,14 @@ use crate::api::{
     subject::ObjectKey,
 };
 
-pub fn api(client: &Client, namespace: &str) -> Api<Host> {
+pub fn api(client: &Client, namespace: &str) -> Api<Lenient<Host>> {
     Api::namespaced(client.clone(), namespace)
 }
 
+/// What can be read of it.
 pub async fn get(client: &Client, key: &ObjectKey) -> Result<Option<Host>> {
-    api(client, &key.namespace)
-        .get_opt(&key.name)
-        .await
-        .with_context(|| format!("cannot read the Host {key}"))
+    let host = api(client, &key.namespace).get_opt(&key.name).await;
+    Ok(host.with_context(|| format!("cannot read the Host {key}"))?.map(Lenient::salvaged))
 }
 
 /// The Hosts of one namespace, or of all.
@@ -43,7 +42,8 @@ pub async fn for_each(
 ) -> Result<()> {
     let api: Api<Lenient<Host>> = namespace
         .map_or_else(|| Api::all(client.clone()), |namespace| Api::namespaced(client.clone(), namespace));
-    let mut visit = |host: Host| {
+    let mut visit = |host: Lenient<Host>| {
+        let host = host.salvaged();
         if cluster.is_none_or(|cluster| host.cluster_name().unwrap_or_default() == cluster) {
             visit(host);
         }
@@ -60,6 +60,13 @@ pub async fn for_each(
 
 /// Stores `new`, if the Host is still `old`: absent, or at that revision. Fields unknown here are kept.
 pub async fn save(client: &Client, old: Option<&Host>, new: &Host) -> Result<Host> {
+    if let Some(old) = old.filter(|old| !old.has_a_readable_spec() && !new.is_revoked()) {
+        bail!(
+            "the Host {} cannot be read at {}; correct that with `kubectl edit host`",
+            ObjectKey::of(old),
+            old.unreadable.join(", ")
+        );
+    }
     let key = ObjectKey::of(new);
     let mut body = serde_json::to_value(new)?;
     let saved = match old {
@@ -78,7 +85,7 @@ pub async fn save(client: &Client, old: Option<&Host>, new: &Host) -> Result<Hos
             client.request(request.create(&params, serde_json::to_vec(&body)?)?).await
         }
     };
-    saved.with_context(|| format!("cannot write the Host {key}"))
+    saved.map(Lenient::salvaged).with_context(|| format!("cannot write the Host {key}"))
 }
 
 /// The same, for a controller: its cache learns of the write at once.
@@ -124,7 +131,7 @@ pub async fn apply_conditions(
     json_patch::merge(&mut patch, &change);
     let (params, patch) = (written_by(manager).force(), Patch::Apply(patch));
     let written = api(client, &key.namespace).patch_status(&key.name, &params, &patch).await;
-    written.with_context(|| format!("cannot write the conditions of the Host {key}"))
+    written.map(Lenient::salvaged).with_context(|| format!("cannot write the conditions of the Host {key}"))
 }
 
 /// A merge patch of the status, if the Host is still as it was read.
@@ -135,12 +142,15 @@ pub async fn patch_status_of(client: &Client, host: &Host, status: Value) -> Res
     let written = api(client, &key.namespace)
         .patch_status(&key.name, &written_by(HOSTGATE), &Patch::Merge(patch))
         .await;
-    written.with_context(|| format!("cannot write the status of the Host {key}"))
+    written.map(Lenient::salvaged).with_context(|| format!("cannot write the status of the Host {key}"))
 }
 
 pub async fn patch_status(client: &Client, key: &ObjectKey, status: Value) -> kube::Result<Host> {
     let patch = Patch::Merge(json!({ "status": status }));
-    api(client, &key.namespace).patch_status(&key.name, &written_by(HOSTGATE), &patch).await
+    api(client, &key.namespace)
+        .patch_status(&key.name, &written_by(HOSTGATE), &patch)
+        .await
+        .map(Lenient::salvaged)
 }
 
 /// Sends only the name and the report. Admission completes that for a host, and for nobody else.
@@ -151,7 +161,10 @@ pub async fn update_report(client: &Client, key: &ObjectKey, report: &Report) ->
         &mut body,
         &json!({ "metadata": { "name": key.name }, "status": { "report": report } }),
     );
-    api(client, &key.namespace).replace_subresource("status", &key.name, &PostParams::default(), &body).await
+    api(client, &key.namespace)
+        .replace_subresource("status", &key.name, &PostParams::default(), &body)
+        .await
+        .map(Lenient::salvaged)
 }
 
 fn type_meta() -> Value {

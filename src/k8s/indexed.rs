@@ -3,6 +3,7 @@
 use kube::ResourceExt;
 
 use super::{
+    lenient::Lenient,
     packing,
     terms::{Pool, Term},
     watch::Watched,
@@ -25,6 +26,11 @@ pub struct Packing<K> {
 pub trait Indexed: Watched {
     const PACKING: Option<Packing<Self>> = None;
 
+    /// What can be made of an object that cannot be read whole.
+    fn salvage(object: Lenient<Self>) -> Option<Self> {
+        object.or_warn()
+    }
+
     /// The other's name; empty if there is none.
     fn parent_name(&self) -> &str;
 
@@ -40,6 +46,10 @@ pub trait Indexed: Watched {
 
 impl Indexed for Host {
     const PACKING: Option<Packing<Self>> = Some(Packing { pack: packing::pack, unpack: packing::unpack });
+
+    fn salvage(host: Lenient<Self>) -> Option<Self> {
+        Some(host.salvaged())
+    }
 
     fn parent_name(&self) -> &str {
         self.cluster_name().unwrap_or_default()

@@ -8,12 +8,12 @@ use kube::{Resource, api::ObjectMeta};
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
-use crate::api::text::printable;
+use crate::api::{host::Host, text::printable};
 
 #[derive(Clone, Debug)]
 pub enum Lenient<K> {
     Read(K),
-    Unreadable { metadata: Box<ObjectMeta>, error: String },
+    Unreadable { metadata: Box<ObjectMeta>, error: String, json: Box<RawValue> },
 }
 
 impl<K> Lenient<K> {
@@ -21,11 +21,27 @@ impl<K> Lenient<K> {
     pub fn or_warn(self) -> Option<K> {
         match self {
             Self::Read(object) => Some(object),
-            Self::Unreadable { metadata, error } => {
+            Self::Unreadable { metadata, error, .. } => {
                 let kind = std::any::type_name::<K>().rsplit("::").next();
                 let (namespace, name) = (metadata.namespace, metadata.name);
                 tracing::warn!(kind, namespace, name, error, "ignoring an object that cannot be read");
                 None
+            }
+        }
+    }
+}
+
+impl Lenient<Host> {
+    /// What can be read of it, and at least its name.
+    pub fn salvaged(self) -> Host {
+        match self {
+            Self::Read(host) => host,
+            Self::Unreadable { metadata, json, .. } => {
+                let mut host = Host::salvaged(serde_json::from_str(json.get()).unwrap_or_default());
+                if host.metadata.name.is_none() {
+                    host.metadata = *metadata;
+                }
+                host
             }
         }
     }
@@ -52,7 +68,7 @@ impl<'de, K: DeserializeOwned> Deserialize<'de> for Lenient<K> {
                 serde_json::from_str(raw.get()).map_err(serde::de::Error::custom)?;
             let metadata =
                 Box::new(ObjectMeta { name, namespace, resource_version, ..ObjectMeta::default() });
-            Ok(Self::Unreadable { metadata, error: printable(&error.to_string(), 300) })
+            Ok(Self::Unreadable { metadata, error: printable(&error.to_string(), 300), json: raw })
         })
     }
 }

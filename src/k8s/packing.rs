@@ -18,7 +18,7 @@ pub fn pack(host: &Host) -> Option<Box<[u8]>> {
 pub fn unpack(packed: &[u8]) -> Option<Host> {
     let json = decompress_size_prepended_with_dict(packed, TYPICAL).ok()?;
     let (metadata, spec, status) = serde_json::from_slice(&json).ok()?;
-    Some(Host { metadata, spec, status })
+    Some(Host { metadata, spec, status, unreadable: Vec::new() })
 }
 
 #[cfg(test)]
@@ -28,7 +28,7 @@ mod tests {
     #[test]
     fn the_typical_host_has_todays_fields() {
         let (metadata, spec, status) = serde_json::from_slice(TYPICAL).unwrap();
-        let packed = pack(&Host { metadata, spec, status }).unwrap();
+        let packed = pack(&Host { metadata, spec, status, ..Host::default() }).unwrap();
         assert!(packed.len() < 50, "write the new fields of a Host into typical_host.json");
     }
 }

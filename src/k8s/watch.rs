@@ -39,7 +39,13 @@ pub enum Change<K> {
     Listed(K),
     /// From the watch, which may be behind what this process has written.
     Seen(K),
-    /// Deleted, out of the selector, or no longer readable.
+    /// It exists, and cannot be read.
+    Unreadable {
+        object: Lenient<K>,
+        /// `Listed` or `Seen`, as it would have been.
+        change: fn(K) -> Self,
+    },
+    /// Deleted, or out of the selector.
     Gone(ObjectKey),
     /// A list is complete, or the watch has resumed.
     Synced,
@@ -163,9 +169,11 @@ impl Watch {
     }
 }
 
-fn read<K: Resource>(object: Lenient<K>, change: fn(K) -> Change<K>) -> Change<K> {
-    let key = ObjectKey::of(&object);
-    object.or_warn().map_or(Change::Gone(key), change)
+fn read<K>(object: Lenient<K>, change: fn(K) -> Change<K>) -> Change<K> {
+    match object {
+        Lenient::Read(object) => change(object),
+        object => Change::Unreadable { object, change },
+    }
 }
 
 async fn answer<T>(limit: Duration, call: impl Future<Output = kube::Result<T>>) -> Result<T> {
@@ -185,20 +193,20 @@ pub fn is_older(object: &impl Resource, than: &impl Resource) -> bool {
 /// Every readable object.
 pub async fn list<K: Watched>(api: &Api<Lenient<K>>, params: ListParams) -> kube::Result<Vec<K>> {
     let mut objects = Vec::new();
-    for_each(api, params, |object| objects.push(object)).await?;
+    for_each(api, params, |object| objects.extend(object.or_warn())).await?;
     Ok(objects)
 }
 
-/// The same, with only one page in memory at a time.
+/// Every object, with only one page in memory at a time.
 pub async fn for_each<K: Watched>(
     api: &Api<Lenient<K>>,
     params: ListParams,
-    mut visit: impl FnMut(K),
+    mut visit: impl FnMut(Lenient<K>),
 ) -> kube::Result<()> {
     let mut params = params.limit(500);
     loop {
         let page = api.list(&params).await?;
-        page.items.into_iter().filter_map(Lenient::or_warn).for_each(&mut visit);
+        page.items.into_iter().for_each(&mut visit);
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
         if params.continue_token.is_none() {
             return Ok(());

@@ -44,9 +44,14 @@ pub fn confine(write: &Write<'_>) -> Result<(), Refusal> {
     {
         return refuse(write, HostRefusal::NotOwner, "a host may only write its own Host");
     }
-    let host = Host::deserialize(write.old).map_err(|error| {
-        Refusal::Malformed(format!("the stored Host cannot be read: {}", printable(&error.to_string(), 300)))
-    })?;
+    // A report that cannot be read must not keep out the next, which mends it.
+    let host = Host::deserialize(write.old).unwrap_or_else(|_| Host::salvaged(write.old.clone()));
+    if !host.has_a_readable_spec() {
+        return Err(Refusal::Malformed(format!(
+            "the stored Host cannot be read at {}",
+            host.unreadable.join(", ")
+        )));
+    }
     if host.is_revoked() {
         return refuse(write, HostRefusal::HostRevoked, "this Host is revoked");
     }

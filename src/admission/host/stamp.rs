@@ -4,7 +4,10 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::guard::{self, Write};
-use crate::admission::verdict::{Edit, Refusal, Verdict};
+use crate::{
+    admission::verdict::{Edit, Refusal, Verdict},
+    api::{host::Report, text::printable},
+};
 
 /// The fields of a report that only the host itself can move.
 const GUARDED: [&str; 4] = ["receivedAt", "credentialID", "agent", "time"];
@@ -62,7 +65,11 @@ fn stamped(mut status: Value, write: &Write<'_>, now: Timestamp) -> Result<Value
     if report["agent"]["time"] != report["time"] {
         set(report, "agent", Value::Null);
     }
-    Ok(status)
+    // The schema takes 1.0000000001 for an integer.
+    match serde_path_to_error::deserialize::<_, Report>(&*report) {
+        Ok(_) => Ok(status),
+        Err(fault) => Err(Refusal::Invalid(vec![printable(&format!("status.report.{fault}"), 300)])),
+    }
 }
 
 /// Null removes the field.

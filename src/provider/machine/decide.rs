@@ -210,6 +210,9 @@ fn follow(facts: &Facts, claim: &HostClaim) -> Step {
     let failed =
         |what: &str| rest(Reason::BootstrapFailed, format!("the Host {name} {what}; replace this Machine"));
     let Some(host) = &facts.host else { return waiting("is gone; the data goes to no other") };
+    if !host.unreadable.is_empty() {
+        return waiting("cannot be read");
+    }
     if is_on_another_disk(host, claim) {
         return failed("has another disk now, and the data goes to no second one");
     }
