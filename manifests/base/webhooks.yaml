@@ -31,9 +31,10 @@ webhooks:
       matchExpressions:
         - {key: hostgate.dev/ignore, operator: NotIn, values: ["true"]}
     matchConditions:
-      - name: create-or-escape-from-waiting
+      - name: create-or-replace-or-escape-from-waiting
         expression: >-
           oldObject == null ||
+          (!has(object.metadata.uid) && oldObject.metadata.?labels[?'hostgate.dev/gate'].hasValue()) ||
           (oldObject.metadata.?labels[?'hostgate.dev/gate'].orValue('') == 'waiting' &&
           !has(oldObject.metadata.deletionTimestamp) &&
           object.metadata.?labels[?'hostgate.dev/gate'].orValue('') != 'released' &&
@@ -52,14 +53,23 @@ webhooks:
     rules:
       - apiGroups: [hostgate.dev]
         apiVersions: [v1alpha1]
-        resources: [hosts/status]
+        resources: [hosts, hosts/status]
         operations: [UPDATE]
         scope: Namespaced
     matchConditions:
-      - name: by-a-host-or-changes-the-report
+      # A write without the UID replaces the whole Host. So does one that drops what only a reset may.
+      - name: by-a-host-or-changes-the-report-or-replaces
         expression: >-
           'hostgate:hosts' in request.userInfo.?groups.orValue([]) ||
-          (object.?status.?report.hasValue() && object.?status.?report != oldObject.?status.?report)
+          (request.?subResource.orValue('') == 'status' ?
+          object.?status.?report.hasValue() && object.?status.?report != oldObject.?status.?report :
+          !has(object.metadata.uid) ||
+          (oldObject.?spec.?identity.hasValue() && !object.?spec.?identity.hasValue() &&
+          object.metadata.?annotations[?'hostgate.dev/reset-at'].orValue('') in
+          ['', oldObject.metadata.?annotations[?'hostgate.dev/reset-at'].orValue('')]) ||
+          (oldObject.?spec.?revoked.hasValue() && !object.?spec.?revoked.hasValue() &&
+          oldObject.metadata.?annotations[?'hostgate.dev/changed-by'].hasValue() &&
+          !object.metadata.?annotations[?'hostgate.dev/changed-by'].hasValue()))
   # Notes who changes a Host, for the audit trail. It blocks nothing while hostgate is down.
   - name: audit.hosts.hostgate.dev
     admissionReviewVersions: [v1]

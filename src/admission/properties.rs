@@ -31,7 +31,7 @@ fn any_cluster() -> impl Strategy<Value = Value> {
         let spec = spec.map(|(paused, unknown)| json!({"paused": paused, "unknown": unknown}));
         merged(
             json!({}),
-            json!({"metadata": {"name": "edge", "labels": labels}, "spec": spec, "status": status}),
+            json!({"metadata": {"name": "edge", "uid": "1", "labels": labels}, "spec": spec, "status": status}),
         )
     })
 }

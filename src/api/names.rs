@@ -76,6 +76,8 @@ pub mod annotation {
     pub const FENCED_REVISION: &str = "hostgate.dev/fenced-revision";
     /// On a Host: requests made up to this second are void.
     pub const RESET_AT: &str = "hostgate.dev/reset-at";
+    pub const ON_HOSTS: [&str; 6] =
+        [CHANGED_BY, CLAIMED_BY, FENCED_REVISION, RESET_AT, UNBOUND_FROM, UNVERIFIED_VERSION];
 
     /// Cluster API's pause, and its mark on infrastructure that something else looks after.
     pub const PAUSED: &str = "cluster.x-k8s.io/paused";

@@ -119,17 +119,7 @@ fn the_reference_lists_exactly_the_names_reasons_and_metrics_that_exist() {
             "Cluster annotations",
             [&annotation::ON_CLUSTERS[..], &[annotation::MEMBERS_JOINED, annotation::SECRET_DIGEST]].concat(),
         ),
-        (
-            "Host annotations",
-            vec![
-                annotation::CHANGED_BY,
-                annotation::CLAIMED_BY,
-                annotation::FENCED_REVISION,
-                annotation::RESET_AT,
-                annotation::UNBOUND_FROM,
-                annotation::UNVERIFIED_VERSION,
-            ],
-        ),
+        ("Host annotations", annotation::ON_HOSTS.into()),
         ("Token annotations", scope.keys().map(String::as_str).chain([ledger::ANNOTATION]).collect()),
         ("A Cluster's `HostsReady`", variants::<gate::Reason>()),
         ("A Cluster's `HostsHealthy`", variants::<crate::health::Reason>()),

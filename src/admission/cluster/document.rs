@@ -28,6 +28,7 @@ pub struct Document {
 #[serde(rename_all = "camelCase", expecting = "an object")]
 pub struct Metadata {
     pub name: Option<String>,
+    pub uid: Option<IgnoredAny>,
     pub labels: Option<OwnKeys>,
     pub annotations: Option<OwnKeys>,
     pub deletion_timestamp: Option<IgnoredAny>,
@@ -67,6 +68,11 @@ impl Document {
         self.metadata.labels.as_ref()?.entries.get(key).map(String::as_str)
     }
 
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        let annotations = self.metadata.annotations.as_ref()?;
+        annotations.entries.get(key).or(annotations.records.get(key)).map(String::as_str)
+    }
+
     pub fn phase(&self) -> Phase {
         Phase::of(self.label(label::GATE))
     }
@@ -100,6 +106,8 @@ impl Document {
 #[derive(Default)]
 pub struct OwnKeys {
     pub entries: BTreeMap<String, String>,
+    /// Those that hostgate writes under another prefix.
+    records: BTreeMap<String, String>,
     has_restore_name: bool,
 }
 
@@ -129,6 +137,9 @@ impl<'de> Visitor<'de> for OwnKeys {
                 if self.entries.len() > MAX_OWN_KEYS {
                     return Err(A::Error::custom(format!("more than {MAX_OWN_KEYS} keys under {PREFIX}")));
                 }
+            } else if [annotation::MEMBERS_JOINED, annotation::SECRET_DIGEST].contains(&&*key) {
+                self.records
+                    .insert(key.into_owned(), entries.next_value::<Option<String>>()?.unwrap_or_default());
             } else {
                 self.has_restore_name |= key == VELERO_RESTORE;
                 entries.next_value::<IgnoredAny>()?;
@@ -140,6 +151,6 @@ impl<'de> Visitor<'de> for OwnKeys {
 
 #[cfg(test)]
 pub fn document(change: serde_json::Value) -> Document {
-    let base = serde_json::json!({"metadata": {"name": "edge"}});
+    let base = serde_json::json!({"metadata": {"name": "edge", "uid": "1"}});
     serde_json::from_value(crate::api::fixtures::merged(base, change)).unwrap()
 }

@@ -8,13 +8,28 @@ use serde_json::json;
 use super::document::Document;
 use crate::{
     admission::verdict::{Edit, Verdict},
-    api::{cluster::Phase, names::label, syntax},
+    api::{
+        cluster::Phase,
+        names::{annotation, label},
+        syntax,
+    },
 };
+
+/// The annotations that hostgate writes, and their paths.
+const RECORDS: [(&str, &str); 4] = [
+    (annotation::INITIAL_HOST, "/metadata/annotations/hostgate.dev~1initial-host"),
+    (annotation::PLAN_UID, "/metadata/annotations/hostgate.dev~1plan-uid"),
+    (annotation::MEMBERS_JOINED, "/metadata/annotations/plans.hostgate.dev~1members-joined"),
+    (annotation::SECRET_DIGEST, "/metadata/annotations/plans.hostgate.dev~1secret-digest"),
+];
 
 pub fn decide(cluster: &Document, old: Option<&Document>) -> Verdict {
     let (patch, warning) = match old {
         None => on_create(cluster),
-        Some(old) => on_update(cluster, old),
+        Some(old) => {
+            let (patch, warning) = on_update(cluster, old);
+            (patch.into_iter().chain(on_replace(cluster, old)).collect(), warning)
+        }
     };
     Verdict::Admit { patch, warnings: warning.into_iter().collect() }
 }
@@ -56,15 +71,32 @@ fn hold(cluster: &Document) -> Vec<Edit> {
         Some(_) => Some(Edit::Add { path: "/spec/paused", value: json!(true) }),
         None => Some(Edit::Add { path: "/spec", value: json!({ "paused": true }) }),
     };
-    let mark = match cluster.metadata.labels {
+    pause.into_iter().chain(mark(cluster, label::WAITING)).collect()
+}
+
+/// A manifest that replaces the whole Cluster has no UID, and none of what hostgate wrote. That stays.
+fn on_replace(cluster: &Document, old: &Document) -> Vec<Edit> {
+    if cluster.metadata.uid.is_some() || old.phase() == Phase::Unmanaged {
+        return Vec::new();
+    }
+    let lost = RECORDS.into_iter().filter(|(key, _)| cluster.annotation(key).is_none());
+    let mut patch = Vec::from_iter(
+        lost.filter_map(|(key, path)| Some(Edit::Add { path, value: old.annotation(key)?.into() })),
+    );
+    if cluster.metadata.annotations.is_none() && !patch.is_empty() {
+        patch.insert(0, Edit::Add { path: "/metadata/annotations", value: json!({}) });
+    }
+    patch.extend(mark(cluster, label::RELEASED).filter(|_| old.phase() == Phase::Released));
+    patch
+}
+
+fn mark(cluster: &Document, gate: &str) -> Option<Edit> {
+    match cluster.metadata.labels {
         // A misspelt `released` stays, so that validation refuses it. Overwriting it would hide the typo.
         _ if cluster.label(label::GATE).is_some() => None,
-        Some(_) => {
-            Some(Edit::Add { path: "/metadata/labels/hostgate.dev~1gate", value: json!(label::WAITING) })
-        }
-        None => Some(Edit::Add { path: "/metadata/labels", value: json!({ label::GATE: label::WAITING }) }),
-    };
-    pause.into_iter().chain(mark).collect()
+        Some(_) => Some(Edit::Add { path: "/metadata/labels/hostgate.dev~1gate", value: json!(gate) }),
+        None => Some(Edit::Add { path: "/metadata/labels", value: json!({ label::GATE: gate }) }),
+    }
 }
 
 #[cfg(test)]

@@ -5,14 +5,14 @@ use serde_json::json;
 
 use super::guard::Write;
 use crate::{
-    admission::verdict::{Edit, Verdict},
+    admission::verdict::Edit,
     api::{host::Host, names::annotation::CHANGED_BY},
     audit::authors,
 };
 
 const PATH: &str = "/metadata/annotations/hostgate.dev~1changed-by";
 
-pub fn decide(write: &Write<'_>, now: Timestamp) -> Verdict {
+pub fn edit(write: &Write<'_>, now: Timestamp) -> Option<Edit> {
     // The API server drops the status of such a write, but only after this webhook.
     let sent =
         json!({ "metadata": write.new["metadata"], "spec": write.new.get("spec").unwrap_or(&json!({})) });
@@ -21,13 +21,12 @@ pub fn decide(write: &Write<'_>, now: Timestamp) -> Verdict {
     let wanted =
         authors::after(old.as_ref(), &Host { status, ..Host::salvaged(sent) }, &write.user.username, now);
     let annotations = &write.new["metadata"]["annotations"];
-    let edit = match wanted {
+    match wanted {
         wanted if wanted.as_deref() == annotations[CHANGED_BY].as_str() => None,
         None => Some(Edit::Remove { path: PATH }),
         Some(wanted) if annotations.is_object() => Some(Edit::Add { path: PATH, value: wanted.into() }),
         Some(wanted) => {
             Some(Edit::Add { path: "/metadata/annotations", value: json!({ CHANGED_BY: wanted }) })
         }
-    };
-    Verdict::Admit { patch: edit.into_iter().collect(), warnings: Vec::new() }
+    }
 }
