@@ -120,6 +120,12 @@ pub struct HostStatus {
     /// A Machine may soon claim this Host, so until then its agent reports more often.
     #[serde(default, deserialize_with = "super::time::optional", skip_serializing_if = "Option::is_none")]
     pub machine_expected_until: Option<Timestamp>,
+    /// The agent processes whose reports another has lately replaced. Written by hostgate.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub displaced_agents: Vec<DisplacedAgent>,
+    /// When one of those last reported again, which shows that two boxes have this identity. Written by hostgate.
+    #[serde(default, deserialize_with = "super::time::optional", skip_serializing_if = "Option::is_none")]
+    pub cloned_at: Option<Timestamp>,
 }
 
 /// The host's last word. Only `receivedAt` and `credentialID`, which hostgate stamps, are trusted.
@@ -166,6 +172,14 @@ impl Report {
         let is_only_noted = |agent: &AgentReport| agent.only_noted_plans && agent.time == self.time;
         self.applied_plan.as_deref().filter(|_| !self.agent.as_ref().is_some_and(is_only_noted))
     }
+}
+
+/// An agent that has restarted, or that runs on in a copy of the box.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct DisplacedAgent {
+    /// The start of its sealing key, which each process makes anew.
+    pub key: String,
+    pub time: Timestamp,
 }
 
 /// The last certificate request for this name that hostgate denied.
@@ -225,6 +239,11 @@ impl Host {
     /// Deleted, and kept only by a finalizer.
     pub fn is_deleting(&self) -> bool {
         self.metadata.deletion_timestamp.is_some()
+    }
+
+    /// Two live agents report with its identity.
+    pub fn is_cloned(&self) -> bool {
+        self.status.cloned_at.is_some()
     }
 
     pub fn is_unschedulable(&self) -> bool {
@@ -300,8 +319,8 @@ impl Host {
 
     /// The key that secrets may be sealed to. Only a host with an identity of its own has one.
     pub fn sealing_key(&self) -> Option<&str> {
-        let may_have_secrets =
-            self.spec.identity.is_some() && !self.is_revoked() && !self.is_deleting() && !self.lacks_proof();
+        let is_barred = self.is_revoked() || self.is_deleting() || self.is_cloned() || self.lacks_proof();
+        let may_have_secrets = self.spec.identity.is_some() && !is_barred;
         self.agent()?.sealing_key.as_deref().filter(|_| may_have_secrets)
     }
 
@@ -322,8 +341,18 @@ impl Host {
 
     /// Whether the machine has confirmed the order to clean that stands.
     pub fn has_cleaned(&self) -> bool {
-        let confirmed = self.agent().and_then(|agent| agent.cleaned.as_ref());
-        self.spec.cleanup.as_ref().is_some_and(|order| confirmed == Some(&order.id))
+        let (Some(order), Some(agent)) = (&self.spec.cleanup, self.agent()) else { return false };
+        // A copy of the box has nothing to undo, and must not answer for the one that has.
+        agent.cleaned.as_ref() == Some(&order.id)
+            && !(self.is_cloned() && agent.found_nothing && order.has_run)
+    }
+
+    /// Whether the order to clean is confirmed by another disk than the one that ran what it names.
+    pub fn is_cleaned_in_vain(&self) -> bool {
+        let (Some(order), Some(agent)) = (&self.spec.cleanup, self.agent()) else { return false };
+        let disk = self.spec.machine.as_ref().and_then(|claim| claim.disk.as_ref());
+        let is_another_disk = disk.zip(agent.disk.as_ref()).is_some_and(|(claimed, found)| claimed != found);
+        self.has_cleaned() && (is_another_disk || (agent.found_nothing && order.has_run))
     }
 
     pub fn received_at(&self) -> Option<Timestamp> {

@@ -34,6 +34,9 @@ pub struct CleanupOrder {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 128))]
     pub plan: Option<String>,
+    /// A box has reported that it ran this, so one that finds nothing to undo is not that box.
+    #[serde(rename = "hasRun", default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_run: bool,
 }
 
 /// The part of a report that counts only as the host itself last sent it. Admission undoes anyone else's edit.
@@ -71,6 +74,8 @@ pub struct AgentReport {
     /// The id of the Host's cleanup order, once nothing of what it names is left or will ever run.
     #[schemars(length(max = 64))]
     pub cleaned: Option<String>,
+    /// Nothing that this order names had run here.
+    pub found_nothing: bool,
     /// Why the last try to clean failed.
     #[schemars(length(max = 1024))]
     pub cleanup_error: Option<String>,

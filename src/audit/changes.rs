@@ -100,7 +100,17 @@ fn order(old: &Host, new: &Host) -> Option<Change> {
 }
 
 fn cleaning(old: &Host, new: &Host) -> Option<Change> {
-    (new.has_cleaned() && !old.has_cleaned()).then(|| Action::Cleaned.saying("it has wiped what it ran"))
+    if !new.has_cleaned() || old.has_cleaned() {
+        return None;
+    }
+    Some(if new.is_cleaned_in_vain() {
+        Action::NeverCleaned
+            .saying("another disk has answered the order; the one that it was for was never cleaned, and keeps its secrets")
+    } else if new.agent()?.found_nothing {
+        Action::Cleaned.saying("it had run nothing that the order names")
+    } else {
+        Action::Cleaned.saying("it has wiped what it ran")
+    })
 }
 
 #[cfg(test)]

@@ -27,6 +27,7 @@ pub enum Action {
     Claimed,
     CleanupOrdered,
     Cleaned,
+    NeverCleaned,
     Deleted,
 }
 

@@ -60,7 +60,9 @@ pub fn ordered_to_clean(mut host: Host, order: CleanupOrder) -> Host {
     if let Some(claim) = &mut host.spec.machine {
         claim.id.clone_from(&order.id);
     }
-    host.spec.cleanup = Some(order);
+    if host.spec.cleanup.as_ref().is_none_or(|standing| standing.id != order.id) {
+        host.spec.cleanup = Some(order);
+    }
     host
 }
 

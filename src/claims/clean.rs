@@ -56,7 +56,7 @@ fn live_machine(host: &Host, infrastructure: &[HostgateMachine], owners: &[Machi
 fn order_for(host: &Host, fresh_id: &str) -> Result<Option<CleanupOrder>> {
     let ran = host.run().map(|run| &run.id).or(host.spec.machine.as_ref().map(|claim| &claim.id));
     if let Some(id) = ran {
-        return Ok(Some(CleanupOrder { id: id.clone(), plan: None }));
+        return Ok(Some(CleanupOrder { id: id.clone(), plan: None, has_run: host.run().is_some() }));
     }
     let applied = host.report().and_then(|report| report.applied_plan.as_ref());
     let attempted = host.agent().and_then(|agent| agent.attempted_plan.as_ref());
@@ -70,7 +70,12 @@ fn order_for(host: &Host, fresh_id: &str) -> Result<Option<CleanupOrder>> {
         host.name()
     );
     let standing = host.spec.cleanup.clone().filter(|order| order.plan.as_ref() == Some(plan));
-    Ok(Some(standing.unwrap_or_else(|| CleanupOrder { id: fresh_id.into(), plan: Some(plan.clone()) })))
+    let has_run = applied.or(attempted).is_some();
+    Ok(Some(standing.unwrap_or_else(|| CleanupOrder {
+        id: fresh_id.into(),
+        plan: Some(plan.clone()),
+        has_run,
+    })))
 }
 
 #[cfg(test)]

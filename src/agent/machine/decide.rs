@@ -33,8 +33,8 @@ pub enum Step {
 
 pub fn decide(facts: &Facts) -> Step {
     match &facts.host.spec.cleanup {
-        Some(CleanupOrder { id, plan: None }) => clean_run(facts, id),
-        Some(CleanupOrder { id, plan: Some(hash) }) => clean_plan(facts, id, hash),
+        Some(CleanupOrder { id, plan: None, .. }) => clean_run(facts, id),
+        Some(CleanupOrder { id, plan: Some(hash), .. }) => clean_plan(facts, id, hash),
         None => run(facts),
     }
 }

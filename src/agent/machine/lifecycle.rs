@@ -144,6 +144,7 @@ impl<'a> Machine<'a> {
             run: record.run.map(|Begun { id, phase, message, .. }| Run { id, phase, message }),
             last_run_failed: record.last_run_failed,
             only_noted_plans: record.only_noted_plans,
+            found_nothing: cleaned.is_some() && cleaned == record.dismissed,
             cleaned,
             cleanup_error,
             ..AgentReport::default()
@@ -326,7 +327,7 @@ impl<'a> Machine<'a> {
     }
 
     fn dismiss(&self, id: &str) -> Result<(), String> {
-        self.conclude(id, self.finish(id, |_| {}))
+        self.conclude(id, self.finish(id, |record| record.dismissed = Some(id.into())))
     }
 
     fn finish(&self, id: &str, forget: impl FnOnce(&mut Record)) -> Result<()> {

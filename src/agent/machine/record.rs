@@ -25,6 +25,9 @@ pub struct Record {
     pub last_run_failed: bool,
     /// The ids that have been cleaned or called off. None of them runs again.
     pub finished: Vec<String>,
+    /// The last of those that was called off, since nothing of it had run here.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dismissed: Option<String>,
     /// The hash of the plan that the provisioner was last given.
     pub attempted_plan: Option<String>,
     /// An agent of 0.1.0 recorded plans as applied for want of a provisioner. Nothing was done for them.

@@ -42,7 +42,8 @@ pub fn decide(facts: &Facts) -> Option<Step> {
         let is_unknown = facts.rule.presence(host) == Presence::NoReport && !is_given_up(facts, host);
         return Some(if is_unknown { cleaning(host) } else { Step::RemoveFinalizer });
     };
-    let ordered = binding::ordered_to_clean(held, CleanupOrder { id: claim.id.clone(), plan: None });
+    let order = CleanupOrder { id: claim.id.clone(), plan: None, has_run: claim.begun || claim.provisioned };
+    let ordered = binding::ordered_to_clean(held, order);
     Some(if ordered.spec != host.spec {
         Step::SaveHost(host.clone(), ordered.into())
     } else if host.has_cleaned() || is_given_up(facts, host) {
