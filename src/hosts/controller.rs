@@ -42,6 +42,9 @@ async fn reconcile(
         let without_text = json!({ "handover": { "sealed": null } });
         host = cache.refresh(hosts::patch_status_of(client, &host, without_text).await?);
     }
+    if rule.stays_cloned_for(&host) == Some(Duration::ZERO) {
+        host = cache.refresh(hosts::patch_status_of(client, &host, json!({ "clonedAt": null })).await?);
+    }
     // The silence may be the watch's and not the host's, so the API server has the last word.
     if rule.new_ready_condition(&host).is_some_and(|condition| !condition.is_true()) {
         let Some(live) = hosts::get(client, &key).await? else { return Ok(None) };
@@ -51,5 +54,7 @@ async fn reconcile(
         let revision = host.metadata.resource_version.as_deref().filter(|_| !condition.is_true());
         cache.refresh(hosts::apply_conditions(client, &key, revision, HOSTGATE, &[condition]).await?);
     }
-    Ok(rule.changes_in(&host).into_iter().chain(handover::record::expires_in(&host, rule.now)).min())
+    let timers =
+        [rule.changes_in(&host), rule.stays_cloned_for(&host), handover::record::expires_in(&host, rule.now)];
+    Ok(timers.into_iter().flatten().min())
 }

@@ -68,7 +68,10 @@ impl<'a> Reset<'a> {
         let forget = hosts::patch_status(
             self.client,
             self.key,
-            json!({ "report": null, "lastDenial": null, "bootstrap": null, "planSecret": null, "handover": null }),
+            json!({
+                "report": null, "lastDenial": null, "bootstrap": null, "planSecret": null, "handover": null,
+                "displacedAgents": null, "clonedAt": null,
+            }),
         );
         forget.await.context("the identity is cleared, but not the last report; run the reset again")?;
         // A CSR's time has whole seconds.

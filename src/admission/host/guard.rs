@@ -14,6 +14,9 @@ use crate::{
     api::{host::Host, subject::ObjectKey, text::printable},
 };
 
+/// The report, and what `/mutate-host` derives from it, over whatever was sent.
+const STAMPED: [&str; 3] = ["report", "displacedAgents", "clonedAt"];
+
 /// A write to a Host.
 pub struct Write<'a> {
     pub user: &'a User,
@@ -89,7 +92,7 @@ fn changes_only_the_report(new: &Value, old: &Value) -> bool {
     // Dropping the report would drop the stamp that retires the old certificate.
     new["status"]["report"].is_object()
         && new["spec"] == old["spec"]
-        && same_but("status", &["report"])
+        && same_but("status", &STAMPED)
         && same_but("metadata", &["managedFields", "resourceVersion"])
 }
 

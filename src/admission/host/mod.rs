@@ -1,6 +1,7 @@
 //! The two webhooks on Hosts.
 
 mod author;
+mod clones;
 pub mod guard;
 mod replace;
 mod stamp;

@@ -1,9 +1,13 @@
 //! `/mutate-host`, for a write to a status: stamps the report with hostgate's clock and the sender's credential.
 
 use jiff::Timestamp;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::guard::{self, Write};
+use super::{
+    clones,
+    guard::{self, Write},
+};
 use crate::{
     admission::verdict::{Edit, Refusal, Verdict},
     api::{host::Report, text::printable},
@@ -66,10 +70,19 @@ fn stamped(mut status: Value, write: &Write<'_>, now: Timestamp) -> Result<Value
         set(report, "agent", Value::Null);
     }
     // The schema takes 1.0000000001 for an integer.
-    match serde_path_to_error::deserialize::<_, Report>(&*report) {
-        Ok(_) => Ok(status),
-        Err(fault) => Err(Refusal::Invalid(vec![printable(&format!("status.report.{fault}"), 300)])),
-    }
+    let report: Report = serde_path_to_error::deserialize(&*report)
+        .map_err(|fault| Refusal::Invalid(vec![printable(&format!("status.report.{fault}"), 300)]))?;
+    let sent_key = report.agent.as_ref().and_then(|agent| agent.sealing_key.as_deref());
+    note_clones(&mut status, &write.old["status"], sent_key, now);
+    Ok(status)
+}
+
+fn note_clones(status: &mut Value, stored: &Value, sent_key: Option<&str>, now: Timestamp) {
+    let mut displaced = Vec::deserialize(&stored["displacedAgents"]).unwrap_or_default();
+    let is_cloned =
+        clones::note(&mut displaced, stored["report"]["agent"]["sealingKey"].as_str(), sent_key, now);
+    set(status, "displacedAgents", json!(Some(displaced).filter(|agents| !agents.is_empty())));
+    set(status, "clonedAt", if is_cloned { json!(now) } else { stored["clonedAt"].clone() });
 }
 
 /// Null removes the field.

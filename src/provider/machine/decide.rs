@@ -236,6 +236,7 @@ fn follow(facts: &Facts, claim: &HostClaim) -> Step {
         .as_ref()
         .is_some_and(|it| it.id == claim.id && Some(&*it.recipient) == host.sealing_key());
     match facts.rule.presence(host) {
+        _ if host.is_cloned() => waiting("is cloned"),
         _ if host.spec.cleanup.is_some() || host.run().is_some() => failed("is dirty"),
         Presence::Revoked => failed("is revoked"),
         _ if host.is_deleting() => failed("is being deleted"),

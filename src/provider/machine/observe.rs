@@ -48,6 +48,7 @@ fn host_reporting(facts: &Facts) -> Option<Condition> {
         Some((_, Presence::Revoked)) => ("Revoked", "is revoked"),
         Some((_, Presence::NoReport)) => ("NoReport", "has not reported since it was reset or restored"),
         Some((_, Presence::ReportTimedOut)) => ("ReportTimedOut", "has stopped reporting"),
+        Some((host, _)) if host.is_cloned() => ("Cloned", "is cloned: two boxes report with its identity"),
         Some((host, _)) if is_on_another_disk(host, claim) => ("DiskReplaced", "reports from another disk"),
         Some((host, _)) if !facts.is_held(host, claim) => ("HostMissing", "no longer has this Machine"),
         Some(_) => ("Reporting", "is reporting"),
