@@ -8,7 +8,7 @@ use crate::{
         Cluster, cluster::HOSTS_HEALTHY, condition::Condition, host::Host, infrastructure::MachineReason,
         syntax, text::printable,
     },
-    hosts::state::{NoProvisioner, State},
+    hosts::state::{self, NoProvisioner, State},
     plans::{assign::wants_a_plan, newcomers::Evidence, roll},
 };
 
@@ -81,6 +81,7 @@ impl Health {
 pub fn assess(cluster: &Cluster, hosts: &[Arc<Host>], machines: &[MachineState]) -> Health {
     let planned: Vec<&Host> = roll::line(hosts).into_iter().map(|(host, _)| &**host).collect();
     let mut problems = Vec::from_iter(too_few(cluster, hosts));
+    problems.extend(hosts.iter().filter_map(|host| of_defect(host)));
     problems.extend(planned.iter().filter_map(|host| of_plan(cluster, host)));
     let with_machines =
         hosts.iter().filter(|host| host.spec.machine.is_some() && host.spec.cleanup.is_none());
@@ -116,6 +117,11 @@ fn too_few(cluster: &Cluster, hosts: &[Arc<Host>]) -> Option<Problem> {
             format!("{count}: {}", named.join(", "))
         })
     })
+}
+
+/// Also where the Cluster has enough others, since nobody knows what such a box runs.
+fn of_defect(host: &Host) -> Option<Problem> {
+    Some(Reason::HostsMissing.because(format!("{} {}", host.name(), state::defect(host)?)))
 }
 
 /// The Cluster's version is compared too, so that the old one is unhealthy before any plan has the new.

@@ -27,6 +27,10 @@ pub enum State {
     Unschedulable,
     /// Its machine may still run something that it no longer belongs to.
     Dirty,
+    /// Two live agents report with its identity.
+    Cloned,
+    /// A stored field has a value that hostgate cannot read.
+    Unreadable,
     /// Deleted, and kept by a finalizer.
     Deleting,
     Revoked,
@@ -34,15 +38,17 @@ pub enum State {
 
 impl State {
     fn of(host: &Host, is_reporting: bool) -> Self {
-        match () {
-            () if host.is_revoked() => Self::Revoked,
-            () if host.is_deleting() => Self::Deleting,
-            () if Dirt::of(host).is_some() => Self::Dirty,
-            () if host.is_unschedulable() => Self::Unschedulable,
-            () if host.received_at().is_none() => Self::NotJoined,
-            () if is_reporting => Self::Ready,
-            () => Self::NotReady,
-        }
+        let states = [
+            (host.is_revoked(), Self::Revoked),
+            (host.is_deleting(), Self::Deleting),
+            (!host.unreadable.is_empty(), Self::Unreadable),
+            (host.is_cloned(), Self::Cloned),
+            (Dirt::of(host).is_some(), Self::Dirty),
+            (host.is_unschedulable(), Self::Unschedulable),
+            (host.received_at().is_none(), Self::NotJoined),
+            (is_reporting, Self::Ready),
+        ];
+        states.into_iter().find_map(|(applies, state)| applies.then_some(state)).unwrap_or(Self::NotReady)
     }
 
     /// For commands, which do not know the server's `--host-timeout` and so go by the `Ready` condition.
@@ -63,9 +69,32 @@ impl State {
             Self::NotJoined => Some("has not reported"),
             Self::Unschedulable => Some("is unschedulable"),
             Self::Dirty => Some("is dirty"),
+            Self::Cloned => Some("is cloned"),
+            Self::Unreadable => Some("cannot be read"),
             Self::Deleting => Some("is being deleted"),
             Self::Revoked => Some("is revoked"),
         }
+    }
+}
+
+/// What is wrong with a `Cloned` or `Unreadable` Host, and what to do, to follow its name.
+pub fn defect(host: &Host) -> Option<String> {
+    let target = format!("-n {} {}", host.metadata.namespace.as_deref().unwrap_or_default(), host.name());
+    match State::presumed(host) {
+        State::Cloned => Some(
+            "is cloned: two boxes report with its identity, as when an image holds /var/lib/hostgate. On the copy, \
+             stop the agent, remove that folder, and start it with a name of its own"
+                .into(),
+        ),
+        State::Unreadable if host.has_a_readable_spec() => Some(format!(
+            "cannot be read at {}. A good report mends that; to ban the box, run: hostgate host revoke {target}",
+            host.unreadable.join(", ")
+        )),
+        State::Unreadable => Some(format!(
+            "cannot be read at {}. Correct that with: kubectl edit host {target}",
+            host.unreadable.join(", ")
+        )),
+        _ => None,
     }
 }
 
@@ -193,6 +222,12 @@ impl ReadyRule {
         }
     }
 
+    /// How long until the copy counts as gone, unless it reports again.
+    pub fn stays_cloned_for(&self, host: &Host) -> Option<Duration> {
+        let seen = host.status.cloned_at?.min(self.now);
+        Some(self.timeout.saturating_sub(self.outages.uptime(seen..self.now)))
+    }
+
     /// The condition to write, if the stored one is wrong. A Host that has never reported has none.
     pub fn new_ready_condition(&self, host: &Host) -> Option<Condition> {
         let presence = self.presence(host);
@@ -224,7 +259,7 @@ pub fn is_news(old: &Host, new: &Host, now: Timestamp, timeout: Duration) -> boo
         let reported = (host.last_credential(), applied, host.plan_error());
         let agent = host.agent().map(|agent| AgentReport { time: None, ..agent.clone() });
         let sealed = (&host.status.bootstrap, &host.status.plan_secret, &host.status.handover);
-        let status = (&host.status.conditions, sealed);
+        let status = (&host.status.conditions, sealed, host.is_cloned(), &host.unreadable);
         (names, &host.spec, status, host.presence(now, timeout), reported, agent)
     });
     old != new

@@ -17,7 +17,7 @@ use crate::{
     },
     approver::joins::{self, Join},
     audit::authors::{self, Authors},
-    hosts::state::{Dirt, NoProvisioner, State},
+    hosts::state::{self, Dirt, NoProvisioner, State},
     k8s::{clusters, hosts, index::Indexed},
 };
 
@@ -42,6 +42,8 @@ pub struct HostView {
     pub machine: Option<String>,
     /// Why it is dirty, and what to do.
     pub dirty: Option<String>,
+    /// Why it is `Cloned` or `Unreadable`, and what to do.
+    pub defect: Option<String>,
     pub last_denial: Option<LastDenial>,
     /// The CSRs that wait for approval.
     pub pending_requests: Vec<String>,
@@ -88,6 +90,7 @@ impl HostView {
             plan_error: said.plan_error.filter(|error| !error.is_empty()),
             machine: host.spec.machine.as_ref().map(|claim| claim.name.clone()),
             dirty: Dirt::of(host).map(|dirt| describe(host, dirt)),
+            defect: state::defect(host),
             last_denial: host.status.last_denial.clone(),
             pending_requests: Vec::new(),
             running_version: host.applied_version().map(Into::into),

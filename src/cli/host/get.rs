@@ -37,6 +37,7 @@ fn as_text(host: &HostView) -> Result<String> {
         ("Running", host.running_version.clone()),
         ("Machine", host.machine.clone()),
         ("Dirty", host.dirty.clone()),
+        ("Defect", host.defect.as_ref().map(|defect| format!("it {defect}"))),
         ("Hostname", host.nameplate.hostname.clone()),
         ("Addresses", Some(host.addresses.join(", "))),
         ("Serial", host.nameplate.serial.clone()),

@@ -59,6 +59,9 @@ pub async fn run(args: &Args, client: &Client) -> Result<()> {
         host.dirty
             .as_ref()
             .inspect(|why| remark(&format!("{}/{} is dirty: {why}", host.namespace, host.name)));
+        if let Some(defect) = &host.defect {
+            remark(&format!("{}/{} {defect}", host.namespace, host.name));
+        }
         if let Some(error) = host.agent_error() {
             remark(&format!("{}/{} reports an error: {error}", host.namespace, host.name));
         }

@@ -28,6 +28,7 @@ fn remarks(host: &HostView) -> impl Iterator<Item = String> {
     let source = if host.agent_error().is_some() { "agent" } else { "provisioner" };
     pending
         .chain(denial)
+        .chain(host.defect.iter().map(move |defect| format!("{name} {defect}")))
         .chain(host.dirty.iter().map(move |why| format!("{name} is dirty: {why}")))
         .chain(host.plan_error.iter().map(move |error| format!("{name}: {source} error: {error}")))
 }
