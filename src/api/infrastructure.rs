@@ -167,6 +167,17 @@ pub fn owner<'a>(object: &'a impl Resource, kind: &str) -> Option<&'a OwnerRefer
     object.owner_references().iter().find(is_it)
 }
 
+impl HostgateCluster {
+    pub fn ready_condition(&self) -> Option<&Condition> {
+        self.status.as_ref()?.condition("Ready")
+    }
+
+    /// Why it has no endpoint, if it waits for one.
+    pub fn endpoint_obstacle(&self) -> Option<String> {
+        self.ready_condition().filter(|ready| !ready.is_true()).map(|ready| ready.message.clone())
+    }
+}
+
 impl HostgateMachine {
     pub fn cluster_name(&self) -> Option<&str> {
         self.labels().get(cluster::NAME_LABEL).map(String::as_str)

@@ -8,6 +8,8 @@ use serde::Deserialize;
 
 use super::{cluster, condition::Condition, machine::provider_id, subject::ObjectKey};
 
+pub const NODE_READY: &str = "NodeReady";
+
 pub type Machine = Object<MachineSpec, MachineStatus>;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -35,9 +37,31 @@ pub struct Reference {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(rename_all = "camelCase", default)]
 pub struct MachineStatus {
     conditions: Vec<Condition>,
+    node_ref: Option<Reference>,
+    node_info: Option<NodeInfo>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct NodeInfo {
+    kubelet_version: String,
+}
+
+/// A Machine's Node, as Cluster API last saw it.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Node {
+    /// None has had the Machine's provider id.
+    #[default]
+    Unmatched,
+    Ready,
+    /// Not ready for that reason alone, as every Node of a new cluster is.
+    AwaitsNetworkPlugin,
+    NotReady,
+    /// Its kubelet has stopped reporting, it was deleted, or its cluster is out of reach.
+    Silent,
 }
 
 pub fn resource() -> ApiResource {
@@ -61,9 +85,28 @@ pub fn is_control_plane(machine: &Machine) -> bool {
     machine.labels().contains_key("cluster.x-k8s.io/control-plane")
 }
 
+pub fn condition<'a>(machine: &'a Machine, kind: &str) -> Option<&'a Condition> {
+    machine.status.as_ref()?.conditions.iter().find(|condition| condition.kind == kind)
+}
+
+pub fn node(machine: &Machine) -> Node {
+    if machine.status.as_ref().is_none_or(|status| status.node_ref.is_none()) {
+        return Node::Unmatched;
+    }
+    match condition(machine, NODE_READY).filter(|ready| !ready.is_true()) {
+        None => Node::Ready,
+        Some(ready) if ready.status != "False" || ready.reason == "NodeDeleted" => Node::Silent,
+        Some(ready) if ready.message.contains("NetworkPluginNotReady") => Node::AwaitsNetworkPlugin,
+        Some(_) => Node::NotReady,
+    }
+}
+
+pub fn kubelet_version(machine: &Machine) -> Option<&str> {
+    Some(&machine.status.as_ref()?.node_info.as_ref()?.kubelet_version)
+}
+
 /// Whether its deletion has come to the infrastructure, so that the Node is drained and out of etcd.
 pub fn awaits_infrastructure_deletion(machine: &Machine) -> bool {
-    let mut conditions = machine.status.iter().flat_map(|status| &status.conditions);
     machine.metadata.deletion_timestamp.is_some()
-        && conditions.any(|it| it.kind == "Deleting" && it.reason == "WaitingForInfrastructureDeletion")
+        && condition(machine, "Deleting").is_some_and(|it| it.reason == "WaitingForInfrastructureDeletion")
 }

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Result;
 use kube::{Client, Resource, ResourceExt};
 
-use super::{MachineState, Reason, assess};
+use super::{Infrastructure, MachineState, Reason, assess};
 use crate::{
     api::{Cluster, cluster::Phase, host::Host, subject::ObjectKey},
     hosts::on_news,
@@ -50,7 +50,7 @@ impl<'a> Controller<'a> {
         self.subscribe(&queue, host_timeout);
         // Half of a list would read as missing hosts.
         self.caches.hosts.synced().await;
-        if let Some(MachineCaches { machines, owners }) = self.machines {
+        if let Some(MachineCaches { machines, owners, .. }) = self.machines {
             let _ = tokio::join!(machines.listed(), owners.listed());
         }
         queue.run("health", WORKERS, |key| self.reconcile(key)).await;
@@ -69,7 +69,10 @@ impl<'a> Controller<'a> {
             let changed = Cluster::changed(old, new).or(new.filter(has_news_in_its_status));
             changed.inspect(|cluster| clusters.add(ObjectKey::of(*cluster)));
         });
-        let Some(MachineCaches { machines, owners }) = self.machines else { return };
+        let Some(MachineCaches { clusters: endpoints, machines, owners }) = self.machines else { return };
+        let clusters = queue.clone();
+        endpoints
+            .subscribe(move |old, new| old.into_iter().chain(new).for_each(|it| clusters.add(it.parent())));
         let clusters = queue.clone();
         machines
             .subscribe(move |old, new| old.into_iter().chain(new).for_each(|it| clusters.add(it.parent())));
@@ -93,7 +96,7 @@ impl<'a> Controller<'a> {
         if !self.knows_the_machines_on(&hosts) {
             return Ok(Some(RECHECK));
         }
-        let health = assess(&cluster, &hosts, &self.machines_of(&key));
+        let health = assess(&cluster, &hosts, &self.infrastructure_of(&key));
         let stored = cluster.hosts_healthy.as_ref();
         if let Some(Change { old, new }) =
             self.conditions.write(&cluster, stored, health.condition(&cluster)).await?
@@ -116,9 +119,15 @@ impl<'a> Controller<'a> {
         }
     }
 
-    fn machines_of(&self, cluster: &ObjectKey) -> Vec<MachineState> {
-        let Some(MachineCaches { machines, owners }) = self.machines else { return Vec::new() };
+    fn infrastructure_of(&self, cluster: &ObjectKey) -> Infrastructure {
+        let Some(MachineCaches { clusters, machines, owners }) = self.machines else {
+            return Infrastructure::default();
+        };
         let machines = machines.children_of(cluster);
-        owners.read(|owners| machines.iter().map(|machine| MachineState::of(machine, owners)).collect())
+        Infrastructure {
+            machines: owners
+                .read(|owners| machines.iter().map(|machine| MachineState::of(machine, owners)).collect()),
+            endpoint_obstacle: clusters.children_of(cluster).iter().find_map(|own| own.endpoint_obstacle()),
+        }
     }
 }

@@ -6,7 +6,7 @@ use super::MachineState;
 use crate::{
     api::{
         Cluster, cluster::HOSTS_HEALTHY, condition::Condition, host::Host, infrastructure::MachineReason,
-        syntax, text::printable,
+        owner_machine::Node, syntax, text::printable,
     },
     hosts::state::{self, NoProvisioner, State},
     plans::{assign::wants_a_plan, newcomers::Evidence, roll},
@@ -32,6 +32,8 @@ pub enum Reason {
     HostsMissing,
     PlanFailed,
     BootstrapFailed,
+    NodeMissing,
+    NoEndpoint,
     NoProvisioner,
     NoInitialHost,
     PlanPending,
@@ -77,8 +79,17 @@ impl Health {
     }
 }
 
+/// What the provider says of one Cluster.
+#[derive(Clone, Debug, Default)]
+pub struct Infrastructure {
+    pub machines: Vec<MachineState>,
+    /// Why its HostgateCluster has no endpoint, if it waits for one.
+    pub endpoint_obstacle: Option<String>,
+}
+
 /// `hosts` are those that are bound to the Cluster.
-pub fn assess(cluster: &Cluster, hosts: &[Arc<Host>], machines: &[MachineState]) -> Health {
+pub fn assess(cluster: &Cluster, hosts: &[Arc<Host>], infrastructure: &Infrastructure) -> Health {
+    let Infrastructure { machines, endpoint_obstacle } = infrastructure;
     let planned: Vec<&Host> = roll::line(hosts).into_iter().map(|(host, _)| &**host).collect();
     let mut problems = Vec::from_iter(too_few(cluster, hosts));
     problems.extend(hosts.iter().filter_map(|host| of_defect(host)));
@@ -87,7 +98,11 @@ pub fn assess(cluster: &Cluster, hosts: &[Arc<Host>], machines: &[MachineState])
         hosts.iter().filter(|host| host.spec.machine.is_some() && host.spec.cleanup.is_none());
     problems.extend(with_machines.filter_map(|host| of_agent(host)));
     problems.extend(of_newcomers(cluster, hosts));
-    problems.extend(machines.iter().filter_map(|machine| of_machine(cluster, machine)));
+    problems.extend(
+        endpoint_obstacle.iter().map(|why| Reason::NoEndpoint.because(format!("it has no endpoint: {why}"))),
+    );
+    // Hosts go to the first Machines, so a message that names the last ones stays the same while boxes arrive.
+    problems.extend(machines.iter().rev().filter_map(|machine| of_machine(cluster, machine)));
     if problems.is_empty() && planned.is_empty() && machines.is_empty() {
         problems.push(Reason::PlanPending.because("no Machine runs on its hosts yet"));
     }
@@ -182,7 +197,6 @@ fn of_newcomers(cluster: &Cluster, hosts: &[Arc<Host>]) -> Vec<Problem> {
 fn of_machine(cluster: &Cluster, machine: &MachineState) -> Option<Problem> {
     let MachineState { name, message, .. } = machine;
     let problem = |reason: Reason, what: &str| Some(reason.because(format!("the Machine {name} {what}")));
-    let wanted = cluster.kubernetes_version().filter(|_| !cluster.wants_version(machine.version.as_deref()));
     match (machine.reason, &machine.silence) {
         (Some(MachineReason::CleaningUp), _) => {
             problem(Reason::PlanPending, &format!("is being deleted: {message}"))
@@ -191,10 +205,27 @@ fn of_machine(cluster: &Cluster, machine: &MachineState) -> Option<Problem> {
             problem(Reason::BootstrapFailed, &format!("failed: {message}"))
         }
         (_, Some(silence)) => problem(Reason::HostsMissing, &format!("is cut off: {silence}")),
+        _ if machine.is_deleting => problem(Reason::PlanPending, "is being deleted"),
         (Some(MachineReason::WaitingForHost), _) => {
             problem(Reason::HostsMissing, &format!("has no Host: {message}"))
         }
         _ if !machine.is_provisioned => problem(Reason::PlanPending, "is not bootstrapped yet"),
-        _ => problem(Reason::PlanPending, &format!("does not run {}", syntax::with_v(wanted?))),
+        // The network plugin is installed from afar, once the cluster is there.
+        _ if !matches!(machine.node, Node::Ready | Node::AwaitsNetworkPlugin) => problem(
+            Reason::NodeMissing,
+            &format!("is bootstrapped, but {}", machine.node_message.as_deref()?),
+        ),
+        _ => {
+            let mut wanted = [cluster.kubernetes_version(), machine.version.as_deref()].into_iter().flatten();
+            let lacked = wanted
+                .find(|wanted| machine.running_version().is_none_or(|it| !is_same_release(it, wanted)))?;
+            problem(Reason::PlanPending, &format!("does not run {}", syntax::with_v(lacked)))
+        }
     }
+}
+
+/// A kubelet need not name its build as its Machine does: `v1.33.4+k0s` is `v1.33.4+k0s.0`.
+pub fn is_same_release(a: &str, b: &str) -> bool {
+    let [a, b] = [a, b].map(|version| version.trim_start_matches('v').split('+').next());
+    a == b
 }

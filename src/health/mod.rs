@@ -11,5 +11,5 @@ mod tests;
 
 pub use census::Census;
 pub use controller::Controller;
-pub use decide::{Reason, assess};
+pub use decide::{Infrastructure, Reason, assess, is_same_release};
 pub use machine::MachineState;

@@ -1,10 +1,11 @@
 use serde_json::{Value, json};
 
-use super::{MachineState, Reason::*, assess};
+use super::{Infrastructure, MachineState, Reason::*, assess};
 use crate::api::{
     Cluster, Plan, Role,
     fixtures::{cluster, consenting, host, merged},
     infrastructure::MachineReason,
+    owner_machine::Node,
 };
 
 /// Released, with `a` as its initial Host.
@@ -72,7 +73,7 @@ fn the_worst_problem_of_the_hosts_gives_the_reason() {
     ] {
         let (cluster, shown) = (wanting_2(settings), format!("{hosts:?}"));
         let hosts: Vec<_> = ["a", "b"].iter().zip(hosts).map(|(name, change)| host(name, change)).collect();
-        let condition = assess(&cluster, &hosts, &[]).condition(&cluster);
+        let condition = assess(&cluster, &hosts, &Infrastructure::default()).condition(&cluster);
         assert_eq!(
             (condition.reason.parse(), condition.is_true()),
             (Ok(reason), reason == Healthy),
@@ -89,8 +90,12 @@ fn each_machine_must_be_provisioned_on_the_version_and_have_a_host_that_reports(
         reason: Some(reason),
         is_provisioned: reason == MachineReason::Provisioned,
         version: Some(version.into()),
+        node: Node::Ready,
+        node_message: Some("it has none".into()),
+        node_version: Some(version.into()),
         ..MachineState::default()
     };
+    let with = |machines| Infrastructure { machines, endpoint_obstacle: None };
     let running = machine(MachineReason::Provisioned, "v2.0.0");
     for (kind, status, expected) in [
         ("ScalingUp", "True", PlanPending),
@@ -99,19 +104,25 @@ fn each_machine_must_be_provisioned_on_the_version_and_have_a_host_that_reports(
     ] {
         let conditions = json!([{"type": kind, "status": status, "reason": "Any"}]);
         let cluster = cluster(json!({"status": {"conditions": conditions}}));
-        let health = assess(&cluster, &[consenting("a", json!({}))], std::slice::from_ref(&running));
+        let health = assess(&cluster, &[consenting("a", json!({}))], &with(vec![running.clone()]));
         assert_eq!(health.reason(), expected, "{kind} {status}");
     }
     for (machines, expected) in [
         (vec![], PlanPending),
         (vec![running.clone()], Healthy),
+        (vec![MachineState { node: Node::AwaitsNetworkPlugin, ..running.clone() }], Healthy),
+        (vec![MachineState { node_version: Some("v2.0.0+k0s".into()), ..running.clone() }], Healthy),
+        (vec![MachineState { node: Node::Unmatched, ..running.clone() }], NodeMissing),
+        (vec![MachineState { node: Node::Silent, ..running.clone() }], NodeMissing),
+        (vec![MachineState { node_version: Some("v1.0.0".into()), ..running.clone() }], PlanPending),
+        (vec![MachineState { is_deleting: true, ..running.clone() }], PlanPending),
         (vec![machine(MachineReason::Provisioned, "v1.0.0")], PlanPending),
         (vec![running.clone(), machine(MachineReason::Bootstrapping, "v2.0.0")], PlanPending),
         (vec![running.clone(), machine(MachineReason::BootstrapFailed, "v2.0.0")], BootstrapFailed),
         (vec![running.clone(), machine(MachineReason::WaitingForHost, "v2.0.0")], HostsMissing),
         (vec![MachineState { silence: Some("it is off".into()), ..running }], HostsMissing),
     ] {
-        let health = assess(&wanting_2(json!({})), &[consenting("a", json!({}))], &machines);
+        let health = assess(&wanting_2(json!({})), &[consenting("a", json!({}))], &with(machines.clone()));
         assert_eq!(health.reason(), expected, "{machines:?}");
     }
 }
@@ -126,5 +137,8 @@ fn the_running_versions_are_those_that_were_applied() {
         ),
         host("c", planned(Role::Member, "1.0.0", Some("$(reboot)"))),
     ];
-    assert_eq!(Vec::from_iter(assess(&wanting_2(json!({})), &hosts, &[]).running), ["v1.0.0", "v2.0.0"]);
+    assert_eq!(
+        Vec::from_iter(assess(&wanting_2(json!({})), &hosts, &Infrastructure::default()).running),
+        ["v1.0.0", "v2.0.0"]
+    );
 }

@@ -9,7 +9,11 @@ use super::{
     clusters,
 };
 use crate::api::{
-    Cluster, host::Host, infrastructure::HostgateMachine, names::label, owner_machine::Machine,
+    Cluster,
+    host::Host,
+    infrastructure::{HostgateCluster, HostgateMachine},
+    names::label,
+    owner_machine::Machine,
 };
 
 #[derive(Clone, Default)]
@@ -21,18 +25,18 @@ pub struct Caches {
 /// The provider keeps these filled.
 #[derive(Clone)]
 pub struct MachineCaches {
+    pub clusters: Arc<Cache<HostgateCluster>>,
     pub machines: Arc<Cache<HostgateMachine>>,
     /// Cluster API's Machines.
     pub owners: Arc<Cache<Machine>>,
 }
 
 impl MachineCaches {
-    /// Whether both can be relied on. A failure goes before an absence.
+    /// Whether all can be relied on. A failure goes before an absence.
     pub fn listing(&self) -> Result<(), Unlisted> {
-        match (self.machines.listing(), self.owners.listing()) {
-            (_, Err(failure @ Unlisted::Failed(_))) => Err(failure),
-            (machines, owners) => machines.and(owners),
-        }
+        let listings = [self.clusters.listing(), self.machines.listing(), self.owners.listing()];
+        let faults = listings.into_iter().filter_map(Result::err);
+        faults.max_by_key(|fault| matches!(fault, Unlisted::Failed(_))).map_or(Ok(()), Err)
     }
 }
 

@@ -1,29 +1,26 @@
 //! Reading Machines and HostgateMachines, for commands.
 
 use anyhow::{Context, Result};
+use k8s_openapi::NamespaceResourceScope;
 use kube::{
-    Api, Client,
+    Api, Client, Resource,
     api::{ApiResource, ListParams},
 };
 
-use super::watch;
-use crate::api::{
-    infrastructure::HostgateMachine,
-    owner_machine::{self, Machine},
-};
+use super::watch::{self, Watched};
+use crate::api::owner_machine::{self, Machine};
 
-/// Of one namespace or of all; none if the provider is not installed.
-pub async fn list(
-    client: &Client,
-    namespace: Option<&str>,
-    params: ListParams,
-) -> Result<Vec<HostgateMachine>> {
-    if !watch::is_served(client, &ApiResource::erase::<HostgateMachine>(&())).await? {
+/// HostgateMachines or HostgateClusters, of one namespace or of all; none if the provider is not installed.
+pub async fn list<K>(client: &Client, namespace: Option<&str>, params: ListParams) -> Result<Vec<K>>
+where
+    K: Watched + Resource<DynamicType = (), Scope = NamespaceResourceScope>,
+{
+    if !watch::is_served(client, &ApiResource::erase::<K>(&())).await? {
         return Ok(Vec::new());
     }
     let api = namespace
         .map_or_else(|| Api::all(client.clone()), |namespace| Api::namespaced(client.clone(), namespace));
-    watch::list(&api, params).await.context("cannot list HostgateMachines")
+    watch::list(&api, params).await.with_context(|| format!("cannot list {}s", K::kind(&())))
 }
 
 /// Cluster API's own; none if it is not installed.

@@ -47,9 +47,13 @@ fn decide(own: &HostgateCluster, cluster: &Cluster, initial: Option<&Host>) -> S
     }
     match (address, name) {
         (Some(address), name) => Step::Fill(at(&address, port_of(&given)), name),
+        (None, Some(name)) if initial.and_then(Host::agent).is_some() => Step::Wait(format!(
+            "the initial Host {name} has no default route, and so no main address; give the box one, or set \
+             spec.controlPlaneEndpoint of the HostgateCluster"
+        )),
         (None, Some(name)) => Step::Wait(format!(
-            "the initial Host {name} is not bound to this Cluster, or has not reported a main address; \
-             wait for it, or set spec.controlPlaneEndpoint"
+            "the initial Host {name} is not bound to this Cluster, or has not reported; wait for it, or set \
+             spec.controlPlaneEndpoint of the HostgateCluster"
         )),
         (None, None) => Step::Wait(format!(
             "set spec.controlPlaneEndpoint, or name a Host in the Cluster's annotation {INITIAL_HOST}"

@@ -105,7 +105,11 @@ impl Provider {
     }
 
     pub fn machine_caches(&self) -> MachineCaches {
-        MachineCaches { machines: self.machines.clone(), owners: self.owners.clone() }
+        MachineCaches {
+            clusters: self.infrastructure_clusters.clone(),
+            machines: self.machines.clone(),
+            owners: self.owners.clone(),
+        }
     }
 
     fn rule(&self) -> ReadyRule {

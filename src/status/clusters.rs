@@ -16,7 +16,7 @@ use crate::{
             byoh::{self, ByoHost},
         },
     },
-    health::{self, MachineState},
+    health::{self, Infrastructure},
     hosts::state::State,
     k8s::{
         clusters,
@@ -101,12 +101,9 @@ impl Inventory {
         sources::choose(cluster, self.byo_hosts.is_some())
     }
 
-    pub fn machines_of(&self, cluster: &Cluster) -> &[MachineState] {
-        self.machines
-            .as_ref()
-            .ok()
-            .and_then(|all| all.get(&ObjectKey::of(cluster)))
-            .map_or(&[], Vec::as_slice)
+    pub fn infrastructure_of(&self, cluster: &Cluster) -> &Infrastructure {
+        static NONE: Infrastructure = Infrastructure { machines: Vec::new(), endpoint_obstacle: None };
+        self.machines.as_ref().ok().and_then(|all| all.get(&ObjectKey::of(cluster))).unwrap_or(&NONE)
     }
 
     /// Whether the Cluster's health depends on Machines that cannot be read.
@@ -132,7 +129,7 @@ impl Inventory {
             }
             Phase::Released if self.source(cluster) == Source::Host => {
                 let bound = self.hosts.children_of(&ObjectKey::of(cluster));
-                let health = health::assess(cluster, &bound, self.machines_of(cluster));
+                let health = health::assess(cluster, &bound, self.infrastructure_of(cluster));
                 (summary.healthy, summary.running_versions) =
                     (Some(health.problems.is_empty()), health.running);
                 let problems = health.problems.into_iter();

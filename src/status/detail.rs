@@ -74,7 +74,7 @@ pub async fn gather(client: &Client, name: &str) -> Result<Detail> {
         summary: inventory.summary(cluster),
         initial_host: cluster.settings.initial_host.clone(),
         hosts: hosts(cluster, &inventory, &joins, &invited),
-        machines: inventory.machines_of(cluster).iter().map(MachineView::of).collect(),
+        machines: inventory.infrastructure_of(cluster).machines.iter().map(MachineView::of).collect(),
         notes,
     })
 }

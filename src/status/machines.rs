@@ -7,8 +7,12 @@ use kube::{Client, api::ListParams};
 use serde::Serialize;
 
 use crate::{
-    api::{cluster::NAME_LABEL, subject::ObjectKey},
-    health::MachineState,
+    api::{
+        cluster::NAME_LABEL,
+        infrastructure::{HostgateCluster, HostgateMachine},
+        subject::ObjectKey,
+    },
+    health::{Infrastructure, MachineState},
     k8s::{index::Indexed, machines},
 };
 
@@ -19,7 +23,11 @@ pub struct MachineView {
     pub host: Option<String>,
     /// The reason of the HostgateMachine's `Ready`.
     pub state: Option<String>,
+    /// The one that it should run.
     pub version: Option<String>,
+    /// That of its Node.
+    #[serde(rename = "runningVersion")]
+    pub running_version: Option<String>,
     /// What it waits for, or what is wrong.
     pub message: Option<String>,
 }
@@ -29,6 +37,7 @@ impl MachineView {
         let messages = [&machine.message]
             .into_iter()
             .chain(&machine.silence)
+            .chain(&machine.node_message)
             .chain(&machine.pause)
             .filter(|text| !text.is_empty());
         Self {
@@ -36,12 +45,13 @@ impl MachineView {
             host: machine.host.clone(),
             state: machine.reason.map(|reason| <&str>::from(reason).into()),
             version: machine.version.clone(),
+            running_version: machine.running_version().map(Into::into),
             message: messages.cloned().reduce(|a, b| format!("{a}; {b}")),
         }
     }
 }
 
-pub type ByCluster = BTreeMap<ObjectKey, Vec<MachineState>>;
+pub type ByCluster = BTreeMap<ObjectKey, Infrastructure>;
 
 /// Those of one namespace or of all, and of one Cluster if it is named.
 pub async fn read(client: &Client, namespace: Option<&str>, cluster: Option<&str>) -> Result<ByCluster> {
@@ -49,12 +59,18 @@ pub async fn read(client: &Client, namespace: Option<&str>, cluster: Option<&str
         label_selector: cluster.map(|name| format!("{NAME_LABEL}={name}")),
         ..ListParams::default()
     };
-    let (machines, mut by_cluster) =
-        (machines::list(client, namespace, params.clone()).await?, ByCluster::new());
+    let mut by_cluster = ByCluster::new();
+    let machines: Vec<HostgateMachine> = machines::list(client, namespace, params.clone()).await?;
     if !machines.is_empty() {
         let owners = machines::list_owners(client, namespace, params).await?.into_iter().collect();
         for machine in &machines {
-            by_cluster.entry(machine.parent()).or_default().push(MachineState::of(machine, &owners));
+            by_cluster.entry(machine.parent()).or_default().machines.push(MachineState::of(machine, &owners));
+        }
+    }
+    // A Cluster that has a Machine with a Host has an endpoint.
+    if cluster.is_none() || machines.iter().all(|machine| machine.spec.claim.is_none()) {
+        for own in machines::list::<HostgateCluster>(client, namespace, ListParams::default()).await? {
+            by_cluster.entry(own.parent()).or_default().endpoint_obstacle = own.endpoint_obstacle();
         }
     }
     Ok(by_cluster)
