@@ -63,6 +63,7 @@ pub struct Cluster {
     /// Cluster API has Machines to make or replace. It takes them one at a time, so some may not exist yet.
     pub(crate) awaits_machines: bool,
     pub(crate) endpoint: Option<ApiEndpoint>,
+    pub(crate) control_plane: Option<Reference>,
     pub(crate) pod_cidrs: Vec<String>,
     pub(crate) service_cidrs: Vec<String>,
     /// Of all annotations, also those that a cache drops.
@@ -277,6 +278,7 @@ struct StoredSpec {
     paused: Option<bool>,
     topology: Option<Topology>,
     infrastructure_ref: Option<Reference>,
+    control_plane_ref: Option<Reference>,
     control_plane_endpoint: Option<ApiEndpoint>,
     #[serde(default)]
     cluster_network: Network,
@@ -300,10 +302,14 @@ pub struct Topology {
     pub version: Option<String>,
 }
 
-#[derive(Deserialize)]
-struct Reference {
-    name: Option<String>,
-    kind: Option<String>,
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Reference {
+    pub name: Option<String>,
+    pub kind: Option<String>,
+    /// On v1beta1 a version follows it.
+    #[serde(alias = "apiVersion")]
+    pub api_group: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -347,6 +353,7 @@ impl From<Stored> for Cluster {
             topology_version: spec.topology.and_then(|topology| topology.version).filter(|v| !v.is_empty()),
             is_infrastructure_provisioned: status.initialization.infrastructure_provisioned,
             endpoint: spec.control_plane_endpoint,
+            control_plane: spec.control_plane_ref,
             pod_cidrs: spec.cluster_network.pods.cidr_blocks,
             service_cidrs: spec.cluster_network.services.cidr_blocks,
             infrastructure_name: spec

@@ -10,6 +10,8 @@ use super::{cluster, condition::Condition, subject::ObjectKey};
 
 pub const FINALIZER: &str = "hostgate.dev/cleanup";
 pub const DEFAULT_PORT: u16 = 6443;
+/// The reason of a HostgateCluster's `Ready`, where the control plane brings the endpoint.
+pub const HOSTED_CONTROL_PLANE: &str = "HostedControlPlane";
 pub const HOST_REPORTING: &str = "HostReporting";
 
 /// The endpoint of a cluster that is made of Hosts.
@@ -29,7 +31,7 @@ pub const HOST_REPORTING: &str = "HostReporting";
 #[serde(rename_all = "camelCase")]
 pub struct HostgateClusterSpec {
     /// A load balancer or virtual address. Without a host, hostgate fills in the initial Host's address, and the
-    /// cluster can have only one control-plane Machine.
+    /// cluster can have only one control-plane Machine. A hosted control plane brings its own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub control_plane_endpoint: Option<ApiEndpoint>,
 }
@@ -170,6 +172,14 @@ pub fn owner<'a>(object: &'a impl Resource, kind: &str) -> Option<&'a OwnerRefer
 impl HostgateCluster {
     pub fn ready_condition(&self) -> Option<&Condition> {
         self.status.as_ref()?.condition("Ready")
+    }
+
+    pub fn endpoint_host(&self) -> Option<&str> {
+        self.spec.control_plane_endpoint.as_ref()?.host()
+    }
+
+    pub fn has_a_hosted_control_plane(&self) -> bool {
+        self.ready_condition().is_some_and(|ready| ready.reason == HOSTED_CONTROL_PLANE)
     }
 
     /// Why it has no endpoint, if it waits for one.

@@ -6,6 +6,7 @@ pub mod client;
 pub mod clock;
 pub mod cluster_conditions;
 pub mod clusters;
+pub mod control_planes;
 pub mod endpoint;
 pub mod error;
 pub mod events;

@@ -1,4 +1,6 @@
-//! A HostgateCluster is provisioned once it has an endpoint.
+//! A HostgateCluster is provisioned once it has an endpoint, or its control plane brings one.
+
+use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -11,22 +13,38 @@ use crate::{
         Cluster,
         condition::Condition,
         host::{Host, READY},
-        infrastructure::{ApiEndpoint, DEFAULT_PORT, HostgateCluster},
+        infrastructure::{ApiEndpoint, DEFAULT_PORT, HOSTED_CONTROL_PLANE, HostgateCluster},
         names::annotation::{ENDPOINT_HOST, INITIAL_HOST, MANAGED_BY},
         subject::ObjectKey,
     },
-    k8s::index::Indexed,
+    k8s::{control_planes, index::Indexed},
 };
+
+/// Control planes are not watched.
+const RECHECK: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, PartialEq)]
+enum ControlPlane {
+    OnMachines,
+    Hosted,
+    Missing,
+}
 
 #[derive(Debug, PartialEq)]
 enum Step {
     Ready,
+    LeaveToTheControlPlane,
     /// With the Host whose own address it is, if any.
     Fill(ApiEndpoint, Option<String>),
     Wait(String),
 }
 
-fn decide(own: &HostgateCluster, cluster: &Cluster, initial: Option<&Host>) -> Step {
+fn decide(
+    own: &HostgateCluster,
+    cluster: &Cluster,
+    control_plane: ControlPlane,
+    initial: Option<&Host>,
+) -> Step {
     let given = own.spec.control_plane_endpoint.clone().unwrap_or_default();
     let port_of = |endpoint: &ApiEndpoint| endpoint.port.filter(|port| *port != 0);
     let at = |host: &str, port: Option<i32>| ApiEndpoint {
@@ -35,6 +53,13 @@ fn decide(own: &HostgateCluster, cluster: &Cluster, initial: Option<&Host>) -> S
     };
     if let Some(host) = given.host() {
         return if port_of(&given).is_some() { Step::Ready } else { Step::Fill(at(host, None), None) };
+    }
+    match control_plane {
+        ControlPlane::Hosted => return Step::LeaveToTheControlPlane,
+        ControlPlane::Missing => {
+            return Step::Wait("the control plane that the Cluster names does not exist".into());
+        }
+        ControlPlane::OnMachines => {}
     }
     let initial = initial.filter(|host| host.cluster_name() == Some(cluster.name()));
     let address = initial.and_then(Host::main_address).map(|address| address.to_string());
@@ -61,16 +86,43 @@ fn decide(own: &HostgateCluster, cluster: &Cluster, initial: Option<&Host>) -> S
     }
 }
 
-pub async fn reconcile(provider: &Provider, key: &ObjectKey) -> Result<()> {
+/// It is read only where that decides the endpoint.
+async fn control_plane(
+    provider: &Provider,
+    own: &HostgateCluster,
+    cluster: &Cluster,
+) -> Result<ControlPlane> {
+    let kind = cluster.control_plane.as_ref().and_then(|reference| reference.kind.as_deref());
+    if own.endpoint_host().is_some() || kind.is_none_or(|kind| kind == "KubeadmControlPlane") {
+        return Ok(ControlPlane::OnMachines);
+    }
+    if own.has_a_hosted_control_plane() {
+        return Ok(ControlPlane::Hosted);
+    }
+    Ok(match control_planes::of(&provider.client, cluster).await? {
+        Some(found) if control_planes::has_machines(&found) => ControlPlane::OnMachines,
+        Some(_) => ControlPlane::Hosted,
+        None => ControlPlane::Missing,
+    })
+}
+
+pub async fn reconcile(provider: &Provider, key: &ObjectKey) -> Result<Option<Duration>> {
     let Provider { client, caches, infrastructure_clusters: cache, .. } = provider;
     let own = cache.get(key).filter(|own| own.metadata.deletion_timestamp.is_none());
-    let Some(own) = own.filter(|own| !own.annotations().contains_key(MANAGED_BY)) else { return Ok(()) };
-    let Some(cluster) = caches.clusters.get(&own.parent()) else { return Ok(()) };
+    let Some(own) = own.filter(|own| !own.annotations().contains_key(MANAGED_BY)) else { return Ok(None) };
+    let Some(cluster) = caches.clusters.get(&own.parent()) else { return Ok(None) };
     let initial = cluster.settings.initial_host.as_ref();
     let initial = initial.and_then(|name| caches.hosts.get(&ObjectKey::new(&key.namespace, name)));
     let is_paused = status::is_paused(&*own, Some(&cluster));
-    let ready = match decide(&own, &cluster, initial.as_deref()) {
+    let control_plane = control_plane(provider, &own, &cluster).await?;
+    let ready = match decide(&own, &cluster, control_plane, initial.as_deref()) {
         _ if is_paused => None,
+        Step::LeaveToTheControlPlane => Some(Condition::new(
+            READY,
+            true,
+            HOSTED_CONTROL_PLANE,
+            "the control plane brings the endpoint".into(),
+        )),
         Step::Ready => Some(Condition::new(READY, true, "Provisioned", String::new())),
         Step::Wait(why) => Some(Condition::new(READY, false, "WaitingForEndpoint", why)),
         Step::Fill(endpoint, host) => {
@@ -78,14 +130,17 @@ pub async fn reconcile(provider: &Provider, key: &ObjectKey) -> Result<()> {
             if let Some(host) = host {
                 change["metadata"] = json!({ "annotations": { ENDPOINT_HOST: host } });
             }
-            return status::patch(client, cache, &own, change).await.map(drop);
+            return status::patch(client, cache, &own, change).await.map(|_| None);
         }
     };
     let (old, is_ready) =
         (own.status.clone().unwrap_or_default(), ready.as_ref().is_some_and(Condition::is_true));
     let conditions = ready.into_iter().chain([status::paused_condition(is_paused)]);
     let new = status::updated(&old, is_ready, conditions, None, Timestamp::now());
-    if new == old { Ok(()) } else { status::write(client, cache, &own, &new).await }
+    if new != old {
+        status::write(client, cache, &own, &new).await?;
+    }
+    Ok((control_plane == ControlPlane::Missing).then_some(RECHECK))
 }
 
 #[cfg(test)]
@@ -114,7 +169,12 @@ mod tests {
             let cluster = cluster(
                 json!({"metadata": {"annotations": {INITIAL_HOST: "a"}}, "spec": {"controlPlaneEndpoint": copied}}),
             );
-            let step = decide(&HostgateCluster::new("edge", spec), &cluster, Some(&consenting("a", host)));
+            let step = decide(
+                &HostgateCluster::new("edge", spec),
+                &cluster,
+                ControlPlane::OnMachines,
+                Some(&consenting("a", host)),
+            );
             assert_eq!(Some(step).filter(|step| !matches!(step, Step::Wait(_))), expected, "{own}");
         }
     }

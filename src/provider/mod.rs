@@ -85,7 +85,7 @@ impl Provider {
             );
             let reconcile = |task| async move {
                 match task {
-                    Task::Cluster(key) => cluster::reconcile(self, &key).await.map(|()| None),
+                    Task::Cluster(key) => cluster::reconcile(self, &key).await,
                     Task::Machine(key) => machine::reconcile(self, &key).await,
                     Task::Host(key) => {
                         host::reconcile(self, &key).await?;

@@ -18,6 +18,10 @@ rules:
   - apiGroups: [cluster.x-k8s.io]
     resources: [machines]
     verbs: [get, list, watch]
+  # To tell a hosted control plane, which brings its own endpoint.
+  - apiGroups: [controlplane.cluster.x-k8s.io]
+    resources: ["*"]
+    verbs: [get]
   # A Machine names its bootstrap Secret, and plans have CLUSTER-hostgate, so hostgate never lists or watches them.
   - apiGroups: [""]
     resources: [secrets]

@@ -88,9 +88,10 @@ impl Facts {
             return Err(waiting("its Machine or Cluster is being deleted"));
         }
         // The HostgateCluster says which Host is kept for the control plane.
-        let has_endpoint = self.infrastructure_cluster.as_ref().is_some_and(|own| {
-            own.spec.control_plane_endpoint.as_ref().is_some_and(|endpoint| endpoint.host().is_some())
-        });
+        let has_endpoint = self
+            .infrastructure_cluster
+            .as_ref()
+            .is_some_and(|own| own.endpoint_host().is_some() || own.has_a_hosted_control_plane());
         let lacks_endpoint = cluster.infrastructure_kind() == Some("HostgateCluster") && !has_endpoint;
         if !cluster.is_infrastructure_provisioned || lacks_endpoint {
             return Err(waiting("the Cluster's infrastructure is not provisioned yet"));
