@@ -6,5 +6,6 @@ pub mod hosts;
 pub mod machines;
 mod notes;
 pub mod requests;
+mod rollout;
 pub mod tokens;
 pub mod wait;

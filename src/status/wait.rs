@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use kube::Client;
 use tokio::time::{Instant, sleep_until};
 
-use super::clusters::Inventory;
+use super::{clusters::Inventory, rollout};
 use crate::{
     api::{cluster::Phase, settings::Source},
     k8s::{
@@ -65,6 +65,7 @@ async fn look(client: &Client, name: &str) -> Result<Standing> {
     let inventory =
         Inventory::read(client, Some(cluster.namespace()), std::slice::from_ref(&cluster)).await?;
     let (summary, is_pooled) = (inventory.summary(&cluster), inventory.source(&cluster) == Source::Host);
+    let has_machines = !inventory.infrastructure_of(&cluster).machines.is_empty();
     // The stored condition, which a listing falls back on, may be from before a change of the version.
     if inventory.lacks_machines_of(&cluster) {
         inventory.machines?;
@@ -73,6 +74,9 @@ async fn look(client: &Client, name: &str) -> Result<Standing> {
         _ if summary.deleting => Standing::Never("it is being deleted".into()),
         _ if summary.phase == Phase::Unmanaged => Standing::Never("it has no hostgate.dev/gate label".into()),
         _ if !is_pooled => Standing::Never("hostgate does not know the health of ByoHosts".into()),
+        (Some(true), _) if has_machines => {
+            rollout::pending(client, &cluster).await?.map_or(Standing::Healthy, Standing::NotYet)
+        }
         (Some(true), _) => Standing::Healthy,
         (_, Some(worst)) => Standing::NotYet(format!("{}: {}", worst.reason, worst.message)),
         (_, None) => Standing::NotYet(summary.message.unwrap_or_else(|| "it waits for its hosts".into())),

@@ -50,3 +50,19 @@ rules:
   - apiGroups: [infrastructure.cluster.x-k8s.io]
     resources: [hostgateclusters, hostgatemachines]
     verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: hostgate-view-rollouts
+  labels:
+    app.kubernetes.io/name: hostgate
+    hostgate.dev/aggregate-to-operator: "true"
+# For `hostgate status --wait`.
+rules:
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [machinedeployments]
+    verbs: [list]
+  - apiGroups: [controlplane.cluster.x-k8s.io]
+    resources: ["*"]
+    verbs: [get]
