@@ -84,10 +84,24 @@ pub struct HostgateMachineSpec {
     pub provider_id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub claim: Option<HostClaim>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Origin>,
+}
+
+/// What lets a Machine that is restored from before its claim find the box that ran it. Written by hostgate.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Origin {
+    /// Random. The id of each of its claims starts with this.
+    #[schemars(length(min = 8, max = 32))]
+    pub id: String,
+    /// The UID of this object. Another one shows a restore, and none a restore from before there were origins.
+    #[serde(default)]
+    #[schemars(length(max = 64))]
+    pub uid: String,
 }
 
 /// hostgate's record of the claim. It is in the spec, so that it survives a move or a restore.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct HostClaim {
     /// A random id, which the Host holds too.
     #[schemars(length(max = 64))]
@@ -207,6 +221,21 @@ impl HostgateMachine {
 
     pub fn is_deleting(&self) -> bool {
         self.metadata.deletion_timestamp.is_some()
+    }
+
+    /// Whether a claim or a run with this id is one that this Machine once began.
+    pub fn has_issued(&self, id: &str) -> bool {
+        self.spec.origin.as_ref().is_some_and(|origin| id.starts_with(&origin.id))
+    }
+
+    /// It is from a backup that has no claim of it, though it may have made one since.
+    pub fn is_restored_unclaimed(&self) -> bool {
+        let is_restored = |origin: &Origin| self.metadata.uid.as_ref() != Some(&origin.uid);
+        self.spec.claim.is_none() && self.spec.origin.as_ref().is_some_and(is_restored)
+    }
+
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.status.as_ref()?.condition(kind)
     }
 
     pub fn has_claim(&self, id: &str) -> bool {

@@ -50,6 +50,8 @@ pub mod annotation {
 
     /// On a HostgateCluster whose endpoint is this Host's own address.
     pub const ENDPOINT_HOST: &str = "hostgate.dev/endpoint-host";
+    /// On a restored HostgateMachine: a person says that no box has run it. hostgate then removes this.
+    pub const CLAIM_ANYWAY: &str = "hostgate.dev/claim-anyway";
     /// On a HostgateMachine: `clusterctl move` waits while it is there. The value says why.
     pub const BLOCK_MOVE: &str = "clusterctl.cluster.x-k8s.io/block-move";
     /// On what `clusterctl move` deletes after copying it.

@@ -45,7 +45,10 @@ fn live_machine(host: &Host, infrastructure: &[HostgateMachine], owners: &[Machi
         Some(claim) => {
             record.is_some_and(|it| it.id == claim.id) || host.run().is_some_and(|it| it.id == claim.id)
         }
-        None => record.is_some_and(|it| it.name == machine.name_any() && it.disk.is_none()),
+        None => {
+            record.is_some_and(|it| it.name == machine.name_any() && it.disk.is_none())
+                || host.run().is_some_and(|run| machine.has_issued(&run.id))
+        }
     };
     let owner = owners.iter().find(|machine| machine.spec.provider_id.as_ref() == Some(&id));
     owner

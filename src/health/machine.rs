@@ -37,7 +37,7 @@ pub struct MachineState {
 
 impl MachineState {
     pub fn of(machine: &HostgateMachine, owners: &Index<Machine>) -> Self {
-        let condition = |kind| machine.status.as_ref()?.condition(kind);
+        let condition = |kind| machine.condition(kind);
         let owner = owners.children_of(&ObjectKey::of(machine)).pop();
         let owner = owner.as_deref();
         Self {

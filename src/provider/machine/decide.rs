@@ -4,14 +4,14 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use kube::{ResourceExt, core::Selector};
 
-use super::deletion;
+use super::{deletion, restore};
 use crate::{
     api::{
         Cluster,
         host::{Host, Presence},
         infrastructure::{FINALIZER, HostClaim, HostgateCluster, HostgateMachine, MachineReason as Reason},
         machine::RunPhase,
-        names::annotation::ENDPOINT_HOST,
+        names::annotation::{CLAIM_ANYWAY, ENDPOINT_HOST},
         owner_machine::{self, Machine},
     },
     claims::{binding, candidates::Demand},
@@ -39,7 +39,12 @@ pub struct Facts {
 pub enum Step {
     /// Nothing to do but to say so.
     Rest(Reason, String),
-    AddFinalizer,
+    /// Add the finalizer, and an origin if it has no claim.
+    TakeOver,
+    /// A person has ruled out that a box ran it.
+    ForgetRestore,
+    /// Take up again a claim that a restore has lost.
+    Reclaim(Arc<Host>, HostClaim),
     /// Take the data in this Secret one stage further towards this Host.
     Deliver {
         stage: Stage,
@@ -69,8 +74,10 @@ pub fn decide(facts: &Facts) -> Step {
         if let Some(step) = deletion::decide(facts) {
             return step;
         }
-    } else if !machine.finalizers().iter().any(|finalizer| finalizer == FINALIZER) {
-        return Step::AddFinalizer;
+    } else if !machine.finalizers().iter().any(|finalizer| finalizer == FINALIZER)
+        || (machine.spec.claim.is_none() && machine.spec.origin.is_none())
+    {
+        return Step::TakeOver;
     }
     match &machine.spec.claim {
         Some(claim) => follow(facts, claim),
@@ -172,8 +179,14 @@ pub fn is_on_another_disk(host: &Host, claim: &HostClaim) -> bool {
 }
 
 fn choose(facts: &Facts) -> Result<Step, Step> {
+    if let Some((host, claim)) = restore::lost_claim(facts) {
+        return Ok(Step::Reclaim(host, claim));
+    }
+    if facts.machine.annotations().contains_key(CLAIM_ANYWAY) {
+        return Ok(Step::ForgetRestore);
+    }
     let (secret, demand) = (facts.data_secret()?, facts.demand()?);
-    // As after a restore of this object from before its claim. Its data must not reach a second disk.
+    // As when a Machine is made anew under the name of one that vanished.
     let has_had_the_data = |host: &&Arc<Host>| {
         let record = host.spec.machine.as_ref().filter(|_| host.spec.cleanup.is_none());
         record.is_some_and(|record| record.name == demand.machine && record.disk.is_some())
@@ -184,6 +197,9 @@ fn choose(facts: &Facts) -> Result<Step, Step> {
             host.name()
         );
         return Err(rest(Reason::WaitingForHost, message));
+    }
+    if let Some(doubt) = restore::doubt(facts, &demand) {
+        return Err(rest(Reason::WaitingForHost, doubt));
     }
     let named = facts.host.clone().filter(|_| demand.endpoint_host.is_none() || !demand.is_control_plane);
     let hosts = named.map_or_else(|| facts.nearby.clone(), |host| vec![host]);

@@ -15,7 +15,10 @@ use crate::{
         subject::ObjectKey,
     },
     claims::candidates,
-    k8s::{index::Indexed, terms::Term},
+    k8s::{
+        index::Indexed,
+        terms::{Needs, Term},
+    },
     provider::Provider,
 };
 
@@ -50,6 +53,14 @@ pub async fn facts(provider: &Provider, machine: Arc<HostgateMachine>) -> Result
             nearby.extend(
                 hosts.read(|all| candidates::in_the_pool(all, &cluster_key.namespace, selector, endpoint)),
             );
+        }
+        if let Some(selector) =
+            machine.spec.host_selector.as_ref().filter(|_| machine.is_restored_unclaimed())
+        {
+            // One that has not reported may be the very one that runs it.
+            nearby.retain(|host| host.cluster_name().is_some());
+            let needs = Needs::of_machine(&cluster_key.namespace, selector);
+            hosts.read(|all| nearby.extend(all.meeting(&needs)));
         }
         siblings = provider.machines.children_of(&cluster_key);
         siblings.retain(|other| other.metadata.name != machine.metadata.name);

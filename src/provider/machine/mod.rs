@@ -7,6 +7,7 @@ mod gather;
 mod moving;
 mod observe;
 mod owner;
+mod restore;
 #[cfg(test)]
 mod tests;
 
@@ -24,9 +25,9 @@ use super::{Provider, status};
 use crate::{
     api::{
         host::{Host, READY},
-        infrastructure::{self, FINALIZER, HostClaim, MachineReason},
+        infrastructure::{self, FINALIZER, HostClaim, HostgateMachine, MachineReason, Origin},
         machine::provider_id,
-        names::annotation::BLOCK_MOVE,
+        names::annotation::{BLOCK_MOVE, CLAIM_ANYWAY},
         subject::ObjectKey,
     },
     claims::binding,
@@ -71,13 +72,21 @@ pub async fn reconcile(provider: &Provider, key: &ObjectKey) -> Result<Option<Du
         Step::Rest(reason, message) => {
             work.show(Some((reason, &message))).await?;
             work.alert_hosts().await?;
-            Ok((reason == MachineReason::CleaningUp).then_some(RECHECK).or(successor.map(|(_, wait)| wait)))
+            let is_unwatched = reason == MachineReason::CleaningUp || machine.is_restored_unclaimed();
+            Ok(is_unwatched.then_some(RECHECK).or(successor.map(|(_, wait)| wait)))
         }
         step => match work.take(step).await? {
             Ok(()) => Ok(None),
             Err((reason, message)) => work.show(Some((reason, &message))).await.map(|()| Some(RECHECK)),
         },
     }
+}
+
+/// A restore brings back the finalizer, and not the status.
+fn new_origin(machine: &HostgateMachine) -> Result<Origin> {
+    let is_restored =
+        machine.finalizers().iter().any(|it| it == FINALIZER) && machine.condition(READY).is_none();
+    Ok(Origin { id: random_text(12)?, uid: machine.uid().filter(|_| !is_restored).unwrap_or_default() })
 }
 
 struct Work<'a> {
@@ -98,12 +107,20 @@ impl Work<'_> {
             Step::MarkProvisioned => {
                 self.patch(json!({ "spec": { "claim": { "provisioned": true } } })).await?
             }
-            Step::AddFinalizer => {
-                self.patch(
-                    json!({ "metadata": { "finalizers": Value::from_iter(others.chain([FINALIZER])) } }),
-                )
-                .await?
+            Step::TakeOver => {
+                let mut change =
+                    json!({ "metadata": { "finalizers": Value::from_iter(others.chain([FINALIZER])) } });
+                if machine.spec.claim.is_none() && machine.spec.origin.is_none() {
+                    change["spec"] = json!({ "origin": new_origin(machine)? });
+                }
+                self.patch(change).await?
             }
+            Step::ForgetRestore => {
+                let metadata = json!({ "annotations": { CLAIM_ANYWAY: null } });
+                self.patch(json!({ "metadata": metadata, "spec": { "origin": { "uid": machine.uid() } } }))
+                    .await?
+            }
+            Step::Reclaim(host, claim) => self.record(&host, claim).await?,
             Step::RemoveFinalizer => {
                 self.patch(json!({ "metadata": { "finalizers": Value::from_iter(others) } })).await?
             }
@@ -114,8 +131,12 @@ impl Work<'_> {
     /// Every stage seals the data, so that data which cannot be delivered ties up no Host.
     async fn deliver(&self, stage: Stage, host: &Host, secret: &str) -> Result<Result<(), Obstacle>> {
         let (client, machine, key) = (&self.provider.client, &self.facts.machine, ObjectKey::of(host));
-        let id =
-            host.spec.machine.as_ref().map_or_else(|| random_text(20), |record| Ok(record.id.clone()))?;
+        let id = match (&host.spec.machine, &machine.spec.origin) {
+            (Some(record), _) => record.id.clone(),
+            (None, origin) => {
+                format!("{}{}", origin.as_ref().map_or("", |origin| &origin.id), random_text(12)?)
+            }
+        };
         let data = Data::read(client, &ObjectKey::new(&key.namespace, secret)).await?;
         let (sealed, data) = match data.and_then(|data| Ok((data.seal(host, &id)?, data))) {
             Ok(both) => both,
@@ -134,10 +155,7 @@ impl Work<'_> {
                 let disk =
                     host.agent().and_then(|agent| agent.disk.clone()).context("the Host has no disk")?;
                 let machine_uid = self.facts.owner.as_ref().and_then(|owner| owner.uid()).unwrap_or_default();
-                let claim = HostClaim { id, disk, machine_uid, begun: false, provisioned: false };
-                let spec = json!({ "hostName": key.name, "providerID": provider_id(&key), "claim": claim });
-                self.patch(json!({ "spec": spec })).await?;
-                tracing::info!(machine = %ObjectKey::of(&**machine), host = key.name, "claimed a Host");
+                self.record(host, HostClaim { id, disk, machine_uid, ..HostClaim::default() }).await?;
                 if !data.mentions_provider_id(&key) {
                     self.publish(EventType::Warning, "ProviderIDMissing", NO_PROVIDER_ID).await;
                 }
@@ -149,6 +167,14 @@ impl Work<'_> {
             }
         }
         Ok(Ok(()))
+    }
+
+    async fn record(&self, host: &Host, claim: HostClaim) -> Result<()> {
+        let key = ObjectKey::of(host);
+        let spec = json!({ "hostName": key.name, "providerID": provider_id(&key), "claim": claim });
+        self.patch(json!({ "spec": spec })).await?;
+        tracing::info!(machine = %ObjectKey::of(&*self.facts.machine), host = key.name, "claimed a Host");
+        Ok(())
     }
 
     async fn patch(&self, change: Value) -> Result<()> {

@@ -18,10 +18,11 @@ fn step(changes: &[&Value]) -> String {
     let base = json!({
         "machine": {
             "metadata": {
-                "name": "m", "namespace": "default", "finalizers": [FINALIZER], "ownerReferences": [owner],
+                "name": "m", "namespace": "default", "uid": "own", "creationTimestamp": now(),
+                "finalizers": [FINALIZER], "ownerReferences": [owner],
                 "labels": {"cluster.x-k8s.io/cluster-name": "edge"},
             },
-            "spec": {},
+            "spec": {"origin": {"id": "origin-1", "uid": "own"}},
         },
         "owner": {"metadata": {"name": "m", "uid": "u"}, "spec": {"bootstrap": {"dataSecretName": "data"}}},
         "cluster": {"status": {"initialization": {"infrastructureProvisioned": true}}},
@@ -50,6 +51,7 @@ fn step(changes: &[&Value]) -> String {
             "Unbind".into()
         }
         Step::SaveHost(_, new) => format!("Hold {}", new.spec.machine.unwrap().disk.unwrap()),
+        Step::Reclaim(_, claim) => format!("Reclaim {}", claim.id),
         step => format!("{step:?}"),
     }
 }
@@ -82,7 +84,7 @@ fn nothing_is_sealed_before_both_records_agree_or_to_a_second_disk() {
     let older =
         host_spec(json!({"machine": {"name": "old", "id": "0", "disk": "disk-1"}, "cleanup": {"id": "0"}}));
     for (changes, expected) in [
-        (&[&json!({"machine": {"metadata": {"finalizers": null}}})][..], "AddFinalizer"),
+        (&[&json!({"machine": {"metadata": {"finalizers": null}}})][..], "TakeOver"),
         (&[&json!({"owner": null})], "WaitingForCluster"),
         (&[&json!({"cluster": {"status": null}})], "WaitingForCluster"),
         (
@@ -118,6 +120,35 @@ fn nothing_is_sealed_before_both_records_agree_or_to_a_second_disk() {
         (&[&recorded(), &provisioned], "Provisioned"),
         (&[&recorded(), &ran("Succeeded"), &older, &host_spec(json!({"clusterName": "other"}))], "Unbind"),
         (&[&recorded(), &provisioned, &ran("Succeeded"), &older], "Hold disk-1"),
+    ] {
+        assert_eq!(step(changes), expected, "{changes:?}");
+    }
+}
+
+#[test]
+fn a_restored_machine_goes_back_to_the_box_that_ran_it_and_to_no_other_while_in_doubt() {
+    let restored = |uid: &str| {
+        let machine = json!({"spec": {"origin": {"uid": uid}}});
+        json!({"machine": machine, "host": {"metadata": {"creationTimestamp": now()}}})
+    };
+    let (restored, from_0_1) = (restored("before"), restored(""));
+    let runs = |id: &str| said(json!({"run": {"id": id, "phase": "Succeeded"}}));
+    let unheard = json!({"host": {"status": {"report": {"receivedAt": "2030-01-01T11:59:59Z"}}}});
+    let anyway = json!({"machine": {"metadata": {"annotations": {"hostgate.dev/claim-anyway": ""}}}});
+    for (changes, expected) in [
+        (&[&restored][..], "Reserve"),
+        (&[&unheard], "Reserve"),
+        (&[&restored, &unheard], "WaitingForHost"),
+        (&[&restored, &unheard, &anyway], "ForgetRestore"),
+        (&[&restored, &runs("origin-1a")], "Reclaim origin-1a"),
+        (&[&runs("origin-1a"), &anyway], "Reclaim origin-1a"),
+        (&[&restored, &runs("origin-2a")], "WaitingForHost"),
+        (&[&from_0_1], "Reserve"),
+        (
+            &[&host_spec(json!({"machine": {"name": "m", "id": "origin-1a", "disk": "d"}}))],
+            "Reclaim origin-1a",
+        ),
+        (&[&runs("origin-1a"), &host_spec(json!({"cleanup": {"id": "origin-1a"}}))], "WaitingForHost"),
     ] {
         assert_eq!(step(changes), expected, "{changes:?}");
     }
