@@ -3,7 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
-use kube::Client;
+use jiff::{SignedDuration, Timestamp};
+use kube::{Client, ResourceExt};
 use parking_lot::Mutex;
 
 use super::{
@@ -13,6 +14,7 @@ use super::{
 };
 use crate::{
     api::{Cluster, cluster::Phase, host::Host, subject::ObjectKey},
+    audit::{Action, authors},
     hosts::{on_news, state::ReadyRule},
     k8s::{
         caches::Caches,
@@ -23,11 +25,12 @@ use crate::{
 };
 
 const WORKERS: usize = 8;
+const LONGEST_RESTORE: SignedDuration = SignedDuration::from_hours(24);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Task {
     ShareOut { namespace: String },
-    GiveBack { cluster: ObjectKey },
+    GiveBack { cluster: ObjectKey, has_existed: bool },
     Free { host: ObjectKey },
 }
 
@@ -35,7 +38,7 @@ impl Key for Task {
     fn namespace(&self) -> &str {
         match self {
             Self::ShareOut { namespace } => namespace,
-            Self::GiveBack { cluster: key } | Self::Free { host: key } => &key.namespace,
+            Self::GiveBack { cluster: key, .. } | Self::Free { host: key } => &key.namespace,
         }
     }
 }
@@ -71,7 +74,7 @@ impl Controller<'_> {
                 tasks.add(Task::Free { host: ObjectKey::of(host) });
             }
             if is_only_claimed(host) {
-                tasks.add(Task::GiveBack { cluster });
+                tasks.add(Task::GiveBack { cluster, has_existed: false });
             }
         });
         let (tasks, due) = (queue.clone(), backlog.clone());
@@ -79,7 +82,7 @@ impl Controller<'_> {
             if let Some(cluster) = Cluster::changed(old, new) {
                 due.lock().note_cluster(ObjectKey::of(cluster), new);
                 tasks.add(Task::ShareOut { namespace: cluster.namespace().into() });
-                tasks.add(Task::GiveBack { cluster: ObjectKey::of(cluster) });
+                tasks.add(Task::GiveBack { cluster: ObjectKey::of(cluster), has_existed: true });
             }
         });
     }
@@ -87,14 +90,16 @@ impl Controller<'_> {
     async fn work(&self, task: Task, backlog: &Mutex<Backlog>) -> Result<Option<Duration>> {
         let moves = match &task {
             Task::ShareOut { namespace } => self.share_out(namespace, backlog),
-            Task::GiveBack { cluster } => self.give_back(cluster),
+            Task::GiveBack { cluster, has_existed } => self.give_back(cluster, *has_existed),
             Task::Free { host } => self.free(host),
         };
         for (old, new) in &moves {
             hosts::save_through(&self.caches.hosts, self.client, old, new).await?;
         }
         let may_have_more = matches!(task, Task::ShareOut { .. }) && !moves.is_empty();
-        Ok(may_have_more.then_some(Duration::ZERO))
+        let awaits_a_restore =
+            matches!(&task, Task::GiveBack { cluster, .. } if self.lacks_its_cluster(cluster));
+        Ok(may_have_more.then_some(Duration::ZERO).or(awaits_a_restore.then_some(Duration::from_mins(10))))
     }
 
     /// The moves of one Cluster. Those of the next depend on how they end.
@@ -114,12 +119,26 @@ impl Controller<'_> {
         clean.into_iter().map(|host| (host.clone(), freed(Host::clone(&host)))).collect()
     }
 
-    fn give_back(&self, cluster: &ObjectKey) -> Vec<Move> {
+    fn give_back(&self, cluster: &ObjectKey, has_existed: bool) -> Vec<Move> {
         let is_gated = |cluster: Arc<Cluster>| cluster.phase() != Phase::Unmanaged && !cluster.is_deleting();
         if self.caches.clusters.get(cluster).map_or_else(|| self.caches.clusters.has(cluster), is_gated) {
             return Vec::new();
         }
-        let claimed = self.caches.hosts.children_of(cluster).into_iter().filter(|host| is_only_claimed(host));
+        let goes_back = |host: &Host| is_only_claimed(host) && (has_existed || !is_newly_restored(host));
+        let claimed = self.caches.hosts.children_of(cluster).into_iter().filter(|host| goes_back(host));
         claimed.map(|host| (host.clone(), unbound(Host::clone(&host)))).collect()
     }
+
+    fn lacks_its_cluster(&self, cluster: &ObjectKey) -> bool {
+        !self.caches.clusters.has(cluster)
+            && self.caches.hosts.children_of(cluster).iter().any(|host| is_only_claimed(host))
+    }
+}
+
+/// Hosts are restored before their Clusters. A claim is an edit, so a Host that was never edited came with its own.
+fn is_newly_restored(host: &Host) -> bool {
+    let is_restored =
+        host.metadata.generation == Some(1) || authors::of(host).contains_key(Action::Restored.name());
+    let age = host.creation_timestamp().map(|created| Timestamp::now().duration_since(created.0));
+    is_restored && age.is_some_and(|age| age < LONGEST_RESTORE)
 }
