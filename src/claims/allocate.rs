@@ -2,7 +2,7 @@
 //!
 //! A claim takes several writes, so it can be left half made. The next look completes it or gives it back.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use kube::ResourceExt;
 
@@ -19,11 +19,17 @@ use crate::{
 /// A Host, and what it is to become.
 pub type Move = (Arc<Host>, Host);
 
-pub fn allocate(cluster: &Cluster, hosts: &Index<Host>, rule: &ReadyRule) -> Vec<Move> {
+/// The Hosts in `refused` stay as they are.
+pub fn allocate(
+    cluster: &Cluster,
+    hosts: &Index<Host>,
+    rule: &ReadyRule,
+    refused: &BTreeMap<String, String>,
+) -> Vec<Move> {
     let bound = hosts.children_of(&ObjectKey::of(cluster));
     let is_there = |host: &Host| rule.counts_or_is_excused(host);
     let present: Vec<&str> = bound.iter().filter(|host| is_there(host)).map(|host| host.name()).collect();
-    let picked = pick(cluster, &present, hosts, rule);
+    let picked = pick(cluster, &present, hosts, rule, refused);
     // The initial Host is chosen once. If it went to another Cluster, this one would wait for ever.
     let is_chosen =
         |host: &Host| cluster.settings.plan_uid.is_some() && cluster.names_as_initial(host.name());
@@ -35,7 +41,7 @@ pub fn allocate(cluster: &Cluster, hosts: &Index<Host>, rule: &ReadyRule) -> Vec
         .iter()
         .flatten()
         .map(|host| (host.clone(), binding::claimed(Host::clone(host), cluster.name())));
-    given_back.chain(claimed).collect()
+    given_back.chain(claimed).filter(|(host, _)| !refused.contains_key(host.name())).collect()
 }
 
 /// A Cluster with a faulty setting claims nothing.
@@ -58,6 +64,7 @@ fn pick(
     present: &[&str],
     hosts: &Index<Host>,
     rule: &ReadyRule,
+    refused: &BTreeMap<String, String>,
 ) -> Option<Vec<Arc<Host>>> {
     let namespace = cluster.namespace();
     let fits = |host: &Arc<Host>| {
@@ -65,6 +72,7 @@ fn pick(
         // A box can come back to the pool while it runs a Cluster, when its Host was deleted or restored.
         let is_idle_or_ours = host.running_cluster().is_none_or(|runs| runs == cluster.name());
         is_free
+            && !refused.contains_key(host.name())
             && is_idle_or_ours
             && selector(cluster).is_some_and(|selector| selector.matches(host.labels()))
     };
@@ -105,7 +113,7 @@ mod tests {
             host(name, json!({"metadata": {"labels": {"id": name}}, "spec": {"clusterName": null}}))
         };
         let hosts = bound.iter().cloned().chain(pool.iter().map(free)).map(Arc::unwrap_or_clone).collect();
-        let moves = allocate(cluster, &hosts, &ReadyRule::for_tests());
+        let moves = allocate(cluster, &hosts, &ReadyRule::for_tests(), &BTreeMap::new());
         let shown = moves
             .iter()
             .map(|(_, host)| format!("{}>{}", host.name(), host.cluster_name().unwrap_or("pool")));

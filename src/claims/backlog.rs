@@ -129,7 +129,9 @@ mod tests {
             loop {
                 let moves = self.backlog.next("default", &self.caches, |cluster| {
                     self.looks.update(|looks| looks + 1);
-                    self.caches.hosts.read(|hosts| allocate(cluster, hosts, &ReadyRule::for_tests()))
+                    self.caches
+                        .hosts
+                        .read(|hosts| allocate(cluster, hosts, &ReadyRule::for_tests(), &Default::default()))
                 });
                 if moves.is_empty() {
                     return claims.join(" ");

@@ -60,6 +60,8 @@ pub struct Demand<'a> {
     pub named_by_others: Vec<&'a str>,
     /// The Hosts that other Machines have claimed, and those Machines.
     pub claimed_by_others: &'a BTreeMap<String, String>,
+    /// The Hosts that hostgate may not write, and why.
+    pub refused: &'a BTreeMap<String, String>,
 }
 
 impl Demand<'_> {
@@ -85,6 +87,7 @@ impl Demand<'_> {
             _ if let Some(other) = self.claimed_by_others.get(host.name()) => {
                 format!("is still named by the Machine {other}; delete that")
             }
+            _ if let Some(why) = self.refused.get(host.name()) => format!("cannot be written: {why}"),
             _ if has_plan => "has a plan".into(),
             _ if !host.runs_bootstrap() => "has an agent without --run-bootstrap".into(),
             _ if host.lacks_proof() => "has yet to renew with a proof of its TPM".into(),
@@ -179,6 +182,7 @@ mod tests {
             is_control_plane: false,
             endpoint_host: None,
             claimed_by_others: &NONE,
+            refused: &NONE,
             named_by_others: Vec::new(),
         }
     }

@@ -11,6 +11,7 @@ use super::{
     allocate::{Move, allocate},
     backlog::Backlog,
     binding::{freed, is_only_claimed, unbound},
+    refusals::{PASSED_OVER_FOR, Refusals},
 };
 use crate::{
     api::{Cluster, cluster::Phase, host::Host, subject::ObjectKey},
@@ -20,25 +21,39 @@ use crate::{
         caches::Caches,
         hosts,
         index::Indexed,
-        queue::{Key, Queue},
+        queue::{Key, Queue, note_failure},
     },
 };
 
+const CONTROLLER: &str = "pool";
 const WORKERS: usize = 8;
 const LONGEST_RESTORE: SignedDuration = SignedDuration::from_hours(24);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Task {
-    ShareOut { namespace: String },
-    GiveBack { cluster: ObjectKey, has_existed: bool },
-    Free { host: ObjectKey },
+    ShareOut {
+        namespace: String,
+    },
+    GiveBack {
+        cluster: ObjectKey,
+        has_existed: bool,
+    },
+    Free {
+        host: ObjectKey,
+    },
+    /// A Host that was passed over may be tried again.
+    Reconsider {
+        host: ObjectKey,
+    },
 }
 
 impl Key for Task {
     fn namespace(&self) -> &str {
         match self {
             Self::ShareOut { namespace } => namespace,
-            Self::GiveBack { cluster: key, .. } | Self::Free { host: key } => &key.namespace,
+            Self::GiveBack { cluster: key, .. }
+            | Self::Free { host: key }
+            | Self::Reconsider { host: key } => &key.namespace,
         }
     }
 }
@@ -57,7 +72,8 @@ impl Controller<'_> {
         self.subscribe(&queue, &backlog);
         // The oldest Cluster goes first, so all must be known.
         tokio::join!(self.caches.hosts.synced(), self.caches.clusters.synced());
-        queue.run("pool", WORKERS, |task| self.work(task, &backlog)).await;
+        let refusals = Refusals::default();
+        queue.run(CONTROLLER, WORKERS, |task| self.work(task, &queue, &backlog, &refusals)).await;
     }
 
     fn subscribe(&self, queue: &Arc<Queue<Task>>, backlog: &Arc<Mutex<Backlog>>) {
@@ -87,15 +103,48 @@ impl Controller<'_> {
         });
     }
 
-    async fn work(&self, task: Task, backlog: &Mutex<Backlog>) -> Result<Option<Duration>> {
-        let moves = match &task {
-            Task::ShareOut { namespace } => self.share_out(namespace, backlog),
+    async fn work(
+        &self,
+        task: Task,
+        queue: &Queue<Task>,
+        backlog: &Mutex<Backlog>,
+        refusals: &Refusals,
+    ) -> Result<Option<Duration>> {
+        let mut moves = match &task {
+            Task::ShareOut { namespace } => self.share_out(namespace, backlog, refusals),
             Task::GiveBack { cluster, has_existed } => self.give_back(cluster, *has_existed),
             Task::Free { host } => self.free(host),
+            Task::Reconsider { host } => {
+                if self
+                    .caches
+                    .hosts
+                    .get(host)
+                    .is_some_and(|host| backlog.lock().note_host(&host, self.caches))
+                {
+                    queue.add(Task::ShareOut { namespace: host.namespace.clone() });
+                }
+                return Ok(None);
+            }
         };
+        // The likeliest to fail goes first, so that the others are not claimed in vain.
+        moves.sort_by_key(|(host, _)| !refusals.has_refused(&ObjectKey::of(&**host)));
+        let mut outcome = Ok(());
         for (old, new) in &moves {
-            hosts::save_through(&self.caches.hosts, self.client, old, new).await?;
+            let Err(error) = hosts::save_through(&self.caches.hosts, self.client, old, new).await else {
+                continue;
+            };
+            let host = ObjectKey::of(new);
+            if !matches!(task, Task::ShareOut { .. }) {
+                outcome = Err(error);
+            } else if refusals.note(host.clone(), &error) {
+                note_failure(CONTROLLER, &host, &error);
+                queue.add_after(Task::Reconsider { host }, PASSED_OVER_FOR);
+                break;
+            } else {
+                return Err(error);
+            }
         }
+        outcome?;
         let may_have_more = matches!(task, Task::ShareOut { .. }) && !moves.is_empty();
         let awaits_a_restore =
             matches!(&task, Task::GiveBack { cluster, .. } if self.lacks_its_cluster(cluster));
@@ -103,10 +152,11 @@ impl Controller<'_> {
     }
 
     /// The moves of one Cluster. Those of the next depend on how they end.
-    fn share_out(&self, namespace: &str, backlog: &Mutex<Backlog>) -> Vec<Move> {
+    fn share_out(&self, namespace: &str, backlog: &Mutex<Backlog>, refusals: &Refusals) -> Vec<Move> {
+        let refused = refusals.in_namespace(namespace);
         let rule = ReadyRule::now(&self.caches.hosts, self.host_timeout);
         let look = |cluster: &Cluster| match (self.draws_on_the_pool)(cluster) {
-            true => self.caches.hosts.read(|hosts| allocate(cluster, hosts, &rule)),
+            true => self.caches.hosts.read(|hosts| allocate(cluster, hosts, &rule, &refused)),
             false => Vec::new(),
         };
         backlog.lock().next(namespace, self.caches, look)

@@ -6,6 +6,7 @@ pub mod binding;
 pub mod candidates;
 pub mod clean;
 pub mod controller;
+pub mod refusals;
 
 use anyhow::{Result, bail};
 use kube::{Client, ResourceExt};

@@ -160,6 +160,17 @@ impl<K: Key> Queue<K> {
         self.changed.notify_one();
     }
 
+    /// Unless it is due by itself before then.
+    pub fn add_after(&self, key: K, delay: Duration) {
+        let (mut state, deadline) = (self.state.lock(), Instant::now() + delay);
+        if !state.deadlines.contains_key(&key) {
+            let key = Arc::new(key);
+            state.deadlines.insert(key.clone(), deadline);
+            state.timers.insert((deadline, key));
+            self.changed.notify_one();
+        }
+    }
+
     /// Works for ever. `work` returns when it wants the key again; a failure is retried with backoff.
     ///
     /// Nothing is spawned, so dropping this future stops all work at once.

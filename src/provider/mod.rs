@@ -24,6 +24,7 @@ use crate::{
         owner_machine::{self, Machine},
         subject::ObjectKey,
     },
+    claims::refusals::Refusals,
     hosts::state::ReadyRule,
     k8s::{
         cache::Cache,
@@ -32,6 +33,7 @@ use crate::{
     },
 };
 
+const CONTROLLER: &str = "provider";
 const WORKERS: usize = 8;
 
 pub struct Provider {
@@ -42,6 +44,7 @@ pub struct Provider {
     machines: Arc<Cache<HostgateMachine>>,
     /// Cluster API's Machines.
     owners: Arc<Cache<Machine>>,
+    refusals: Refusals,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -68,6 +71,7 @@ impl Provider {
             infrastructure_clusters: Arc::default(),
             machines: Arc::default(),
             owners: Arc::default(),
+            refusals: Refusals::default(),
         }
     }
 
@@ -93,7 +97,7 @@ impl Provider {
                     }
                 }
             };
-            queue.run("provider", WORKERS, reconcile).await;
+            queue.run(CONTROLLER, WORKERS, reconcile).await;
         };
         let owners = owner_machine::resource();
         tokio::join!(

@@ -28,6 +28,8 @@ pub struct Facts {
     pub siblings: Vec<Arc<HostgateMachine>>,
     /// Of the Hosts below, the names of those that other Machines have claimed, and of those Machines.
     pub claimed_by_others: BTreeMap<String, String>,
+    /// The names of the Hosts that hostgate may not write, and why.
+    pub refused: BTreeMap<String, String>,
     /// The Host that the spec names.
     pub host: Option<Arc<Host>>,
     /// The Cluster's Hosts, and the unbound ones that are candidates.
@@ -127,6 +129,7 @@ impl Facts {
                 .and_then(|own| Some(own.annotations().get(ENDPOINT_HOST)?.as_str())),
             named_by_others: unclaimed.filter_map(|other| other.host_name()).collect(),
             claimed_by_others: &self.claimed_by_others,
+            refused: &self.refused,
         })
     }
 

@@ -71,6 +71,7 @@ pub async fn facts(provider: &Provider, machine: Arc<HostgateMachine>) -> Result
     Ok(Facts {
         owner: owner.filter(|owner| Some(owner.parent_name()) == machine.metadata.name.as_deref()),
         rule: provider.rule(),
+        refused: provider.refusals.in_namespace(&cluster_key.namespace),
         infrastructure_cluster,
         host,
         claimed_by_others,

@@ -21,7 +21,7 @@ use self::{
     data::{Data, Obstacle},
     decide::{Facts, Stage, Step},
 };
-use super::{Provider, status};
+use super::{CONTROLLER, Provider, status};
 use crate::{
     api::{
         host::{Host, READY},
@@ -32,13 +32,15 @@ use crate::{
     },
     claims::binding,
     k8s::{
+        error::Outdated,
         events::{self, EventType},
         hosts,
+        queue::note_failure,
     },
     random::random_text,
 };
 
-/// For what no watch shows: a Secret that is missing or unfit, and a Host that never reports.
+/// For what no watch shows: a Secret that is missing or unfit, a Host that never reports, and a policy that is lifted.
 const RECHECK: Duration = Duration::from_secs(5);
 
 const NO_PROVIDER_ID: &str = "the bootstrap data does not mention the provider id, so the Node will not be matched \
@@ -72,7 +74,9 @@ pub async fn reconcile(provider: &Provider, key: &ObjectKey) -> Result<Option<Du
         Step::Rest(reason, message) => {
             work.show(Some((reason, &message))).await?;
             work.alert_hosts().await?;
-            let is_unwatched = reason == MachineReason::CleaningUp || machine.is_restored_unclaimed();
+            let is_unwatched = reason == MachineReason::CleaningUp
+                || machine.is_restored_unclaimed()
+                || (reason == MachineReason::WaitingForHost && !work.facts.refused.is_empty());
             Ok(is_unwatched.then_some(RECHECK).or(successor.map(|(_, wait)| wait)))
         }
         step => match work.take(step).await? {
@@ -145,11 +149,11 @@ impl Work<'_> {
         match stage {
             Stage::Reserve => {
                 let cluster = machine.cluster_name().unwrap_or_default();
-                self.save_host(
-                    host,
-                    &binding::held_by(host.clone(), cluster, &machine.name_any(), &id, None),
-                )
-                .await?;
+                let reserved = binding::held_by(host.clone(), cluster, &machine.name_any(), &id, None);
+                if let Err(error) = self.save_host(host, &reserved).await {
+                    // No write brings this Machine back, so it is a lost race that takes it to the next Host.
+                    return Err(self.pass_over(key, error).err().unwrap_or_else(|| Outdated.into()));
+                }
             }
             Stage::Record => {
                 let disk =
@@ -221,8 +225,20 @@ impl Work<'_> {
                 &host,
                 json!({ "machineExpectedUntil": until }),
             );
-            self.provider.caches.hosts.refresh(written.await?);
+            match written.await {
+                Ok(written) => _ = self.provider.caches.hosts.refresh(written),
+                Err(error) => self.pass_over(ObjectKey::of(&*host), error)?,
+            }
         }
+        Ok(())
+    }
+
+    /// Any error but a refusal comes back.
+    fn pass_over(&self, host: ObjectKey, error: anyhow::Error) -> Result<()> {
+        if !self.provider.refusals.note(host.clone(), &error) {
+            return Err(error);
+        }
+        note_failure(CONTROLLER, &host, &error);
         Ok(())
     }
 }
