@@ -13,6 +13,8 @@ pub const DEFAULT_PORT: u16 = 6443;
 /// The reason of a HostgateCluster's `Ready`, where the control plane brings the endpoint.
 pub const HOSTED_CONTROL_PLANE: &str = "HostedControlPlane";
 pub const HOST_REPORTING: &str = "HostReporting";
+/// While a HostgateMachine has this condition, the policy `hostgate-drain-first` refuses its deletion.
+pub const DRAIN_REQUIRED: &str = "DrainRequired";
 
 /// The endpoint of a cluster that is made of Hosts.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -110,3 +110,10 @@ pub fn awaits_infrastructure_deletion(machine: &Machine) -> bool {
     machine.metadata.deletion_timestamp.is_some()
         && condition(machine, "Deleting").is_some_and(|it| it.reason == "WaitingForInfrastructureDeletion")
 }
+
+/// Whether Cluster API has drained its Node, and has then deleted its HostgateMachine or tried to.
+pub fn is_drained(machine: &Machine) -> bool {
+    awaits_infrastructure_deletion(machine)
+        || condition(machine, "Deleting")
+            .is_some_and(|it| it.message.starts_with("Failed to delete HostgateMachine"))
+}

@@ -24,6 +24,7 @@ const SECURE_ACCESS: &str = include_str!("../../manifests/components/secure-acce
 const FLOW_CONTROL: &str = include_str!("../../manifests/components/secure-access/flow-control.yaml");
 const PROVIDER_CRDS: &str = include_str!("../../manifests/components/provider/crds.yaml");
 const PROVIDER: &str = include_str!("../../manifests/components/provider/rbac.yaml");
+const PROVIDER_POLICIES: &str = include_str!("../../manifests/components/provider/policies.yaml");
 const BYOH: &str = include_str!("../../manifests/components/byoh/rbac.yaml");
 
 /// `https://HOST[:PORT]`, without a trailing slash.
@@ -58,6 +59,7 @@ impl Installation {
             (self.features.secure_access(), FLOW_CONTROL),
             (self.features.byoh(), BYOH),
             (self.features.provider(), PROVIDER),
+            (self.features.provider(), PROVIDER_POLICIES),
             // Last, so that `kubectl delete` reaches them long after the guard has taken note of it.
             (true, HOST_CRD),
             (self.features.provider(), PROVIDER_CRDS),

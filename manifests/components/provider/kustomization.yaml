@@ -3,6 +3,7 @@ apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:
   - crds.yaml
+  - policies.yaml
   - rbac.yaml
 patches:
   - target: {kind: Deployment, name: hostgate}

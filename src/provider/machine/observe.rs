@@ -13,7 +13,8 @@ use crate::{
     api::{
         condition::Condition,
         host::{Host, Presence, READY},
-        infrastructure::{Address, HOST_REPORTING, InfrastructureStatus, MachineReason},
+        infrastructure::{Address, DRAIN_REQUIRED, HOST_REPORTING, InfrastructureStatus, MachineReason},
+        owner_machine::is_drained,
         text::printable,
     },
     claims::candidates::Demand,
@@ -35,8 +36,12 @@ pub fn status(facts: &Facts, ready: Option<(MachineReason, &str)>) -> Infrastruc
     });
     let reporting = host_reporting(facts);
     let host = facts.host.as_deref().filter(|_| reporting.as_ref().is_some_and(Condition::is_true));
-    let old = facts.machine.status.clone().unwrap_or_default();
-    let conditions = ready.into_iter().chain(reporting).chain([paused]);
+    let mut old = facts.machine.status.clone().unwrap_or_default();
+    let has_a_node =
+        facts.machine.is_provisioned() && facts.owner.as_deref().is_some_and(|it| !is_drained(it));
+    old.conditions.retain(|condition| has_a_node || condition.kind != DRAIN_REQUIRED);
+    let drain = has_a_node.then(|| Condition::new(DRAIN_REQUIRED, true, "Provisioned", String::new()));
+    let conditions = ready.into_iter().chain(reporting).chain(drain).chain([paused]);
     status::updated(&old, facts.machine.is_provisioned(), conditions, host.map(addresses), facts.rule.now)
 }
 
