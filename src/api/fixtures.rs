@@ -58,7 +58,10 @@ pub fn consenting(name: &str, change: Value) -> Arc<Host> {
     });
     let base = json!({
         "spec": {"identity": identity},
-        "status": {"report": {"credentialID": "certificate", "time": "1", "agent": agent}},
+        "status": {
+            "report": {"credentialID": "certificate", "time": "1", "agent": agent},
+            "conditions": [{"type": "Ready", "status": "True"}],
+        },
     });
     // Nulls in the change must reach the Host's own base too.
     let unbinds = change["spec"].get("clusterName").is_some_and(Value::is_null);

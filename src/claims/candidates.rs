@@ -21,6 +21,14 @@ use crate::{
 /// How many Hosts a message names.
 const NAMED_IN_MESSAGE: usize = 10;
 
+/// With more Machines than this waiting in a Cluster, each arrival must not rewrite the messages of all.
+pub const FEW_WAITING: usize = 3;
+
+/// Whether a Host is worth a word to a Machine that waits among many.
+pub fn is_idle(host: &Host) -> bool {
+    host.spec.machine.is_none() && host.ready_condition().is_some()
+}
+
 /// The unbound Hosts that a Machine must consider: all that could fit, and as many others as a message can name.
 pub fn in_the_pool(
     hosts: &Index<Host>,
@@ -56,6 +64,8 @@ pub struct Demand<'a> {
     pub is_control_plane: bool,
     /// The Host whose own address is the cluster's endpoint, if one is.
     pub endpoint_host: Option<&'a str>,
+    /// How many of the Cluster's Machines have no Host.
+    pub waiting: usize,
     /// The Hosts that other Machines name, and wait for.
     pub named_by_others: Vec<&'a str>,
     /// The Hosts that other Machines have claimed, and those Machines.
@@ -80,6 +90,8 @@ impl Demand<'_> {
             (None, ..) if is_selected.is_none() => "is unbound, and the Machine has no hostSelector".into(),
             _ if is_selected == Some(false) => "does not match the hostSelector".into(),
             (.., Some(objection)) => objection.into(),
+            // Its condition is about to be written, which would void a claim that is under way.
+            _ if !host.is_marked_ready() => "has not reported".into(),
             (_, Some(claim), _) if !self.has_reserved(host) || host.run().is_some() => {
                 format!("has the Machine {}", claim.name)
             }
@@ -148,13 +160,13 @@ impl Demand<'_> {
                 false => format!("{name} {objection}"),
             };
         }
-        let mut reasons: Vec<String> = hosts
-            .iter()
-            .take(NAMED_IN_MESSAGE)
-            .map(|host| format!("{} {}", host.name(), why(host)))
-            .collect();
-        reasons.extend((hosts.len() > NAMED_IN_MESSAGE).then(|| "and others do not fit either".into()));
+        let is_among_many = self.waiting > FEW_WAITING;
+        let mut named = hosts.iter().filter(|host| !is_among_many || is_idle(host));
+        let describe = |host: &Arc<Host>| format!("{} {}", host.name(), why(host));
+        let mut reasons = Vec::from_iter(named.by_ref().take(NAMED_IN_MESSAGE).map(describe));
+        reasons.extend(named.next().map(|_| "and others do not fit either".into()));
         match (&self.selector, reasons.is_empty()) {
+            (_, true) if is_among_many => "no free Host that it could have has reported".into(),
             (None, true) => "no Host is bound to the Cluster, and the Machine has no hostSelector".into(),
             (Some(_), true) => {
                 "no Host is bound to the Cluster, and no free one matches the hostSelector".into()
@@ -181,6 +193,7 @@ mod tests {
             host_name: None,
             is_control_plane: false,
             endpoint_host: None,
+            waiting: 1,
             claimed_by_others: &NONE,
             refused: &NONE,
             named_by_others: Vec::new(),

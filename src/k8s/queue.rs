@@ -160,10 +160,24 @@ impl<K: Key> Queue<K> {
         self.changed.notify_one();
     }
 
+    /// Returns false if it is queued or being worked on already.
+    pub fn add_if_idle(&self, key: &K) -> bool {
+        let state = self.state.lock();
+        let is_idle = !state.wanted.contains(key) && !state.active.contains(key);
+        drop(state);
+        if is_idle {
+            self.add(key.clone());
+        }
+        is_idle
+    }
+
     /// Unless it is due by itself before then.
     pub fn add_after(&self, key: K, delay: Duration) {
         let (mut state, deadline) = (self.state.lock(), Instant::now() + delay);
-        if !state.deadlines.contains_key(&key) {
+        // The end of the work on a key clears its deadline.
+        if state.active.contains(&key) {
+            state.add(key.into());
+        } else if !state.deadlines.contains_key(&key) {
             let key = Arc::new(key);
             state.deadlines.insert(key.clone(), deadline);
             state.timers.insert((deadline, key));

@@ -12,12 +12,14 @@ mod host;
 mod machine;
 mod plan_secret;
 mod status;
+mod under_way;
 mod wake;
 
 use std::{sync::Arc, time::Duration};
 
 use kube::Client;
 
+use self::under_way::{Deliveries, Reservations};
 use crate::{
     api::{
         infrastructure::{HostgateCluster, HostgateMachine},
@@ -45,6 +47,8 @@ pub struct Provider {
     /// Cluster API's Machines.
     owners: Arc<Cache<Machine>>,
     refusals: Refusals,
+    reservations: Reservations,
+    deliveries: Deliveries,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -52,11 +56,13 @@ enum Task {
     Cluster(ObjectKey),
     Machine(ObjectKey),
     Host(ObjectKey),
+    /// Tell the Machines that wait of this Host, if none has taken it meanwhile.
+    Offer(ObjectKey),
 }
 
 impl Key for Task {
     fn namespace(&self) -> &str {
-        let (Self::Cluster(key) | Self::Machine(key) | Self::Host(key)) = self;
+        let (Self::Cluster(key) | Self::Machine(key) | Self::Host(key) | Self::Offer(key)) = self;
         &key.namespace
     }
 }
@@ -72,12 +78,14 @@ impl Provider {
             machines: Arc::default(),
             owners: Arc::default(),
             refusals: Refusals::default(),
+            reservations: Reservations::default(),
+            deliveries: Deliveries::default(),
         }
     }
 
     pub async fn run(&self) {
         let queue = Arc::new(Queue::default());
-        wake::subscribe(self, &queue);
+        let waker = &wake::subscribe(self, &queue);
         let work = async {
             // An object that is missing from half of a list would read as deleted.
             tokio::join!(
@@ -91,6 +99,10 @@ impl Provider {
                 match task {
                     Task::Cluster(key) => cluster::reconcile(self, &key).await,
                     Task::Machine(key) => machine::reconcile(self, &key).await,
+                    Task::Offer(key) => {
+                        waker.offer(&key);
+                        Ok(None)
+                    }
                     Task::Host(key) => {
                         host::reconcile(self, &key).await?;
                         plan_secret::reconcile(self, &key).await

@@ -1,6 +1,9 @@
 //! Which work each change calls for.
 
-use std::sync::{Arc, Weak};
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use kube::ResourceExt;
 use parking_lot::Mutex;
@@ -9,7 +12,7 @@ use super::{Provider, Task};
 use crate::{
     api::{
         Cluster,
-        host::Host,
+        host::{Host, READY},
         infrastructure::{HostgateCluster, HostgateMachine},
         owner_machine,
         subject::ObjectKey,
@@ -25,7 +28,10 @@ use crate::{
     },
 };
 
-pub fn subscribe(provider: &Provider, queue: &Arc<Queue<Task>>) {
+/// Long enough for the first Machine in line to claim a Host.
+const OFFER_AFTER: Duration = Duration::from_secs(1);
+
+pub fn subscribe(provider: &Provider, queue: &Arc<Queue<Task>>) -> Waker {
     let waker = Waker {
         queue: queue.clone(),
         waitlist: Arc::default(),
@@ -64,20 +70,22 @@ pub fn subscribe(provider: &Provider, queue: &Arc<Queue<Task>>) {
             wake.for_cluster(&machine.parent());
         }
     });
+    let wake = waker.clone();
     provider.owners.subscribe(move |old, new| {
         if let Some(owner) = new.or(old).filter(|owner| !owner.parent_name().is_empty()) {
             let cluster = ObjectKey::new(owner.namespace().unwrap_or_default(), &owner.spec.cluster_name);
-            waker.for_machine(&owner.parent(), &cluster);
+            wake.for_machine(&owner.parent(), &cluster);
             if new.is_none() {
-                waker.for_released(owner_machine::host_key(owner));
+                wake.for_released(owner_machine::host_key(owner));
             }
         }
     });
+    waker
 }
 
 /// Queues what a change bears on. The caches hold it, so it must not keep them alive in turn.
 #[derive(Clone)]
-struct Waker {
+pub struct Waker {
     queue: Arc<Queue<Task>>,
     /// The Machines that may take an unbound Host.
     waitlist: Arc<Mutex<Waitlist>>,
@@ -88,19 +96,60 @@ struct Waker {
 
 impl Waker {
     fn for_host(&self, host: &Host) {
-        let (key, cluster) = (ObjectKey::of(host), host.parent());
-        self.for_endpoint(&cluster);
-        let Some(machines) = self.machines.upgrade() else { return };
-        let unclaimed = machines.children_of(&cluster).into_iter().filter(|it| it.spec.claim.is_none());
-        let concerned = unclaimed.chain(machines.under(&Term::names_host(&key)));
-        concerned.for_each(|machine| self.queue.add(Task::Machine(ObjectKey::of(&*machine))));
-        // An unbound Host can go to any Cluster.
-        if let Some(hosts) = self.hosts.upgrade().filter(|_| cluster.name.is_empty()) {
-            let matters = |wish: &Wish| hosts.read(|all| candidates::is_considered(host, all, &wish.needs));
-            let waiting = self.waitlist.lock().concerned_by(host, matters);
+        let key = ObjectKey::of(host);
+        self.for_endpoint(&host.parent());
+        let naming = self.machines.upgrade().into_iter().flat_map(|all| all.under(&Term::names_host(&key)));
+        naming.for_each(|machine| self.queue.add(Task::Machine(ObjectKey::of(&*machine))));
+        let holder = host.spec.machine.as_ref().map(|record| ObjectKey::new(&key.namespace, &record.name));
+        holder.into_iter().for_each(|machine| self.queue.add(Task::Machine(machine)));
+        let waiting = self.waiting_for(host);
+        let still_exists = self.hosts.upgrade().is_some_and(|all| all.has(&key));
+        if waiting.len() <= candidates::FEW_WAITING || !still_exists {
             waiting.into_iter().for_each(|machine| self.queue.add(Task::Machine(machine)));
+        } else {
+            // Only one of many can have it. The others hear of it later, if there is anything left to hear.
+            if candidates::is_idle(host) {
+                waiting.into_iter().map(Task::Machine).find(|task| self.queue.add_if_idle(task));
+            }
+            self.queue.add_after(Task::Offer(key.clone()), OFFER_AFTER);
         }
         self.queue.add(Task::Host(key));
+    }
+
+    /// The Machines without a Host that must consider this one.
+    fn waiting_for(&self, host: &Host) -> Vec<ObjectKey> {
+        let Some((machines, hosts)) = self.machines.upgrade().zip(self.hosts.upgrade()) else {
+            return Vec::new();
+        };
+        if host.cluster_name().is_some() {
+            let unclaimed =
+                machines.children_of(&host.parent()).into_iter().filter(|it| it.spec.claim.is_none());
+            return unclaimed.map(|machine| ObjectKey::of(&*machine)).collect();
+        }
+        // An unbound Host can go to any Cluster.
+        let matters = |wish: &Wish| hosts.read(|all| candidates::is_considered(host, all, &wish.needs));
+        self.waitlist.lock().concerned_by(host, matters)
+    }
+
+    /// Wakes those that could still have the Host, or whose message names it.
+    pub fn offer(&self, key: &ObjectKey) {
+        let Some((machines, host)) =
+            self.machines.upgrade().zip(self.hosts.upgrade().and_then(|all| all.get(key)))
+        else {
+            return;
+        };
+        // It may have left the pool since it was named.
+        let selecting = self.waitlist.lock().concerned_by(&host, |_| host.cluster_name().is_some());
+        let names_it = |machine: &ObjectKey| {
+            let machine = machines.get(machine);
+            machine
+                .is_some_and(|it| it.condition(READY).is_some_and(|ready| ready.message.contains(&key.name)))
+        };
+        let waiting =
+            self.waiting_for(&host).into_iter().filter(|it| host.spec.machine.is_none() || names_it(it));
+        waiting
+            .chain(selecting.into_iter().filter(names_it))
+            .for_each(|it| self.queue.add(Task::Machine(it)));
     }
 
     /// A Machine that is gone may have kept this Host from others.

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// The report, and what `/mutate-host` derives from it, over whatever was sent.
-const STAMPED: [&str; 3] = ["report", "displacedAgents", "clonedAt"];
+const STAMPED: [&str; 4] = ["report", "displacedAgents", "clonedAt", "bootstrap"];
 
 /// A write to a Host.
 pub struct Write<'a> {
@@ -92,6 +92,7 @@ fn changes_only_the_report(new: &Value, old: &Value) -> bool {
     // Dropping the report would drop the stamp that retires the old certificate.
     new["status"]["report"].is_object()
         && new["spec"] == old["spec"]
+        && (new["status"]["bootstrap"].is_null() || new["status"]["bootstrap"] == old["status"]["bootstrap"])
         && same_but("status", &STAMPED)
         && same_but("metadata", &["managedFields", "resourceVersion"])
 }

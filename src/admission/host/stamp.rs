@@ -74,6 +74,10 @@ fn stamped(mut status: Value, write: &Write<'_>, now: Timestamp) -> Result<Value
         .map_err(|fault| Refusal::Invalid(vec![printable(&format!("status.report.{fault}"), 300)]))?;
     let sent_key = report.agent.as_ref().and_then(|agent| agent.sealing_key.as_deref());
     note_clones(&mut status, &write.old["status"], sent_key, now);
+    // The agent has taken its data. The provider would remove that too, at the cost of a write.
+    if report.agent.as_ref().is_some_and(|agent| agent.run.is_some()) {
+        set(&mut status, "bootstrap", Value::Null);
+    }
     Ok(status)
 }
 

@@ -192,10 +192,11 @@ mod tests {
         let stored = merged(sealed.clone(), json!({"status": {"report": {"agent": {"handover": "h"}}}}));
         let labelled =
             merged(stored.clone(), json!({"metadata": {"labels": {label::MOVE: label::HANDED_OVER}}}));
+        let silent = json!({"status": {"conditions": []}});
         let restarted = json!({"status": {"handover": {"sealed": {"recipient": "before the restart"}}}});
         for (host, id, words) in [
             (fresh.clone(), "h", "Seal"),
-            (consenting("a", sealed.clone()), "h", "is not reporting"),
+            (consenting("a", merged(sealed.clone(), silent)), "h", "is not reporting"),
             (consenting("a", merged(sealed, restarted)), "h", "Seal"),
             (consenting("a", stored), "h", "is not labelled"),
             (consenting("a", labelled.clone()), "h", "Stored"),

@@ -41,6 +41,8 @@ pub struct Facts {
 pub enum Step {
     /// Nothing to do but to say so.
     Rest(Reason, String),
+    /// The same, while the data is on its way. That is mostly over before it is worth saying.
+    AwaitFetch(String),
     /// Add the finalizer, and an origin if it has no claim.
     TakeOver,
     /// A person has ruled out that a box ran it.
@@ -127,6 +129,7 @@ impl Facts {
                 .infrastructure_cluster
                 .as_ref()
                 .and_then(|own| Some(own.annotations().get(ENDPOINT_HOST)?.as_str())),
+            waiting: 1 + unclaimed.clone().count(),
             named_by_others: unclaimed.filter_map(|other| other.host_name()).collect(),
             claimed_by_others: &self.claimed_by_others,
             refused: &self.refused,
@@ -266,7 +269,7 @@ fn follow(facts: &Facts, claim: &HostClaim) -> Step {
         // As a clone or an older snapshot of the disk would, which has the same id.
         _ if claim.begun => failed("no longer knows that it has run the data, which is not sent again"),
         _ if host.lacks_proof() => waiting("has yet to renew with a proof of its TPM"),
-        _ if is_sealed => waiting("has yet to fetch the bootstrap data"),
+        _ if is_sealed => Step::AwaitFetch(format!("the Host {name} has yet to fetch the bootstrap data")),
         Presence::Reporting => facts.data_secret().map_or_else(
             |waiting| waiting,
             |secret| Step::Deliver { stage: Stage::Seal, host: host.clone(), secret },

@@ -65,7 +65,10 @@ pub async fn facts(provider: &Provider, machine: Arc<HostgateMachine>) -> Result
         siblings = provider.machines.children_of(&cluster_key);
         siblings.retain(|other| other.metadata.name != machine.metadata.name);
     }
-    let considered = nearby.iter().chain(&host).filter(|_| machine.spec.claim.is_none());
+    let may_be_had =
+        |host: &&Arc<Host>| host.spec.machine.as_ref().is_none_or(|record| record.disk.is_none());
+    let considered =
+        nearby.iter().chain(&host).filter(|host| machine.spec.claim.is_none() && may_be_had(host));
     let claimed_by_others: BTreeMap<String, String> =
         considered.filter_map(|host| Some((host.name_any(), claimant(provider, host, &machine)?))).collect();
     Ok(Facts {

@@ -24,6 +24,7 @@ use self::{
 use super::{CONTROLLER, Provider, status};
 use crate::{
     api::{
+        condition::Condition,
         host::{Host, READY},
         infrastructure::{self, FINALIZER, HostClaim, HostgateMachine, MachineReason, Origin},
         machine::provider_id,
@@ -43,6 +44,9 @@ use crate::{
 /// For what no watch shows: a Secret that is missing or unfit, a Host that never reports, and a policy that is lifted.
 const RECHECK: Duration = Duration::from_secs(5);
 
+/// About as long as another Machine's reservation takes.
+const CONTENDED_FOR: Duration = Duration::from_millis(50);
+
 const NO_PROVIDER_ID: &str = "the bootstrap data does not mention the provider id, so the Node will not be matched \
                               to its Machine; give the kubelet the flag provider-id: {{ ds.meta_data.provider_id }}";
 
@@ -54,7 +58,9 @@ pub async fn reconcile(provider: &Provider, key: &ObjectKey) -> Result<Option<Du
     if !has_finalizer && (!is_ours || machine.is_deleting()) {
         return Ok(None);
     }
-    let work = Work { provider, facts: gather::facts(provider, machine).await? };
+    let mut facts = gather::facts(provider, machine).await?;
+    let is_contended = provider.reservations.leave_out(&mut facts.nearby);
+    let work = Work { provider, facts };
     let machine = &*work.facts.machine;
     let is_paused = status::is_paused(machine, work.facts.cluster.as_deref());
     if let Some(why) = moving::change(&work.facts, is_paused) {
@@ -71,6 +77,14 @@ pub async fn reconcile(provider: &Provider, key: &ObjectKey) -> Result<Option<Du
         return work.show(None).await.map(|()| None);
     }
     match decide::decide(&work.facts) {
+        Step::Rest(MachineReason::WaitingForHost, _) if is_contended => Ok(Some(CONTENDED_FOR)),
+        Step::AwaitFetch(message) => {
+            if let Some(left) = provider.deliveries.patience_left(key) {
+                return Ok(Some(left));
+            }
+            work.show(Some((MachineReason::Bootstrapping, &message))).await?;
+            work.alert_hosts().await.map(|()| successor.map(|(_, wait)| wait))
+        }
         Step::Rest(reason, message) => {
             work.show(Some((reason, &message))).await?;
             work.alert_hosts().await?;
@@ -105,7 +119,11 @@ impl Work<'_> {
             machine.finalizers().iter().map(String::as_str).filter(|finalizer| *finalizer != FINALIZER);
         match step {
             Step::Rest(reason, message) => return Ok(Err((reason, message))),
-            Step::Deliver { stage, host, secret } => return self.deliver(stage, &host, &secret).await,
+            Step::AwaitFetch(message) => return Ok(Err((MachineReason::Bootstrapping, message))),
+            Step::Deliver { stage, host, secret } => {
+                let _under_way = (stage == Stage::Reserve).then(|| self.provider.reservations.begin(&host));
+                return self.deliver(stage, &host, &secret).await;
+            }
             Step::SaveHost(old, new) => self.save_host(&old, &new).await?,
             Step::MarkBegun => self.patch(json!({ "spec": { "claim": { "begun": true } } })).await?,
             Step::MarkProvisioned => {
@@ -168,6 +186,7 @@ impl Work<'_> {
                 let written = hosts::patch_status_of(client, host, json!({ "bootstrap": sealed })).await?;
                 let has_landed = self.provider.caches.hosts.refresh(written).status.bootstrap.is_some();
                 ensure!(has_landed, "the API server did not keep the sealed data; apply today's Host CRD");
+                self.provider.deliveries.note(ObjectKey::of(&**machine));
             }
         }
         Ok(Ok(()))
@@ -176,7 +195,8 @@ impl Work<'_> {
     async fn record(&self, host: &Host, claim: HostClaim) -> Result<()> {
         let key = ObjectKey::of(host);
         let spec = json!({ "hostName": key.name, "providerID": provider_id(&key), "claim": claim });
-        self.patch(json!({ "spec": spec })).await?;
+        let metadata = json!({ "annotations": { BLOCK_MOVE: moving::objection_on(host) } });
+        self.patch(json!({ "metadata": metadata, "spec": spec })).await?;
         tracing::info!(machine = %ObjectKey::of(&*self.facts.machine), host = key.name, "claimed a Host");
         Ok(())
     }
@@ -195,7 +215,7 @@ impl Work<'_> {
             .await;
     }
 
-    /// Writes the status if it has changed, and an Event if the reason has.
+    /// Writes the status if it has changed, and an Event if the reason has. The Host has one for the claim already.
     async fn show(&self, ready: Option<(MachineReason, &str)>) -> Result<()> {
         let (machine, new) = (&self.facts.machine, observe::status(&self.facts, ready));
         let old = machine.status.clone().unwrap_or_default();
@@ -203,7 +223,10 @@ impl Work<'_> {
             status::write(&self.provider.client, &self.provider.machines, machine, &new).await?;
         }
         let old_reason = old.condition(READY).map(|condition| &condition.reason);
-        if let Some(ready) = new.condition(READY).filter(|ready| Some(&ready.reason) != old_reason) {
+        let is_news = |ready: &&Condition| {
+            Some(&ready.reason) != old_reason && ready.reason != <&str>::from(MachineReason::Bootstrapping)
+        };
+        if let Some(ready) = new.condition(READY).filter(is_news) {
             let has_failed = ready.reason == <&str>::from(MachineReason::BootstrapFailed);
             let message =
                 if ready.message.is_empty() { "the bootstrap has succeeded" } else { &ready.message };

@@ -3,19 +3,22 @@
 use kube::ResourceExt;
 
 use super::decide::Facts;
-use crate::api::names::annotation::BLOCK_MOVE;
+use crate::api::{host::Host, names::annotation::BLOCK_MOVE};
 
-/// Why the Machine must not move. A Host that is gone or revoked has nothing to follow with, and holds up nothing.
-fn objection(facts: &Facts) -> Option<String> {
-    facts.machine.spec.claim.as_ref()?;
-    let host = facts.host.as_ref().filter(|host| !host.is_revoked() && !host.is_deleting())?;
-    (!host.is_marked_for_a_move()).then(|| {
+/// Why a Machine on this Host must not move. A revoked Host has nothing to follow with, and holds up nothing.
+pub fn objection_on(host: &Host) -> Option<String> {
+    (!host.is_marked_for_a_move() && !host.is_revoked() && !host.is_deleting()).then(|| {
         format!(
             "the Host {} has not confirmed a handover; run `hostgate host handover --to-kubeconfig`, unpause the \
              Cluster, and start the move again",
             host.name()
         )
     })
+}
+
+fn objection(facts: &Facts) -> Option<String> {
+    facts.machine.spec.claim.as_ref()?;
+    objection_on(facts.host.as_ref()?)
 }
 
 /// The annotation's new value, if it must change.
