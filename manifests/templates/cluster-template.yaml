@@ -7,9 +7,9 @@
 # CONTROL_PLANE_ENDPOINT_PORT  Its port (6443).
 # CONTROL_PLANE_MAX_SURGE      1 upgrades onto a spare Host. 0 needs no spare, but three control-plane Nodes.
 # KUBERNETES_RELEASE_URL       Where hosts download kubeadm and the kubelet: Kubernetes' releases, or a mirror.
-# MAX_UNHEALTHY_MACHINES       With more unhealthy Machines than this, none is replaced (1).
-# NODE_SILENCE_TIMEOUT_SECONDS How long a Node may be silent before its Machine is replaced, and its box wiped (900).
-# NODE_STARTUP_TIMEOUT_SECONDS How long a Machine may be without a Node before it is replaced (1800).
+# MAX_UNHEALTHY_MACHINES       With more silent Machines than this, none is replaced (1).
+# NODE_SILENCE_TIMEOUT_SECONDS How long a Node may be silent before a spare Host takes its place (900).
+# NODE_STARTUP_TIMEOUT_SECONDS The same, for a Machine that has a Host and no Node (1800).
 # POD_CIDR, SERVICE_CIDR       The cluster's networks. Nodes are Ready once you have installed a network plugin.
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: Cluster
@@ -252,13 +252,13 @@ apiVersion: cluster.x-k8s.io/v1beta2
 kind: MachineHealthCheck
 metadata:
   name: "${CLUSTER_NAME}"
+# hostgate shows it a Machine only to retry a failed bootstrap, or while a spare Host can take the Machine's place.
 spec:
   clusterName: "${CLUSTER_NAME}"
   selector:
     matchLabels:
       cluster.x-k8s.io/cluster-name: "${CLUSTER_NAME}"
   checks:
-    # A bootstrap is never run twice. A Machine that has no Node after this long is replaced, and its Host cleaned.
     nodeStartupTimeoutSeconds: ${NODE_STARTUP_TIMEOUT_SECONDS:=1800}
     # Not "False", which is also what a Node says while it waits for a network plugin.
     unhealthyNodeConditions:

@@ -20,9 +20,9 @@ spec:
         apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
         kind: HostgateMachineTemplate
         name: hostgate
+    # hostgate shows it a Machine only to retry a failed bootstrap, or while a spare Host can take the Machine's place.
     healthCheck: &health-check
       checks:
-        # A bootstrap is never run twice. A Machine that has no Node after this long is replaced, and its Host cleaned.
         nodeStartupTimeoutSeconds: ${NODE_STARTUP_TIMEOUT_SECONDS:=1800}
         # Not "False", which is also what a Node says while it waits for a network plugin.
         unhealthyNodeConditions:

@@ -6,6 +6,7 @@ use std::{
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
 };
 
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{
     Resource, ResourceExt,
@@ -62,6 +63,8 @@ pub struct Cluster {
     pub(crate) is_infrastructure_provisioned: bool,
     /// Cluster API has Machines to make or replace. It takes them one at a time, so some may not exist yet.
     pub(crate) awaits_machines: bool,
+    /// Since when Cluster API reaches the cluster's API server, if it does.
+    pub(crate) in_reach_since: Option<Timestamp>,
     pub(crate) endpoint: Option<ApiEndpoint>,
     pub(crate) control_plane: Option<Reference>,
     pub(crate) pod_cidrs: Vec<String>,
@@ -348,6 +351,9 @@ impl From<Stored> for Cluster {
             awaits_machines: ["ScalingUp", "RollingOut"]
                 .into_iter()
                 .any(|kind| condition(kind).is_some_and(|condition| condition.is_true())),
+            in_reach_since: condition("RemoteConnectionProbe")
+                .filter(Condition::is_true)
+                .and_then(|it| it.last_transition_time),
             hosts_ready: condition(HOSTS_READY),
             hosts_healthy: condition(HOSTS_HEALTHY),
             topology_version: spec.topology.and_then(|topology| topology.version).filter(|v| !v.is_empty()),

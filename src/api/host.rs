@@ -74,6 +74,9 @@ pub struct HostSpec {
     pub machine: Option<MachineClaim>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cleanup: Option<CleanupOrder>,
+    /// How many Machines in a row have failed to bootstrap here. Each doubles the pause before a retry.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failed_bootstraps: Option<u32>,
 }
 
 /// In the CRD, and not in a webhook, so that they also hold while hostgate is down.

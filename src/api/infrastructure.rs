@@ -13,6 +13,8 @@ pub const DEFAULT_PORT: u16 = 6443;
 /// The reason of a HostgateCluster's `Ready`, where the control plane brings the endpoint.
 pub const HOSTED_CONTROL_PLANE: &str = "HostedControlPlane";
 pub const HOST_REPORTING: &str = "HostReporting";
+/// A HostgateMachine has this condition only while something is wrong with it.
+pub const REPLACEABLE: &str = "Replaceable";
 /// While a HostgateMachine has this condition, the policy `hostgate-drain-first` refuses its deletion.
 pub const DRAIN_REQUIRED: &str = "DrainRequired";
 
@@ -115,6 +117,9 @@ pub struct HostClaim {
     #[serde(rename = "machineUID", default)]
     #[schemars(length(max = 64))]
     pub machine_uid: String,
+    /// The spec named the Host, so a successor from the same template can have no other.
+    #[serde(rename = "byName", default, skip_serializing_if = "std::ops::Not::not")]
+    pub by_name: bool,
     /// The Host has reported that it runs the data, which is therefore not sent again.
     #[serde(default)]
     pub begun: bool,
@@ -175,6 +180,19 @@ pub enum MachineReason {
     BootstrapFailed,
     Provisioned,
     CleaningUp,
+}
+
+/// The reasons of a HostgateMachine's `Replaceable`.
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::EnumString, strum::EnumIter)]
+pub enum ReplaceableReason {
+    SiteOutOfReach,
+    NoSpareHost,
+    Outage,
+    SiteJustBack,
+    SpareHost,
+    RetryPause,
+    AnotherFirst,
+    Retry,
 }
 
 /// The owner of this kind, if it is one of Cluster API's.

@@ -85,9 +85,14 @@ pub mod annotation {
     pub const PAUSED: &str = "cluster.x-k8s.io/paused";
     pub const MANAGED_BY: &str = "cluster.x-k8s.io/managed-by";
 
+    /// On a Machine: its health check passes it by, or replaces it at once. hostgate's own have the value `hostgate`.
+    pub const SKIP_REMEDIATION: &str = "cluster.x-k8s.io/skip-remediation";
+    pub const REMEDIATE: &str = "cluster.x-k8s.io/remediate-machine";
+
     /// The controllers see no others.
     pub fn is_read_by_hostgate(key: &str) -> bool {
         key.starts_with(super::PREFIX)
             || [MEMBERS_JOINED, SECRET_DIGEST, PAUSED, MANAGED_BY, BLOCK_MOVE, DELETE_FOR_MOVE].contains(&key)
+            || [SKIP_REMEDIATION, REMEDIATE].contains(&key)
     }
 }

@@ -125,6 +125,7 @@ fn the_reference_lists_exactly_the_names_reasons_and_metrics_that_exist() {
         ("A Cluster's `HostsHealthy`", variants::<crate::health::Reason>()),
         ("Audit", variants::<crate::audit::Action>()),
         ("A HostgateMachine's `Ready`", variants::<crate::api::infrastructure::MachineReason>()),
+        ("A HostgateMachine's `Replaceable`", variants::<crate::api::infrastructure::ReplaceableReason>()),
         ("A Host's `Ready`", variants::<Presence>()),
         (
             "Verdicts on a request",

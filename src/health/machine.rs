@@ -5,7 +5,7 @@ use kube::ResourceExt;
 use crate::{
     api::{
         host::READY,
-        infrastructure::{self, HOST_REPORTING, HostgateMachine, MachineReason},
+        infrastructure::{self, HOST_REPORTING, HostgateMachine, MachineReason, REPLACEABLE},
         owner_machine::{self, Machine, NODE_READY, Node},
         subject::ObjectKey,
         syntax,
@@ -25,6 +25,8 @@ pub struct MachineState {
     pub is_deleting: bool,
     /// Why its Host does not report, if it does not.
     pub silence: Option<String>,
+    /// Whether it is replaced, and why, if something is wrong with it.
+    pub outlook: Option<String>,
     /// What its `Paused` condition says.
     pub pause: Option<String>,
     /// The one that the Machine should have.
@@ -49,6 +51,7 @@ impl MachineState {
             is_provisioned: machine.is_provisioned(),
             is_deleting: owner.is_some_and(|owner| owner.metadata.deletion_timestamp.is_some()),
             silence: condition(HOST_REPORTING).filter(|it| !it.is_true()).map(|it| it.message.clone()),
+            outlook: condition(REPLACEABLE).map(|it| it.message.clone()),
             pause: condition("Paused").map(|it| it.message.clone()),
             version: owner.and_then(|owner| syntax::version(owner.spec.version.as_ref()?).ok()),
             node: owner.map(owner_machine::node).unwrap_or_default(),

@@ -38,6 +38,7 @@ impl MachineView {
             .into_iter()
             .chain(&machine.silence)
             .chain(&machine.node_message)
+            .chain(&machine.outlook)
             .chain(&machine.pause)
             .filter(|text| !text.is_empty());
         Self {

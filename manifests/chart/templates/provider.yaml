@@ -15,9 +15,13 @@ rules:
   - apiGroups: [infrastructure.cluster.x-k8s.io]
     resources: [hostgateclusters/status, hostgatemachines/status]
     verbs: [patch]
+  # An annotation on a Machine keeps its health check from replacing it without need.
   - apiGroups: [cluster.x-k8s.io]
     resources: [machines]
-    verbs: [get, list, watch]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [machinehealthchecks]
+    verbs: [list]
   # To tell a hosted control plane, which brings its own endpoint.
   - apiGroups: [controlplane.cluster.x-k8s.io]
     resources: ["*"]

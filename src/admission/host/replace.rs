@@ -13,7 +13,7 @@ pub const WARNING: &str =
     "what hostgate wrote to this Host is kept; change that with `hostgate host reset` or `unbind`";
 
 /// A manifest has no say in these.
-const RECORDS: [&str; 5] = ["identity", "plan", "planContext", "machine", "cleanup"];
+const RECORDS: [&str; 6] = ["identity", "plan", "planContext", "machine", "cleanup", "failedBootstraps"];
 /// Either hostgate or a manifest sets these, so they stay unless it does.
 const SETTINGS: [&str; 2] = ["clusterName", "tpm"];
 

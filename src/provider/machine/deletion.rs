@@ -43,7 +43,11 @@ pub fn decide(facts: &Facts) -> Option<Step> {
         return Some(if is_unknown { cleaning(host) } else { Step::RemoveFinalizer });
     };
     let order = CleanupOrder { id: claim.id.clone(), plan: None, has_run: claim.begun || claim.provisioned };
-    let ordered = binding::ordered_to_clean(held, order);
+    let mut ordered = binding::ordered_to_clean(held, order);
+    if ordered.spec.cleanup != host.spec.cleanup {
+        let failures = host.spec.failed_bootstraps.unwrap_or_default().saturating_add(1);
+        ordered.spec.failed_bootstraps = (!claim.provisioned).then_some(failures);
+    }
     Some(if ordered.spec != host.spec {
         Step::SaveHost(host.clone(), ordered.into())
     } else if host.has_cleaned() || is_given_up(facts, host) {

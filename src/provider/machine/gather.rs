@@ -22,7 +22,19 @@ use crate::{
     provider::Provider,
 };
 
-pub async fn facts(provider: &Provider, machine: Arc<HostgateMachine>) -> Result<Facts> {
+/// Whose choice of Hosts the facts are to cover.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Candidates {
+    ForItself,
+    ForASuccessor,
+}
+
+pub async fn facts(
+    provider: &Provider,
+    machine: Arc<HostgateMachine>,
+    candidates: Candidates,
+) -> Result<Facts> {
+    let is_for_a_successor = candidates == Candidates::ForASuccessor;
     let (hosts, cluster_key) = (&provider.caches.hosts, machine.parent());
     let near = |name: &str| ObjectKey::new(&cluster_key.namespace, name);
     let owner = match infrastructure::owner(&*machine, "Machine") {
@@ -44,7 +56,7 @@ pub async fn facts(provider: &Provider, machine: Arc<HostgateMachine>) -> Result
         infrastructure_name.and_then(|name| provider.infrastructure_clusters.get(&near(name)));
     let host = machine.host_key().and_then(|key| hosts.get(&key));
     let (mut nearby, mut siblings) = (Vec::new(), Vec::new());
-    if cluster.is_some() && !machine.is_provisioned() {
+    if cluster.is_some() && (is_for_a_successor || !machine.is_provisioned()) {
         nearby = hosts.children_of(&cluster_key);
         if let Some(selector) = &machine.spec.host_selector {
             let endpoint =
@@ -67,8 +79,10 @@ pub async fn facts(provider: &Provider, machine: Arc<HostgateMachine>) -> Result
     }
     let may_be_had =
         |host: &&Arc<Host>| host.spec.machine.as_ref().is_none_or(|record| record.disk.is_none());
-    let considered =
-        nearby.iter().chain(&host).filter(|host| machine.spec.claim.is_none() && may_be_had(host));
+    let considered = nearby
+        .iter()
+        .chain(&host)
+        .filter(|host| (is_for_a_successor || machine.spec.claim.is_none()) && may_be_had(host));
     let claimed_by_others: BTreeMap<String, String> =
         considered.filter_map(|host| Some((host.name_any(), claimant(provider, host, &machine)?))).collect();
     Ok(Facts {

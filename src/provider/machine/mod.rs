@@ -7,6 +7,7 @@ mod gather;
 mod moving;
 mod observe;
 mod owner;
+mod remediation;
 mod restore;
 #[cfg(test)]
 mod tests;
@@ -20,6 +21,7 @@ use serde_json::{Value, json};
 use self::{
     data::{Data, Obstacle},
     decide::{Facts, Stage, Step},
+    gather::Candidates,
 };
 use super::{CONTROLLER, Provider, status};
 use crate::{
@@ -51,6 +53,12 @@ const NO_PROVIDER_ID: &str = "the bootstrap data does not mention the provider i
                               to its Machine; give the kubelet the flag provider-id: {{ ds.meta_data.provider_id }}";
 
 pub async fn reconcile(provider: &Provider, key: &ObjectKey) -> Result<Option<Duration>> {
+    // Neither may wait for the other to succeed.
+    let (guarded, advanced) = (remediation::reconcile(provider, key).await, advance(provider, key).await);
+    Ok(advanced?.into_iter().chain(guarded?).min())
+}
+
+async fn advance(provider: &Provider, key: &ObjectKey) -> Result<Option<Duration>> {
     let Some(machine) = provider.machines.get(key) else { return Ok(None) };
     // Until it has an owner it is Cluster API's to set up. One with a claim has lost its owner to a restore.
     let is_ours = machine.spec.claim.is_some() || infrastructure::owner(&*machine, "Machine").is_some();
@@ -58,7 +66,7 @@ pub async fn reconcile(provider: &Provider, key: &ObjectKey) -> Result<Option<Du
     if !has_finalizer && (!is_ours || machine.is_deleting()) {
         return Ok(None);
     }
-    let mut facts = gather::facts(provider, machine).await?;
+    let mut facts = gather::facts(provider, machine, Candidates::ForItself).await?;
     let is_contended = provider.reservations.leave_out(&mut facts.nearby);
     let work = Work { provider, facts };
     let machine = &*work.facts.machine;
@@ -177,7 +185,17 @@ impl Work<'_> {
                 let disk =
                     host.agent().and_then(|agent| agent.disk.clone()).context("the Host has no disk")?;
                 let machine_uid = self.facts.owner.as_ref().and_then(|owner| owner.uid()).unwrap_or_default();
-                self.record(host, HostClaim { id, disk, machine_uid, ..HostClaim::default() }).await?;
+                self.record(
+                    host,
+                    HostClaim {
+                        id,
+                        disk,
+                        machine_uid,
+                        by_name: machine.host_name().is_some(),
+                        ..HostClaim::default()
+                    },
+                )
+                .await?;
                 if !data.mentions_provider_id(&key) {
                     self.publish(EventType::Warning, "ProviderIDMissing", NO_PROVIDER_ID).await;
                 }
