@@ -12,7 +12,6 @@ use axum::{
     response::{IntoResponse, Response},
     routing::post,
 };
-use jiff::Timestamp;
 use prometheus_client::metrics::{counter::Counter, histogram::Histogram};
 use strum::IntoEnumIterator;
 
@@ -23,7 +22,7 @@ use super::{
     review::{Answer, Webhook},
     verdict::{Refusal, Verdict},
 };
-use crate::metrics::METRICS;
+use crate::{k8s::clock, metrics::METRICS};
 
 /// The four webhooks, to be served over TLS. They bring their own limits on a review's size and time.
 ///
@@ -73,9 +72,7 @@ impl Route {
         let started = Instant::now();
         let outcome =
             body::read(request, Limits::of(self.webhook), &self.budget, started).await.and_then(|bytes| {
-                self.webhook
-                    .answer(&bytes, Timestamp::now())
-                    .map_err(|fault| (StatusCode::BAD_REQUEST, fault))
+                self.webhook.answer(&bytes, clock::now()).map_err(|fault| (StatusCode::BAD_REQUEST, fault))
             });
         self.record(&outcome);
         let response = match outcome.map(|answer| answer.encode()) {

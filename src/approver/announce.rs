@@ -1,7 +1,6 @@
 //! Makes a verdict known: on the CSR, on the Host, in the audit log and in the metrics.
 
 use anyhow::{Context, Result};
-use jiff::Timestamp;
 use kube::{Api, Client, Resource, ResourceExt, api::PostParams};
 use serde_json::json;
 use strum::IntoEnumIterator;
@@ -20,6 +19,7 @@ use crate::{
     },
     audit::{self, Action},
     k8s::{
+        clock,
         error::explain,
         events::{
             EventType, {self},
@@ -111,7 +111,7 @@ impl Case<'_> {
 
     async fn note_on_host(&self, host: &ObjectKey, denial: &Denial) {
         let last = LastDenial {
-            time: Timestamp::now(),
+            time: clock::now(),
             reason: <&str>::from(denial.reason).into(),
             message: denial.message.clone(),
             request: printable(&self.csr.name_any(), 253),

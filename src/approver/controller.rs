@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::future::{OptionFuture, join_all};
-use jiff::Timestamp;
 use kube::{Api, Client, ResourceExt, api::ListParams};
 use tokio::time::timeout;
 
@@ -34,7 +33,7 @@ use crate::{
     },
     audit::Action,
     k8s::{
-        hosts,
+        clock, hosts,
         queue::{Queue, note_failure},
         watch::{self, Change},
     },
@@ -128,7 +127,7 @@ impl Lane<'_> {
         let requests: Vec<&Request> =
             found.iter().flatten().filter_map(|(_, request)| request.as_ref().ok()).collect();
         let Approver { client, checks, default_namespace, .. } = self.approver;
-        let batch = Batch { store: client, checks, default_namespace, now: Timestamp::now() };
+        let batch = Batch { store: client, checks, default_namespace, now: clock::now() };
         let admission = async {
             let token = token?;
             let namespace =

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use kube::{Client, ResourceExt};
 use parking_lot::Mutex;
 
@@ -19,7 +19,7 @@ use crate::{
     hosts::{on_news, state::ReadyRule},
     k8s::{
         caches::Caches,
-        hosts,
+        clock, hosts,
         index::Indexed,
         queue::{Key, Queue, note_failure},
     },
@@ -189,6 +189,6 @@ impl Controller<'_> {
 fn is_newly_restored(host: &Host) -> bool {
     let is_restored =
         host.metadata.generation == Some(1) || authors::of(host).contains_key(Action::Restored.name());
-    let age = host.creation_timestamp().map(|created| Timestamp::now().duration_since(created.0));
+    let age = host.creation_timestamp().map(|created| clock::now().duration_since(created.0));
     is_restored && age.is_some_and(|age| age < LONGEST_RESTORE)
 }

@@ -4,7 +4,6 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::future::join_all;
-use jiff::Timestamp;
 use kube::{Client, Resource, api::Patch};
 
 use super::{
@@ -21,6 +20,7 @@ use crate::{
     },
     k8s::{
         cache::Cache,
+        clock,
         cluster_conditions::ClusterConditions,
         clusters,
         error::{Outdated, explain, is_lost_race},
@@ -72,7 +72,7 @@ impl<'a> Controller<'a> {
         if self.clusters.listing().is_err() {
             return;
         }
-        let now = Timestamp::now();
+        let now = clock::now();
         let waits: Vec<Duration> = self.clusters.read(|index| {
             let waiting = index.all().filter(|cluster| cluster.phase() == Phase::Waiting);
             waiting.map(|cluster| waited(&cluster, now)).collect()
@@ -130,7 +130,7 @@ impl<'a> Controller<'a> {
         let readiness = source.prepare(cluster).await.map_err(anyhow::Error::from_boxed)?;
         let latest = self.clusters.get(&ObjectKey::of(&**cluster));
         ensure!(latest.is_some_and(|latest| latest.metadata == cluster.metadata), Outdated);
-        match decide(cluster, &readiness, Timestamp::now()) {
+        match decide(cluster, &readiness, clock::now()) {
             Verdict::Release => self.release(cluster).await.map(|()| None),
             Verdict::Wait(finding, changes_in) => self.show(cluster, &finding).await.map(|()| changes_in),
             Verdict::Unknown(recheck) => Ok(Some(recheck)),

@@ -3,14 +3,13 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
-use jiff::Timestamp;
 use kube::Client;
 use serde_json::json;
 
 use super::{handover, on_news, state::ReadyRule};
 use crate::{
     api::{host::Host, names::HOSTGATE, subject::ObjectKey},
-    k8s::{cache::Cache, hosts, queue::Queue},
+    k8s::{cache::Cache, clock, hosts, queue::Queue},
 };
 
 const WORKERS: usize = 8;
@@ -31,7 +30,7 @@ async fn reconcile(
 ) -> Result<Option<Duration>> {
     let Some(mut host) = cache.get(&key) else { return Ok(None) };
     // Admission goes by the last report already. A backup holds only the spec, so that must say the same.
-    let mut tidied = handover::record::labelled(Host::clone(&host), Timestamp::now());
+    let mut tidied = handover::record::labelled(Host::clone(&host), clock::now());
     tidied.spec.identity = host.identity();
     if tidied != *host {
         hosts::save_through(cache, client, &host, &tidied).await?;

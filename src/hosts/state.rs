@@ -11,7 +11,7 @@ use crate::{
         host::{Host, MACHINE_GONE, Presence, READY},
         machine::AgentReport,
     },
-    k8s::{cache::Cache, outages::Outages},
+    k8s::{cache::Cache, clock, outages::Outages},
 };
 
 /// Only a `Ready` Host counts for its Cluster, or can be claimed.
@@ -174,7 +174,7 @@ pub struct ReadyRule {
 
 impl ReadyRule {
     pub fn now(hosts: &Cache<Host>, timeout: Duration) -> Self {
-        Self { now: Timestamp::now(), timeout, outages: hosts.outages() }
+        Self { now: clock::now(), timeout, outages: hosts.outages() }
     }
 
     pub fn presence(&self, host: &Host) -> Presence {

@@ -4,7 +4,6 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use jiff::Timestamp;
 use kube::{
     Api, Client,
     api::{ApiResource, ListParams},
@@ -13,6 +12,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch::Sender;
 
 use super::{
+    clock,
     error::{explain, status},
     index::{Index, Indexed},
     lenient::Lenient,
@@ -191,13 +191,13 @@ impl<K: Indexed> Cache<K> {
             }
             Change::Gone(key) => self.remove(&key),
             Change::Synced => {
-                self.outages.lock().end(Timestamp::now());
+                self.outages.lock().end(clock::now());
                 self.listing.send_replace(Some(Ok(())));
                 // Work that failed meanwhile need not wait out its backoff.
                 self.replay();
             }
             Change::Interrupted(error) => {
-                self.outages.lock().begin(Timestamp::now());
+                self.outages.lock().begin(clock::now());
                 // An outage passes, and stops writes too. A refusal would leave the cache stale for good.
                 let code = status(error.as_ref()).map(|status| status.code);
                 if code == Some(404) {

@@ -3,11 +3,10 @@
 use std::collections::HashMap;
 
 use anyhow::{Context, Result};
-use jiff::Timestamp;
 use kube::{Client, api::Patch};
 use parking_lot::Mutex;
 
-use super::{cache::Cache, clusters, written_by};
+use super::{cache::Cache, clock, clusters, written_by};
 use crate::api::{Cluster, condition::Condition, subject::ObjectKey};
 
 pub struct ClusterConditions<'a> {
@@ -48,7 +47,7 @@ impl<'a> ClusterConditions<'a> {
     ) -> Result<Option<Change>> {
         let key = ObjectKey::of(cluster);
         let old = stored.cloned().or_else(|| self.unstored.lock().get(&key).cloned());
-        let Some(new) = wanted.replacing(old.as_ref(), Timestamp::now()) else { return Ok(None) };
+        let Some(new) = wanted.replacing(old.as_ref(), clock::now()) else { return Ok(None) };
         let (params, patch) = (written_by(self.manager).force(), Patch::Apply(cluster.condition_patch(&new)));
         match clusters::api(self.client, cluster).patch_status(cluster.name(), &params, &patch).await {
             Err(kube::Error::Api(status)) if status.message.contains("field not declared in schema") => {

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::json;
 
@@ -17,7 +16,7 @@ use crate::{
         names::annotation::{ENDPOINT_HOST, INITIAL_HOST, MANAGED_BY},
         subject::ObjectKey,
     },
-    k8s::{control_planes, index::Indexed},
+    k8s::{clock, control_planes, index::Indexed},
 };
 
 /// Control planes are not watched.
@@ -136,7 +135,7 @@ pub async fn reconcile(provider: &Provider, key: &ObjectKey) -> Result<Option<Du
     let (old, is_ready) =
         (own.status.clone().unwrap_or_default(), ready.as_ref().is_some_and(Condition::is_true));
     let conditions = ready.into_iter().chain([status::paused_condition(is_paused)]);
-    let new = status::updated(&old, is_ready, conditions, None, Timestamp::now());
+    let new = status::updated(&old, is_ready, conditions, None, clock::now());
     if new != old {
         status::write(client, cache, &own, &new).await?;
     }

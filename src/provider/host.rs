@@ -1,7 +1,6 @@
 //! The Host's side of a claim: removing sealed data, and what becomes of a Host whose Machine has moved on.
 
 use anyhow::{Context, Result};
-use jiff::Timestamp;
 use kube::Api;
 use serde_json::json;
 
@@ -14,7 +13,7 @@ use crate::{
         subject::ObjectKey,
     },
     claims::binding,
-    k8s::hosts,
+    k8s::{clock, hosts},
 };
 
 const FIELD_MANAGER: &str = "hostgate-provider";
@@ -83,7 +82,7 @@ pub async fn reconcile(provider: &Provider, key: &ObjectKey) -> Result<()> {
         let message =
             "the machine may still run it; restore the HostgateMachine, or run `hostgate host clean`";
         let gone =
-            Condition::new(MACHINE_GONE, true, "NotFound", message.into()).replacing(None, Timestamp::now());
+            Condition::new(MACHINE_GONE, true, "NotFound", message.into()).replacing(None, clock::now());
         let conditions = Vec::from_iter(gone.filter(|_| fate == Fate::Orphaned));
         let revision = host.metadata.resource_version.as_deref();
         cache.refresh(hosts::apply_conditions(client, key, revision, FIELD_MANAGER, &conditions).await?);
