@@ -59,6 +59,9 @@ spec:
                 description: The order to clean the machine. Nothing else makes an agent do so.
                 nullable: true
                 properties:
+                  hasRun:
+                    description: A box has reported that it ran this, so one that finds nothing to undo is not that box.
+                    type: boolean
                   id:
                     description: The id of the Machine to undo, or with `plan` a random one. The agent obeys each id once.
                     maxLength: 64
@@ -76,6 +79,12 @@ spec:
                 maxLength: 253
                 nullable: true
                 type: string
+              failedBootstraps:
+                description: How many Machines in a row have failed to bootstrap here. Each doubles the pause before a retry.
+                format: uint32
+                minimum: 0
+                nullable: true
+                type: integer
               identity:
                 description: Who may report as this Host. Written by hostgate.
                 nullable: true
@@ -297,6 +306,11 @@ spec:
                 - id
                 - recipient
                 type: object
+              clonedAt:
+                description: When one of those last reported again, which shows that two boxes have this identity. Written by hostgate.
+                format: date-time
+                nullable: true
+                type: string
               conditions:
                 items:
                   description: One aspect of an object's state.
@@ -323,6 +337,22 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              displacedAgents:
+                description: The agent processes whose reports another has lately replaced. Written by hostgate.
+                items:
+                  description: An agent that has restarted, or that runs on in a copy of the box.
+                  properties:
+                    key:
+                      description: The start of its sealing key, which each process makes anew.
+                      type: string
+                    time:
+                      format: date-time
+                      type: string
+                  required:
+                  - key
+                  - time
+                  type: object
+                type: array
               handover:
                 description: Where the agent may turn once this API server no longer accepts it. Written by `hostgate host handover`.
                 nullable: true
@@ -450,6 +480,10 @@ spec:
                         maxLength: 64
                         nullable: true
                         type: string
+                      foundNothing:
+                        default: false
+                        description: Nothing that this order names had run here.
+                        type: boolean
                       handover:
                         description: The id of the handover that the agent has stored, and would follow.
                         maxLength: 64

@@ -41,7 +41,7 @@ spec:
             description: The endpoint of a cluster that is made of Hosts.
             properties:
               controlPlaneEndpoint:
-                description: "A load balancer or virtual address. Without a host, hostgate fills in the initial Host's address, and the\ncluster can have only one control-plane Machine."
+                description: "A load balancer or virtual address. Without a host, hostgate fills in the initial Host's address, and the\ncluster can have only one control-plane Machine. A hosted control plane brings its own."
                 nullable: true
                 properties:
                   host:
@@ -169,7 +169,7 @@ spec:
                     nullable: true
                     properties:
                       controlPlaneEndpoint:
-                        description: "A load balancer or virtual address. Without a host, hostgate fills in the initial Host's address, and the\ncluster can have only one control-plane Machine."
+                        description: "A load balancer or virtual address. Without a host, hostgate fills in the initial Host's address, and the\ncluster can have only one control-plane Machine. A hosted control plane brings its own."
                         nullable: true
                         properties:
                           host:
@@ -246,6 +246,9 @@ spec:
                     default: false
                     description: The Host has reported that it runs the data, which is therefore not sent again.
                     type: boolean
+                  byName:
+                    description: The spec named the Host, so a successor from the same template can have no other.
+                    type: boolean
                   disk:
                     description: The only disk that the bootstrap data may go to.
                     maxLength: 64
@@ -302,6 +305,23 @@ spec:
                       type: string
                     description: matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels map is equivalent to an element of matchExpressions, whose key field is "key", the operator is "In", and the values array contains only "value". The requirements are ANDed.
                     type: object
+                type: object
+              origin:
+                description: What lets a Machine that is restored from before its claim find the box that ran it. Written by hostgate.
+                nullable: true
+                properties:
+                  id:
+                    description: Random. The id of each of its claims starts with this.
+                    maxLength: 32
+                    minLength: 8
+                    type: string
+                  uid:
+                    default: ""
+                    description: The UID of this object. Another one shows a restore, and none a restore from before there were origins.
+                    maxLength: 64
+                    type: string
+                required:
+                - id
                 type: object
               providerID:
                 description: "`hostgate://NAMESPACE/HOST`. Written by hostgate."
