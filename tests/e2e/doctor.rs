@@ -145,3 +145,29 @@ fn it_names_what_the_provider_lacks() {
         "{report}"
     );
 }
+
+#[test]
+fn it_names_old_agents_and_then_the_role_that_they_needed() {
+    let hostgate = own();
+    let (_server, site) = (hostgate.serve(""), hostgate.site());
+    let token = site.token("");
+    let host = site.enrol("box", &token);
+    site.report_as(&host, "box", json!({"agentVersion": "0.1.0"})).ok();
+    let agents = format!("1 agent(s) are older than 0.2.0: {}/box", site.name);
+    assert!(hostgate.cli("doctor").run().ends(1, "1 check(s) failed").contains(&format!("FAIL  {agents}")));
+
+    hostgate.let_old_agents_report();
+    until("a patch gets through", || {
+        host.patch(&format!("{}/status", site.host_path("box")), json!({})).code == 200
+    });
+    assert!(hostgate.cli("doctor").run().ok().contains(&format!("warn  {agents}")));
+
+    site.enrol("box", &token);
+    let report = hostgate.cli("doctor").run().ends(1, "1 check(s) failed");
+    assert!(
+        report.contains("the role hostgate-old-agents lets any host read any Host, and no agent needs it")
+    );
+    let removal = report.lines().find_map(|line| line.split_once("fix: kubectl ")).unwrap().1;
+    hostgate.plane.kubectl(removal).run().ok();
+    until("it is content", || hostgate.cli("doctor").run().code == Some(0));
+}

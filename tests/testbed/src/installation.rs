@@ -108,6 +108,16 @@ impl Installation {
         bundle
     }
 
+    /// Applies the role from the changelog.
+    pub fn let_old_agents_report(&self) {
+        let changelog = include_str!("../../../CHANGELOG.md").lines().map(str::trim);
+        for command in changelog
+            .filter(|line| line.starts_with("kubectl create") && line.contains("hostgate-old-agents"))
+        {
+            self.plane.kubectl(command.trim_start_matches("kubectl ")).run().ok();
+        }
+    }
+
     /// `hostgate`, as the administrator.
     pub fn cli(&self, arguments: &str) -> Task<'_> {
         self.plane.as_admin(&self.binary, arguments)

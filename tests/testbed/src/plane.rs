@@ -67,6 +67,18 @@ impl Plane {
         self.parts.lock().unwrap()[&part].id()
     }
 
+    /// The writes that the API server has answered with 409.
+    pub fn conflicts(&self) -> usize {
+        let page = crate::text(&self.admin.get("/metrics"));
+        let is_wanted = |line: &&str| {
+            line.starts_with(r#"apiserver_request_total{code="409""#) && !line.contains("leases")
+        };
+        page.lines()
+            .filter(is_wanted)
+            .map(|line| line.rsplit(' ').next().unwrap().parse::<usize>().unwrap())
+            .sum()
+    }
+
     /// etcd's own API, as JSON.
     pub fn etcd(&self) -> Api {
         let mut config = self.kubeconfig(&json!({}));

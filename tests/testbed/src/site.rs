@@ -158,6 +158,13 @@ impl<'a> Site<'a> {
         self.admin.create(&self.hostgate_machines(), &own).ok();
     }
 
+    /// The bootstrap data of those Machines.
+    pub fn add_bootstrap_data(&self) {
+        let secret =
+            json!({"metadata": {"name": "data"}, "stringData": {"value": "#cloud-config\n# provider_id\n"}});
+        self.admin.create(&format!("/api/v1/namespaces/{}/secrets", self.name), &secret).ok();
+    }
+
     pub fn hostgate_machines(&self) -> String {
         format!("/apis/infrastructure.cluster.x-k8s.io/v1alpha1/namespaces/{}/hostgatemachines", self.name)
     }

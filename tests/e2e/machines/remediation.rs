@@ -1,0 +1,114 @@
+//! Which Machines hostgate lets a MachineHealthCheck see.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use testbed::Site;
+
+use super::{await_condition, delete_machine, machine_path, own_path, set_node, site};
+
+#[track_caller]
+fn await_hold(site: &Site<'_>, name: &str, is_held: bool) -> Value {
+    site.admin.await_object(&machine_path(site, name), &format!("is held: {is_held}"), |machine| {
+        machine["metadata"]["annotations"]["cluster.x-k8s.io/skip-remediation"].is_string() == is_held
+    })
+}
+
+#[track_caller]
+fn await_verdict(site: &Site<'_>, name: &str, reason: &str) {
+    await_condition(site, name, "Replaceable", reason, "");
+    await_hold(site, name, !["SpareHost", "Retry"].contains(&reason));
+}
+
+fn minutes_ago(minutes: u64) -> String {
+    format!("{:.0}", jiff::Timestamp::now() - Duration::from_mins(minutes))
+}
+
+/// Makes the conditions of an object this old.
+fn age_conditions(site: &Site<'_>, path: &str, minutes: u64) {
+    let mut conditions = site.admin.get(path)["status"]["conditions"].take();
+    for condition in conditions.as_array_mut().unwrap() {
+        condition["lastTransitionTime"] = minutes_ago(minutes).into();
+    }
+    site.admin.patch(&format!("{path}/status"), json!({"status": {"conditions": conditions}})).ok();
+}
+
+fn set_reach(site: &Site<'_>, status: &str, minutes: u64) {
+    let probe = json!({
+        "type": "RemoteConnectionProbe", "status": status, "reason": "Probed", "message": "",
+        "lastTransitionTime": minutes_ago(minutes),
+    });
+    site.admin
+        .patch(&format!("{}/status", site.cluster_path("edge")), json!({"status": {"conditions": [probe]}}))
+        .ok();
+}
+
+#[test]
+fn a_silent_machine_is_let_go_only_for_a_spare_of_its_own_at_a_settled_site() {
+    let site = site();
+    let token = site.token("--cluster=edge --uses=0");
+    for name in ["a", "b", "c"] {
+        site.add_machine(name, "edge", json!({}));
+        await_hold(&site, name, true);
+        site.scripted_box(name, &token).bootstraps("Succeeded");
+        set_node(&site, name, "True", "v1.34.0");
+        age_conditions(&site, &site.host_path(name), 60);
+    }
+    set_reach(&site, "True", 60);
+    set_node(&site, "b", "Unknown", "v1.34.0");
+    await_verdict(&site, "b", "NoSpareHost");
+    assert!(site.cli("status edge").ok().contains("no other Host can take its place"));
+
+    set_reach(&site, "False", 0);
+    await_verdict(&site, "b", "SiteOutOfReach");
+    site.scripted_box("spare", &token);
+    set_reach(&site, "True", 0);
+    await_verdict(&site, "b", "SiteJustBack");
+    set_reach(&site, "True", 6);
+    await_verdict(&site, "b", "SpareHost");
+
+    // One spare is not enough for two, and with a limit of one, two are an outage.
+    set_node(&site, "c", "Unknown", "v1.34.0");
+    await_verdict(&site, "c", "NoSpareHost");
+    let check = json!({
+        "apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "MachineHealthCheck", "metadata": {"name": "edge"},
+        "spec": {"clusterName": "edge", "remediation": {"triggerIf": {"unhealthyLessThanOrEqualTo": 1}}},
+    });
+    let checks = format!("/apis/cluster.x-k8s.io/v1beta2/namespaces/{}/machinehealthchecks", site.name);
+    site.admin.create(&checks, &check).ok();
+    await_verdict(&site, "b", "Outage");
+
+    // A person has the last word.
+    let asked = json!({"metadata": {"annotations": {"cluster.x-k8s.io/remediate-machine": ""}}});
+    site.admin.patch(&machine_path(&site, "a"), asked).ok();
+    await_hold(&site, "a", false);
+}
+
+#[test]
+fn failed_bootstraps_are_retried_in_turn_with_a_growing_pause_while_waiting_machines_stay_held() {
+    let site = site();
+    let token = site.token("--cluster=edge --uses=0");
+    let [mut first, _second] = ["a", "b"].map(|name| {
+        site.add_machine(name, "edge", json!({}));
+        let mut host = site.scripted_box(name, &token);
+        host.bootstraps("Failed");
+        await_condition(&site, name, "Replaceable", "RetryPause", "a pause of 1m");
+        host
+    });
+    site.add_machine("waiting", "edge", json!({}));
+    await_hold(&site, "waiting", true);
+
+    age_conditions(&site, &own_path(&site, "a"), 1);
+    await_verdict(&site, "a", "Retry");
+    assert!(
+        await_hold(&site, "a", false)["metadata"]["annotations"]["cluster.x-k8s.io/remediate-machine"]
+            .is_string()
+    );
+    age_conditions(&site, &own_path(&site, "b"), 1);
+    await_verdict(&site, "b", "AnotherFirst");
+
+    delete_machine(&site, "a", || first.cleans(json!({})));
+    await_verdict(&site, "b", "Retry");
+    assert_eq!(first.bootstraps("Failed"), "waiting");
+    await_condition(&site, "waiting", "Replaceable", "RetryPause", "a pause of 2m");
+}
