@@ -121,8 +121,8 @@ fn name_in_scope(facts: &Facts<'_>, Token { id, scope, .. }: &Token) -> Result<(
     match (&scope.cluster, facts.host.and_then(Host::cluster_name)) {
         (Some(allowed), Some(bound)) => Reason::OutOfScope.unless(allowed == bound, || {
             format!(
-                "the token {id} is for the Cluster {allowed}, but the Host {host} is bound to \
-                 {bound}; use a token for that"
+                "the token {id} is for the Cluster {allowed}, but the Host {host} is bound to another; use a token \
+                 for that"
             )
         }),
         _ => Ok(()),
