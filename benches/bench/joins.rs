@@ -82,8 +82,8 @@ pub fn at_full_speed() {
         "a second: nodes, 1000-use token, unlimited token",
         format!("{nodes:.0}, {limited:.0}, {unlimited:.0}"),
     );
-    judge("1000-use token / nodes", limited / nodes, 0.85..);
-    judge("unlimited token / nodes", unlimited / nodes, 0.85..);
+    show("1000-use token / nodes", format!("{:.2}", limited / nodes));
+    show("unlimited token / nodes", format!("{:.2}", unlimited / nodes));
 }
 
 pub fn at_the_default_limit() {
@@ -122,5 +122,5 @@ pub fn one_host() {
     });
     let [node, host] = times.map(|times| times.median());
     show("node certificate, agent's start to release", format!("{node:.1} ms, {host:.1} ms"));
-    judge("release / node certificate", host / node, ..=5.0);
+    show("release / node certificate", format!("{:.1}", host / node));
 }

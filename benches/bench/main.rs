@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod agent;
+mod arrivals;
 mod creates;
 mod empty;
 mod fleet;
@@ -28,12 +29,13 @@ mod limiter;
 
 type Arm = (&'static str, fn());
 
-const DEFAULT_ARMS: [Arm; 11] = [
+const DEFAULT_ARMS: [Arm; 12] = [
     ("creates", creates::run),
     ("reviews", reviews::run),
     ("joins", joins::at_full_speed),
     ("one-host", joins::one_host),
     ("pool", pool::cost),
+    ("arrivals", arrivals::run),
     ("neighbour", pool::neighbour),
     ("annotations", pool::annotations),
     ("fleet", fleet::run),
