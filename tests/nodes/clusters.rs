@@ -12,6 +12,12 @@ use crate::lab;
 /// Cleaning and the first report wait for the next round.
 pub const FAST: &str = "--interval=5s";
 pub const INFRASTRUCTURE: &str = "/apis/infrastructure.cluster.x-k8s.io/v1alpha1/namespaces/default";
+pub const MACHINES: &str = "/apis/cluster.x-k8s.io/v1beta2/namespaces/default/machines";
+
+pub fn machine_on(fleet: &Fleet<'_>, host: &str) -> Option<String> {
+    let is_there = |machine: &Value| machine["status"]["nodeRef"]["name"] == host;
+    fleet.machines().into_iter().find(is_there).map(|machine| text(&machine["metadata"]["name"]))
+}
 
 pub fn apply(site: &Site<'_>, objects: Value) {
     site.kubectl("apply -f -").stdin(objects).run().ok();
@@ -139,7 +145,8 @@ fn one_box_is_a_cluster_without_an_endpoint_even_after_a_failed_bootstrap_and_a_
     let right = fs::read(&checksum).unwrap();
     fs::write(&checksum, "0".repeat(64)).unwrap();
 
-    apply(&site, fleet.generate("edge", 1, 0, &[]));
+    // The workers wait for boxes that never come.
+    apply(&site, fleet.generate("edge", 1, 2, &[]));
     fleet.join(&boxes[0], &site.token("--cluster=edge"), FAST);
     let failed = within(PATIENCE, "the bootstrap fails", || {
         let machines = site.admin.list(&format!("{INFRASTRUCTURE}/hostgatemachines"));
@@ -147,15 +154,8 @@ fn one_box_is_a_cluster_without_an_endpoint_even_after_a_failed_bootstrap_and_a_
     });
     boxes[0].sh("test ! -e /usr/local/bin/kubeadm").ok();
 
-    // The template's own check replaces the Machine. It is only hurried, and then given its time back.
+    // The template's own check replaces the Machine, after the first pause.
     fs::write(&checksum, right).unwrap();
-    let allow = |seconds: u32| {
-        let path = "/apis/cluster.x-k8s.io/v1beta2/namespaces/default/machinehealthchecks/edge";
-        site.admin
-            .patch(path, json!({ "spec": { "checks": { "nodeStartupTimeoutSeconds": seconds } } }))
-            .ok();
-    };
-    allow(30);
     within(PATIENCE, "the Machine is given up", || {
         let is_kept = |machine: &Value| {
             machine["metadata"]["name"] == failed["metadata"]["name"]
@@ -163,7 +163,6 @@ fn one_box_is_a_cluster_without_an_endpoint_even_after_a_failed_bootstrap_and_a_
         };
         (!fleet.machines().iter().any(is_kept)).then_some(())
     });
-    allow(1800);
 
     let cluster = fleet.await_nodes("edge", 1);
     assert_eq!(assert_are_nodes(&cluster, &boxes), 1);

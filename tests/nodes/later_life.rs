@@ -11,16 +11,9 @@ use serde_json::{Value, json};
 use testbed::{Api, Plane, condition, text, until, within};
 
 use crate::{
-    clusters::{FAST, INFRASTRUCTURE, apply, assert_are_nodes},
+    clusters::{FAST, INFRASTRUCTURE, MACHINES, apply, assert_are_nodes, machine_on},
     lab,
 };
-
-const MACHINES: &str = "/apis/cluster.x-k8s.io/v1beta2/namespaces/default/machines";
-
-fn machine_on(fleet: &Fleet<'_>, host: &str) -> Option<String> {
-    let is_there = |machine: &Value| machine["status"]["nodeRef"]["name"] == host;
-    fleet.machines().into_iter().find(is_there).map(|machine| text(&machine["metadata"]["name"]))
-}
 
 /// A client for each API server itself, past the load balancer.
 fn api_servers(cluster: &Workload<'_>, boxes: &[TestBox<'_>]) -> Vec<Api> {

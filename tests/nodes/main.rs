@@ -6,6 +6,7 @@ mod cloud_init;
 mod clusters;
 mod joining;
 mod later_life;
+mod outages;
 mod plans;
 mod pods;
 mod provider;

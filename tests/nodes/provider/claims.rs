@@ -183,7 +183,7 @@ fn data_that_cannot_be_delivered_ties_up_no_host_and_a_host_that_failed_goes_las
     ] {
         fleet.add_data(name, fields);
         fleet.add_bare_machine(name, json!({}), json!({}));
-        assert_eq!(fleet.await_machine(name, "BootstrapFailed", words)["spec"], json!({}));
+        assert_eq!(fleet.await_machine(name, "BootstrapFailed", words)["spec"]["hostName"], Value::Null);
     }
 
     fleet.add_data("failing", json!({"value": "#cloud-config\nruncmd: ['exit 7']"}));

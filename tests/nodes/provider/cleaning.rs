@@ -1,7 +1,8 @@
 //! The orders that wipe a box, and what follows them.
 
+use lab::PATIENCE;
 use serde_json::{Value, json};
-use testbed::{Relay, condition, free_port, text, until};
+use testbed::{Relay, condition, free_port, text, until, within};
 
 use super::{CONSENT, Fleet, Member, management};
 use crate::lab;
@@ -60,6 +61,27 @@ fn a_silent_box_does_not_hold_up_a_deletion_and_cleans_when_it_returns() {
     member.restart();
     fleet.await_machine("second", "Provisioned", "");
     assert_eq!((member.runs().join(" "), member.wipes()), ("first second".into(), 1));
+}
+
+#[test]
+fn a_deleted_namespace_cleans_the_boxes_that_are_on_line_and_is_not_held_by_one_that_is_off() {
+    let lab = lab();
+    let management = management(&lab);
+    let _server = management.hostgate.serve("--host-timeout=10s");
+    let fleet = Fleet::new(&lab, &management);
+    let mut boxes = ["a", "b", "off"].map(|name| {
+        fleet.add_machine(name, json!({"hostName": name}));
+        fleet.boot(name, "--cluster=edge", CONSENT)
+    });
+    boxes.iter().for_each(|member| drop(fleet.await_machine(&member.machine.name, "Provisioned", "")));
+    boxes[2].agent = None;
+    let namespace = format!("/api/v1/namespaces/{}", fleet.site.name);
+    fleet.site.admin.delete(&namespace).ok();
+    within(PATIENCE, "the namespace is gone", || {
+        (fleet.site.admin.read(&namespace).code == 404).then_some(())
+    });
+    assert_eq!(boxes.each_ref().map(Member::wipes), [1, 1, 0]);
+    boxes[0].machine.sh("test ! -e /etc/given/key").ok();
 }
 
 #[test]

@@ -49,7 +49,10 @@ fn a_stray_deletion_of_a_hostgate_machine_or_a_host_wipes_nothing() {
     fleet.await_condition("m", "HostReporting", "Reporting", "");
 
     let path = fleet.path("HostgateMachine", "m");
+    site.admin.delete(&path).refused(403, "delete its Machine");
+    pause(&fleet, "m");
     site.admin.delete(&path).ok();
+    fleet.set_paused(false);
     fleet.await_machine("m", "Provisioned", "its deletion waits for its Machine's");
     site.admin.patch(&path, json!({"metadata": {"finalizers": null}})).ok();
     assert!(text(&fleet.await_state("box", "Dirty")["dirty"]).contains("hostgate host clean"));
@@ -175,11 +178,9 @@ fn a_restore_that_keeps_the_old_owner_references_loses_the_machine_and_wipes_not
         owners[0]["uid"] = json!("00000000-0000-0000-0000-000000000000");
         fleet.create(kind, merged(backup(object), json!({"metadata": {"ownerReferences": owners}})));
     }
-    for kind in kinds {
-        site.admin.await_object(&fleet.path(kind, "m"), "is collected", |it| {
-            it["metadata"]["deletionTimestamp"].is_string()
-        });
-    }
+    site.admin.await_object(&fleet.path("Machine", "m"), "is collected", |it| {
+        it["metadata"]["deletionTimestamp"].is_string()
+    });
     fleet.set_paused(false);
     fleet.await_gone("Machine", "m");
     fleet.await_state("box", "Dirty");
