@@ -34,12 +34,16 @@ export KUBE_BIN_DIR
 export RUST_TEST_THREADS ?= 4
 export TEST_TOOLS_DIR := $(CURDIR)/.tools/test
 
+# The main path with boxes: four Nodes from the template, a Machine's life, a TPM, and the agent's unit.
+SHORT_NODE_TESTS := four_boxes_become_nodes a_deleted_machine_cleans a_deleted_namespace_cleans \
+  a_pinned_box_joins a_box_joins_by_the_cloud_init_example
+
 .DEFAULT_GOAL := help
 .PHONY: help build demo dev test lint bench certs crd commands dist image clusterctl clean
-.PHONY: demo-nodes test-nodes demo-build kube-tools test-tools lint-tools go-toolchain node-machine node-tools
+.PHONY: demo-nodes test-nodes test-nodes-short demo-build kube-tools test-tools lint-tools go-toolchain node-machine node-tools
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' Makefile
 	@echo 'Tools are installed into .tools/. Set KUBE_BIN_DIR to use your own Kubernetes and etcd binaries.'
 
 build: ## Build the debug binary
@@ -60,6 +64,9 @@ test: $(CONTROL_PLANE) test-tools ## Run the unit and end-to-end tests
 
 test-nodes: node-tools $(STATIC_BINARY) ## Run the tests with Cluster API, kubeadm, boxes and TPMs, or only TESTS (needs root)
 	HOSTGATE_BINARY="$(NODE_BINARY)" cargo test --locked --test nodes -- --test-threads=3 $(TESTS)
+
+test-nodes-short: node-tools ## Run the few of those that CI does, on the debug binary (needs root)
+	cargo test --locked --test nodes -- --test-threads=3 $(SHORT_NODE_TESTS)
 
 lint: test-tools lint-tools go-toolchain ## Check code, chart, alert rules and dependencies (needs promtool on PATH)
 	cargo fmt --all --check
