@@ -249,6 +249,21 @@ tests:
               description: "`hostgate status -A --unhealthy` has the error."
       - {alertname: HostgatePlanFailed, eval_time: 95m, exp_alerts: []}
 
+  - name: ten minutes without a Node are silent, and a lasting lack is not
+    interval: 1m
+    input_series:
+      - series: hostgate_clusters_by_health{instance="a", health="NodeMissing"}
+        values: 1x9 0x9 2x70 0x10
+    alert_rule_test:
+      - {alertname: HostgateSiteBroken, eval_time: 9m, exp_alerts: []}
+      - alertname: HostgateSiteBroken
+        eval_time: 85m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: 2 Cluster(s) have their hosts, and lack a Node or cannot start
+              description: "`hostgate status -A --unhealthy` has the cause."
+
   - name: ten minutes of BootstrapFailed are silent, and a lasting one is not
     interval: 1m
     input_series:
@@ -265,7 +280,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: "The bootstrap of 2 Machine(s) has failed"
-              description: "It is never repeated. Find the cause with `hostgate status NAME`, and replace the Machine."
+              description: "`hostgate status NAME` has the cause, and says when it is tried again."
       - {alertname: HostgateBootstrapFailed, eval_time: 95m, exp_alerts: []}
 
   - name: ten minutes of Dirty are silent, and a lasting one is not

@@ -115,14 +115,22 @@ groups:
           summary: "A provisioner keeps failing in {{ $value }} Cluster(s)"
           description: "`hostgate status -A --unhealthy` has the error."
 
+      - alert: HostgateSiteBroken
+        expr: sum(max by (health) (hostgate_clusters_by_health{health=~"NodeMissing|NoEndpoint|NoProvisioner|NoInitialHost"})) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} Cluster(s) have their hosts, and lack a Node or cannot start"
+          description: "`hostgate status -A --unhealthy` has the cause."
+
       - alert: HostgateBootstrapFailed
-        # A MachineHealthCheck may replace the Machine meanwhile.
+        # It fires once the pause between two retries has grown this long.
         expr: max(hostgate_machines_by_reason{reason="BootstrapFailed"}) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "The bootstrap of {{ $value }} Machine(s) has failed"
-          description: "It is never repeated. Find the cause with `hostgate status NAME`, and replace the Machine."
+          description: "`hostgate status NAME` has the cause, and says when it is tried again."
 
       - alert: HostgateHostDirty
         # Every cleaning makes a Host dirty for a moment.

@@ -211,10 +211,12 @@ fn of_machine(cluster: &Cluster, machine: &MachineState) -> Option<Problem> {
         }
         _ if !machine.is_provisioned => problem(Reason::PlanPending, "is not bootstrapped yet"),
         // The network plugin is installed from afar, once the cluster is there.
-        _ if !matches!(machine.node, Node::Ready | Node::AwaitsNetworkPlugin) => problem(
-            Reason::NodeMissing,
-            &format!("is bootstrapped, but {}", machine.node_message.as_deref()?),
-        ),
+        _ if !matches!(machine.node, Node::Ready | Node::AwaitsNetworkPlugin) => {
+            // Each new Node takes a moment. The provider gives its outlook once that is over.
+            let is_starting = machine.node != Node::Silent && machine.outlook.is_none();
+            let reason = if is_starting { Reason::PlanPending } else { Reason::NodeMissing };
+            problem(reason, &format!("is bootstrapped, but {}", machine.node_message.as_deref()?))
+        }
         _ => {
             let mut wanted = [cluster.kubernetes_version(), machine.version.as_deref()].into_iter().flatten();
             let lacked = wanted

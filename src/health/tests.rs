@@ -112,7 +112,11 @@ fn each_machine_must_be_provisioned_on_the_version_and_have_a_host_that_reports(
         (vec![running.clone()], Healthy),
         (vec![MachineState { node: Node::AwaitsNetworkPlugin, ..running.clone() }], Healthy),
         (vec![MachineState { node_version: Some("v2.0.0+k0s".into()), ..running.clone() }], Healthy),
-        (vec![MachineState { node: Node::Unmatched, ..running.clone() }], NodeMissing),
+        (vec![MachineState { node: Node::Unmatched, ..running.clone() }], PlanPending),
+        (
+            vec![MachineState { node: Node::Unmatched, outlook: Some("held".into()), ..running.clone() }],
+            NodeMissing,
+        ),
         (vec![MachineState { node: Node::Silent, ..running.clone() }], NodeMissing),
         (vec![MachineState { node_version: Some("v1.0.0".into()), ..running.clone() }], PlanPending),
         (vec![MachineState { is_deleting: true, ..running.clone() }], PlanPending),

@@ -3,7 +3,7 @@
 use serde_json::json;
 use testbed::{Installation, Site, condition, text, until};
 
-use super::{SHARED, await_condition, machine_path, set_node, site};
+use super::{SHARED, age_conditions, await_condition, machine_path, own_path, set_node, site};
 use crate::support::{BINARY, audit_lines, column, person};
 
 #[test]
@@ -24,6 +24,9 @@ fn a_cluster_is_healthy_once_each_machine_has_its_node_on_its_version() {
 
     host.says(json!({"run": {"phase": "Succeeded", "message": null}}));
     let cause = format!("no Node has the provider id hostgate://{}/box", site.name);
+    site.await_health("edge", "PlanPending", &cause);
+    await_condition(&site, "node", "Ready", "Provisioned", "");
+    age_conditions(&site, &own_path(&site, "node"), 5);
     site.await_health("edge", "NodeMissing", &cause);
     let wait = format!("status edge -o json --kubeconfig={}", person(&site, "olga", "hostgate-operator"));
     site.cli(&format!("{wait} --wait=1s")).ends(1, &cause);

@@ -6,7 +6,7 @@ mod remediation;
 mod restores;
 mod wiping;
 
-use std::sync::LazyLock;
+use std::{sync::LazyLock, time::Duration};
 
 use serde_json::{Value, json};
 use testbed::{Installation, Server, Site, condition, text, until};
@@ -65,4 +65,17 @@ fn delete_machine(site: &Site<'_>, name: &str, meanwhile: impl FnOnce()) {
     meanwhile();
     until("the HostgateMachine is gone", || admin.read(&own).code == 404);
     admin.patch(&path, json!({"metadata": {"finalizers": null}})).ok();
+}
+
+fn minutes_ago(minutes: u64) -> String {
+    format!("{:.0}", jiff::Timestamp::now() - Duration::from_mins(minutes))
+}
+
+/// Makes the conditions of an object this old.
+fn age_conditions(site: &Site<'_>, path: &str, minutes: u64) {
+    let mut conditions = site.admin.get(path)["status"]["conditions"].take();
+    for condition in conditions.as_array_mut().unwrap() {
+        condition["lastTransitionTime"] = minutes_ago(minutes).into();
+    }
+    site.admin.patch(&format!("{path}/status"), json!({"status": {"conditions": conditions}})).ok();
 }

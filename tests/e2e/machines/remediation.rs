@@ -1,11 +1,11 @@
 //! Which Machines hostgate lets a MachineHealthCheck see.
 
-use std::time::Duration;
-
 use serde_json::{Value, json};
 use testbed::Site;
 
-use super::{await_condition, delete_machine, machine_path, own_path, set_node, site};
+use super::{
+    age_conditions, await_condition, delete_machine, machine_path, minutes_ago, own_path, set_node, site,
+};
 
 #[track_caller]
 fn await_hold(site: &Site<'_>, name: &str, is_held: bool) -> Value {
@@ -18,19 +18,6 @@ fn await_hold(site: &Site<'_>, name: &str, is_held: bool) -> Value {
 fn await_verdict(site: &Site<'_>, name: &str, reason: &str) {
     await_condition(site, name, "Replaceable", reason, "");
     await_hold(site, name, !["SpareHost", "Retry"].contains(&reason));
-}
-
-fn minutes_ago(minutes: u64) -> String {
-    format!("{:.0}", jiff::Timestamp::now() - Duration::from_mins(minutes))
-}
-
-/// Makes the conditions of an object this old.
-fn age_conditions(site: &Site<'_>, path: &str, minutes: u64) {
-    let mut conditions = site.admin.get(path)["status"]["conditions"].take();
-    for condition in conditions.as_array_mut().unwrap() {
-        condition["lastTransitionTime"] = minutes_ago(minutes).into();
-    }
-    site.admin.patch(&format!("{path}/status"), json!({"status": {"conditions": conditions}})).ok();
 }
 
 fn set_reach(site: &Site<'_>, status: &str, minutes: u64) {
