@@ -28,10 +28,12 @@ enum Route<'a> {
 struct Reporter<'a> {
     route: Route<'a>,
     pulse: Recorder<'a>,
+    /// `None` if it runs only once.
+    interval: Option<Duration>,
 }
 
 impl<'a> Reporter<'a> {
-    fn new(agent: &'a Agent, folder: &'a Folder) -> Result<Self, Trouble> {
+    fn new(agent: &'a Agent, folder: &'a Folder, interval: Option<Duration>) -> Result<Self, Trouble> {
         let route = match &agent.access {
             Access::Token { bootstrap_kubeconfig } => {
                 Route::Certified(Driver::new(agent, folder, bootstrap_kubeconfig.as_deref())?.into())
@@ -41,7 +43,7 @@ impl<'a> Reporter<'a> {
             }
             Access::Client { client, cluster } => Route::Plain(Plain::new(agent, client, cluster.as_deref())),
         };
-        Ok(Self { route, pulse: Recorder::start(&agent.state_dir, folder, agent.interval) })
+        Ok(Self { route, pulse: Recorder::start(&agent.state_dir, folder, agent.interval), interval })
     }
 
     fn handover_id(&self) -> Option<String> {
@@ -64,6 +66,7 @@ impl<'a> Reporter<'a> {
         loop {
             let report = provisioning.report();
             let agent = AgentReport {
+                interval_seconds: self.interval.and_then(|interval| interval.as_secs().try_into().ok()),
                 no_provisioner: provisioning.lacks_provisioner(),
                 needs_secret: provisioning.needs_secret(),
                 handover: self.handover_id(),
@@ -139,7 +142,8 @@ fn open_machine<'a>(agent: &Agent, folder: &'a Folder) -> Result<Machine<'a>, Tr
 
 pub async fn for_ever(agent: &Agent) -> Result<(), Trouble> {
     let folder = Folder::open(&agent.state_dir).map_err(fatal)?;
-    let (mut reporter, machine) = (Reporter::new(agent, &folder)?, open_machine(agent, &folder)?);
+    let (mut reporter, machine) =
+        (Reporter::new(agent, &folder, Some(agent.interval))?, open_machine(agent, &folder)?);
     let provisioning = Provisioning::new(agent, &folder, &machine);
     tokio::select! {
         trouble = reporter.keep_reporting(agent, &provisioning, &machine) => Err(trouble),
@@ -150,7 +154,7 @@ pub async fn for_ever(agent: &Agent) -> Result<(), Trouble> {
 
 pub async fn once(agent: &Agent) -> Result<(), Trouble> {
     let folder = Folder::open(&agent.state_dir).map_err(fatal)?;
-    let (mut reporter, machine) = (Reporter::new(agent, &folder)?, open_machine(agent, &folder)?);
+    let (mut reporter, machine) = (Reporter::new(agent, &folder, None)?, open_machine(agent, &folder)?);
     let provisioning = Provisioning::new(agent, &folder, &machine);
     reporter.report(&provisioning, &machine, Duration::from_secs(1), Kind::patience).await?;
     let outcome = if machine.has_work() {

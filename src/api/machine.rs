@@ -47,6 +47,8 @@ pub struct AgentReport {
     /// The same as the report's `time`. An older agent changes only that one, which voids this part.
     #[schemars(length(max = 64))]
     pub time: Option<String>,
+    /// How often it reports, unless it runs only once.
+    pub interval_seconds: Option<u32>,
     /// The agent was started with `--run-bootstrap`.
     pub runs_bootstrap: bool,
     /// The agent was started with `--cleanup`, and so can undo a plan.

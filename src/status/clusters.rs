@@ -6,7 +6,10 @@ use anyhow::{Context, Result};
 use kube::{Client, api::ListParams};
 use serde::Serialize;
 
-use super::machines::{self, ByCluster};
+use super::{
+    machines::{self, ByCluster},
+    overdue,
+};
 use crate::{
     api::{Cluster, cluster::Phase, condition::Condition, host::Host, settings::Source, subject::ObjectKey},
     gate::{
@@ -19,7 +22,7 @@ use crate::{
     health::{self, Infrastructure},
     hosts::state::State,
     k8s::{
-        clusters,
+        clock, clusters,
         error::explain,
         hosts,
         index::{Index, Indexed},
@@ -77,10 +80,11 @@ impl Inventory {
         let only = if let [cluster] = wanted_by { Some(cluster.name()) } else { None };
         let (mut hosts, wanted) =
             (Index::default(), BTreeSet::from_iter(wanted_by.iter().map(ObjectKey::of)));
+        let now = clock::synced_now(client).await?;
         let keep = |mut host: Host| {
             host.metadata.managed_fields = None;
             if wanted.contains(&host.parent()) {
-                hosts.insert(host.into());
+                hosts.insert(overdue::marked(host, now).into());
             }
         };
         hosts::for_each(client, namespace, ListParams::default(), only, keep).await?;

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use kube::{Client, ResourceExt, api::ListParams};
 use serde::Serialize;
 
+use super::overdue;
 use crate::{
     api::{
         Plan,
@@ -18,7 +19,7 @@ use crate::{
     approver::joins::{self, Join},
     audit::authors::{self, Authors},
     hosts::state::{self, Dirt, NoProvisioner, State},
-    k8s::{clusters, hosts, index::Indexed},
+    k8s::{clock, clusters, hosts, index::Indexed},
 };
 
 #[derive(Default, Serialize)]
@@ -149,7 +150,9 @@ pub async fn for_each(
 ) -> Result<Vec<Join>> {
     let is_filtered = params.label_selector.is_some() || cluster.is_some();
     let (context, mut asking) = (Context::read(client, namespace, cluster).await, BTreeSet::new());
+    let now = clock::synced_now(client).await?;
     let visit = |host: Host| {
+        let host = overdue::marked(host, now);
         let view = context.view(&host);
         asking.extend((!view.pending_requests.is_empty()).then(|| ObjectKey::of(&host)));
         show(view);
@@ -159,7 +162,7 @@ pub async fn for_each(
 }
 
 pub async fn get(client: &Client, key: &ObjectKey) -> Result<HostView> {
-    let host = hosts::require(client, key).await?;
+    let host = overdue::marked(hosts::require(client, key).await?, clock::synced_now(client).await?);
     Ok(Context::read(client, Some(&key.namespace), Some(host.parent_name())).await.view(&host))
 }
 

@@ -5,6 +5,7 @@ pub mod detail;
 pub mod hosts;
 pub mod machines;
 mod notes;
+mod overdue;
 pub mod requests;
 mod rollout;
 pub mod tokens;

@@ -84,3 +84,21 @@ fn a_denial_shows_only_where_its_token_leads_and_a_deleted_host_is_not_ready() {
     let status = site.cli("status any -o json").json();
     assert_eq!((&status["ready"], &status["hosts"][0]["state"]), (&json!(0), &json!("Deleting")));
 }
+
+#[test]
+fn while_hostgate_is_down_a_box_that_has_missed_its_reports_does_not_pass_for_healthy() {
+    let hostgate = crate::support::own();
+    let (server, site) = (hostgate.serve(""), hostgate.site());
+    site.add_cluster("edge", &[]);
+    let agent = site.agent("box", &site.token("--cluster=edge"), "--interval=1s").spawn();
+    site.cli("status edge --wait=80s").ok();
+    drop((agent, server));
+    // Three minutes pass. Only the webhook would keep the test from saying so.
+    site.admin.delete(testbed::MUTATING).ok();
+    let earlier = jiff::Timestamp::now() - std::time::Duration::from_mins(3);
+    let (path, aged) =
+        (format!("{}/status", site.host_path("box")), json!({"status": {"report": {"receivedAt": earlier}}}));
+    testbed::until("the report is old", || site.admin.patch(&path, aged.clone()).code == 200);
+    site.cli("status edge --wait=1s").ends(1, "box has stopped reporting");
+    assert_eq!(site.cli("host list -o json").json()[0]["state"], "NotReady");
+}

@@ -489,6 +489,12 @@ spec:
                         maxLength: 64
                         nullable: true
                         type: string
+                      intervalSeconds:
+                        description: How often it reports, unless it runs only once.
+                        format: uint32
+                        minimum: 0
+                        nullable: true
+                        type: integer
                       lastRunFailed:
                         default: false
                         description: The last bootstrap failed, even if the machine has been cleaned since.
