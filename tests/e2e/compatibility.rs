@@ -1,18 +1,14 @@
 //! What the release a2565b9 stored still opens whole, and every field that it printed is still printed.
 //!
-//! `tests/fixtures/a2565b9` is a record of that release. Its `${NAME}`s stand for keys and secrets, and for what
-//! derives from them. Never record it again with newer code.
+//! `tests/fixtures/a2565b9` is a record of that release. Never record it again with newer code.
 
-use std::time::Duration;
-
-use aws_lc_rs::digest::{SHA256, digest};
-use base64::{Engine, prelude::BASE64_STANDARD};
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, Issuer, KeyPair};
 use serde_json::{Value, json};
 use testbed::{Crd, Installation, Plane, condition, documents, merged, text, until};
 
 use crate::support::{
-    BINARY, RELEASED, WAITING, gate,
+    BINARY, RELEASED, WAITING,
+    fixtures::{Secrets, assert_holds},
+    gate,
     provisioner::{Provisioner, await_reports},
     wire::Dialer,
 };
@@ -36,67 +32,6 @@ const PRINTED: [(&str, &str); 6] = [
     ("token-list", "token list"),
     ("check", "check clusters.yaml"),
 ];
-
-/// The keys and secrets of an installation. All but the token are PEM.
-struct Secrets {
-    token: String,
-    host_key: String,
-    host_certificate: String,
-    /// `ca.crt`, `tls.crt` and `tls.key`.
-    tls: [String; 3],
-}
-
-impl Secrets {
-    fn fresh(plane: &Plane, token_id: &str) -> Self {
-        let read = |name| plane.sandbox.read(name);
-        let signer =
-            Issuer::from_ca_cert_pem(&read("ca.crt"), KeyPair::from_pem(&read("ca.key")).unwrap()).unwrap();
-        let (host_key, mut host) = (KeyPair::generate().unwrap(), CertificateParams::default());
-        host.distinguished_name.push(DnType::OrganizationName, "hostgate:hosts");
-        host.distinguished_name.push(DnType::CommonName, "hostgate:host:site:box");
-
-        let mut ca = CertificateParams::default();
-        ca.distinguished_name.push(DnType::CommonName, "hostgate CA");
-        ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        let ca = CertifiedIssuer::self_signed(ca, KeyPair::generate().unwrap()).unwrap();
-        let (key, mut serving) =
-            (KeyPair::generate().unwrap(), CertificateParams::new(["127.0.0.1".into()]).unwrap());
-        // Ten days into the default lifetime, so not yet due for rotation.
-        serving.not_after = time::OffsetDateTime::now_utc() + Duration::from_hours(80 * 24);
-        Self {
-            token: format!("{token_id}.{}", &sha256(&key.serialize_der())[..16]),
-            host_certificate: host.signed_by(&host_key, &signer).unwrap().pem(),
-            host_key: host_key.serialize_pem(),
-            tls: [ca.pem(), serving.signed_by(&key, &ca).unwrap().pem(), key.serialize_pem()],
-        }
-    }
-
-    /// Each placeholder, and its text.
-    fn placeholders(&self, plane: &Plane) -> Vec<(&'static str, String)> {
-        let base64 = |text: &str| BASE64_STANDARD.encode(text);
-        let certificate = pem::parse(&self.host_certificate).unwrap();
-        let parsed = x509_parser::parse_x509_certificate(certificate.contents()).unwrap().1;
-        vec![
-            ("${SERVER}", format!("https://127.0.0.1:{}", plane.port)),
-            ("${SERVER_CA_BASE64}", base64(&plane.sandbox.read("ca.crt"))),
-            ("${TOKEN_SECRET_BASE64}", base64(self.token.split_once('.').unwrap().1)),
-            ("${TOKEN_SHA256}", sha256(self.token.as_bytes())),
-            ("${HOST_KEY}", self.host_key.replace('\n', "\\n")),
-            ("${HOST_KEY_BASE64}", base64(&self.host_key)),
-            ("${HOST_PUBLIC_KEY_SHA256}", sha256(parsed.public_key().raw)),
-            ("${HOST_CERTIFICATE}", self.host_certificate.replace('\n', "\\n")),
-            ("${HOST_CERTIFICATE_BASE64}", base64(&self.host_certificate)),
-            ("${HOST_CERTIFICATE_SHA256}", sha256(certificate.contents())),
-            ("${TLS_CA_BASE64}", base64(&self.tls[0])),
-            ("${TLS_CERTIFICATE_BASE64}", base64(&self.tls[1])),
-            ("${TLS_KEY_BASE64}", base64(&self.tls[2])),
-        ]
-    }
-}
-
-fn sha256(bytes: &[u8]) -> String {
-    hex::encode(digest(&SHA256, bytes))
-}
 
 fn recorded(file: &str) -> String {
     std::fs::read_to_string(format!("{FIXTURES}/{file}")).unwrap()
@@ -123,7 +58,7 @@ impl Upgraded {
         plane.admin.create("/api/v1/namespaces", &json!({"metadata": {"name": "site"}})).ok();
         until("Hosts are served", || plane.admin.read(STORED[0].1).code == 200);
         let tokens: Value = serde_json::from_str(&recorded("printed/token-list.json")).unwrap();
-        let secrets = Secrets::fresh(&plane, &text(&tokens[0]["id"]));
+        let secrets = Secrets::fresh(&plane, "site", &text(&tokens[0]["id"]));
         for (file, collection) in STORED {
             let object: Value =
                 serde_json::from_str(&fill(&format!("stored/{file}.json"), &secrets, &plane)).unwrap();
@@ -148,25 +83,6 @@ impl Upgraded {
 
 fn fill(file: &str, secrets: &Secrets, plane: &Plane) -> String {
     secrets.placeholders(plane).iter().fold(recorded(file), |text, (name, value)| text.replace(name, value))
-}
-
-/// Asserts that `new` has every field of `old`, with the same value. It may have more.
-#[track_caller]
-fn assert_holds(new: &Value, old: &Value, path: &str) {
-    match (new, old) {
-        (Value::Object(new), Value::Object(old)) => {
-            for (key, old) in old {
-                let path = format!("{path}.{key}");
-                assert_holds(new.get(key).unwrap_or_else(|| panic!("{path} is gone")), old, &path);
-            }
-        }
-        (Value::Array(new), Value::Array(old)) if new.len() == old.len() => {
-            for (index, (new, old)) in new.iter().zip(old).enumerate() {
-                assert_holds(new, old, &format!("{path}[{index}]"));
-            }
-        }
-        _ => assert_eq!(new, old, "{path}"),
-    }
 }
 
 #[test]

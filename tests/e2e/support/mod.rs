@@ -1,6 +1,7 @@
 //! What several groups of tests share.
 
 pub mod disk;
+pub mod fixtures;
 pub mod provisioner;
 pub mod proxy;
 pub mod throttle;
