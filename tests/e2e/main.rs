@@ -48,5 +48,6 @@ mod times;
 mod tokens;
 mod uninstall;
 mod unreadable;
+mod upgrade;
 mod verdicts;
 mod watches;
