@@ -342,6 +342,11 @@ impl Host {
         self.agent()?.run.as_ref()
     }
 
+    /// Whether it has begun another bootstrap than that of the Host's Machine.
+    pub fn runs_a_stray(&self) -> bool {
+        self.run().is_some_and(|run| self.spec.machine.as_ref().is_none_or(|claim| claim.id != run.id))
+    }
+
     /// Whether the machine has confirmed the order to clean that stands.
     pub fn has_cleaned(&self) -> bool {
         let (Some(order), Some(agent)) = (&self.spec.cleanup, self.agent()) else { return false };

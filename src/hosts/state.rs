@@ -113,13 +113,12 @@ impl Dirt {
     pub fn of(host: &Host) -> Option<Self> {
         let claim = host.spec.machine.as_ref();
         let is_gone = claim.is_some() && host.status.conditions.iter().any(|it| it.kind == MACHINE_GONE);
-        let runs_another = host.run().is_some_and(|run| claim.is_none_or(|claim| claim.id != run.id));
         // As after its Host was deleted, and it joined again with another Cluster's token.
         let is_misplaced =
             host.running_cluster().zip(host.cluster_name()).is_some_and(|(runs, bound)| runs != bound);
         match () {
             () if host.spec.cleanup.is_some() => Some(Self::Ordered),
-            () if is_gone || runs_another => Some(Self::Machine),
+            () if is_gone || host.runs_a_stray() => Some(Self::Machine),
             () if host.spec.plan.is_some() && host.plan().is_none() => Some(Self::Plan),
             () if host.spec.plan.is_none() && is_misplaced => Some(Self::Plan),
             () => None,

@@ -56,12 +56,13 @@ impl Indexed for Host {
     }
 
     fn terms(&self) -> Vec<Term> {
-        if self.cluster_name().is_some() {
-            return Vec::new();
-        }
         let namespace = self.namespace().unwrap_or_default();
+        let mut terms = Vec::from_iter(self.runs_a_stray().then(|| Term::runs_a_stray(&namespace)));
+        if self.cluster_name().is_some() {
+            return terms;
+        }
         let is_present = self.seems_present();
-        let mut terms = Term::of_unbound(&namespace, self.labels());
+        terms.extend(Term::of_unbound(&namespace, self.labels()));
         terms.extend(is_present.then(|| Term::in_pool(&namespace, Pool::Present)));
         terms.extend(
             (is_present && self.runs_bootstrap()).then(|| Term::in_pool(&namespace, Pool::Consenting)),

@@ -24,6 +24,11 @@ impl Term {
         Self::new(&host.namespace, "host", &host.name)
     }
 
+    /// A Host whose box runs a Machine that it has no record of.
+    pub fn runs_a_stray(namespace: &str) -> Self {
+        Self::new(namespace, "stray", "")
+    }
+
     pub fn in_pool(namespace: &str, part: Pool) -> Self {
         Self::new(namespace, "pool", part.into())
     }

@@ -34,6 +34,8 @@ pub struct Facts {
     pub host: Option<Arc<Host>>,
     /// The Cluster's Hosts, and the unbound ones that are candidates.
     pub nearby: Vec<Arc<Host>>,
+    /// The Hosts of its namespace that run a Machine which they have no record of.
+    pub strays: Vec<Arc<Host>>,
     pub rule: ReadyRule,
 }
 

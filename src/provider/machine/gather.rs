@@ -88,6 +88,11 @@ pub async fn facts(
     Ok(Facts {
         owner: owner.filter(|owner| Some(owner.parent_name()) == machine.metadata.name.as_deref()),
         rule: provider.rule(),
+        strays: machine
+            .spec
+            .claim
+            .as_ref()
+            .map_or_else(|| hosts.under(&Term::runs_a_stray(&cluster_key.namespace)), |_| Vec::new()),
         refused: provider.refusals.in_namespace(&cluster_key.namespace),
         infrastructure_cluster,
         host,

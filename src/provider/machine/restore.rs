@@ -22,7 +22,7 @@ const NAMED_IN_MESSAGE: usize = 5;
 /// The Host that has had this Machine's data, and the claim under which it did.
 pub fn lost_claim(facts: &Facts) -> Option<(Arc<Host>, HostClaim)> {
     let machine = &facts.machine;
-    facts.nearby.iter().find_map(|host| {
+    facts.nearby.iter().chain(&facts.strays).find_map(|host| {
         let record = host.spec.machine.as_ref();
         let reported = host.run().zip(host.agent().and_then(|agent| agent.disk.as_ref()));
         let recorded = record.and_then(|record| Some((&record.id, record.disk.as_ref()?)));
@@ -47,7 +47,7 @@ pub fn doubt(facts: &Facts, demand: &Demand<'_>) -> Option<String> {
     let could_have_run_it = |host: &&Arc<Host>| {
         let is_selected = demand.selector.as_ref().is_none_or(|selector| selector.matches(host.labels()));
         let is_named = demand.host_name.is_none_or(|name| name == host.name());
-        is_selected && is_named && host.spec.plan.is_none() && !host.is_revoked()
+        is_selected && is_named && !host.is_revoked()
     };
     let mut candidates = facts.nearby.iter().filter(could_have_run_it);
     if !machine.is_restored_unclaimed() {
@@ -64,12 +64,10 @@ pub fn doubt(facts: &Facts, demand: &Demand<'_>) -> Option<String> {
     let has_random_ids = machine.spec.origin.as_ref()?.uid.is_empty();
     let doubts = candidates.filter_map(|host| {
         let is_from_the_backup = host.creation_timestamp()?.0.duration_since(restored_at) < LONGEST_RESTORE;
-        let runs_an_unknown =
-            host.run().is_some_and(|run| host.spec.machine.as_ref().is_none_or(|it| it.id != run.id));
         if is_from_the_backup && host.received_at().is_none_or(|time| time < restored_at) {
             Some(format!("{} has not reported since", host.name()))
         } else {
-            (has_random_ids && runs_an_unknown)
+            (has_random_ids && host.runs_a_stray())
                 .then(|| format!("{} runs a Machine that is not known", host.name()))
         }
     });

@@ -38,6 +38,7 @@ fn step(changes: &[&Value]) -> String {
         cluster: all.get("cluster").map(|change| cluster(change.clone()).into()),
         infrastructure_cluster: None,
         siblings: Vec::new(),
+        strays: Vec::new(),
         refused: Default::default(),
         claimed_by_others: serde_json::from_value(all["others"].clone()).unwrap_or_default(),
         host: host.clone().filter(|_| all["machine"]["spec"]["hostName"] == "box"),

@@ -101,3 +101,18 @@ fn hosts_that_a_selector_bound_stay_bound_while_their_cluster_is_yet_to_be_resto
     site.admin
         .await_object(&site.host_path("spare"), "is free", |host| host["spec"]["clusterName"].is_null());
 }
+
+#[test]
+fn it_also_finds_a_box_that_was_bound_only_after_the_backup() {
+    let site = site();
+    let mut host = site.scripted_box("box", &site.token(""));
+    site.add_machine("m", "edge", json!({}));
+    await_condition(&site, "m", "Ready", "WaitingForHost", "");
+    let saved = [site.host_path("box"), own_path(&site, "m")].map(|it| backup(&site, &it));
+    site.admin.patch(&site.host_path("box"), json!({"spec": {"clusterName": "edge"}})).ok();
+    host.bootstraps("Succeeded");
+    await_condition(&site, "m", "Ready", "Provisioned", "");
+    restore(&site, &saved);
+    host.says(json!({}));
+    assert_eq!(await_condition(&site, "m", "Ready", "Provisioned", "")["spec"]["hostName"], "box");
+}
