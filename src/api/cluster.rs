@@ -6,7 +6,6 @@ use std::{
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
 };
 
-use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{
     Resource, ResourceExt,
@@ -63,8 +62,8 @@ pub struct Cluster {
     pub(crate) is_infrastructure_provisioned: bool,
     /// Cluster API has Machines to make or replace. It takes them one at a time, so some may not exist yet.
     pub(crate) awaits_machines: bool,
-    /// Since when Cluster API reaches the cluster's API server, if it does.
-    pub(crate) in_reach_since: Option<Timestamp>,
+    /// Whether Cluster API reaches the cluster's API server, and since when.
+    pub(crate) reach: Option<Condition>,
     pub(crate) endpoint: Option<ApiEndpoint>,
     pub(crate) control_plane: Option<Reference>,
     pub(crate) pod_cidrs: Vec<String>,
@@ -141,6 +140,10 @@ impl Cluster {
 
     pub(crate) fn is_deleting(&self) -> bool {
         self.metadata.deletion_timestamp.is_some()
+    }
+
+    pub(crate) fn is_out_of_reach(&self) -> bool {
+        self.reach.as_ref().is_some_and(|probe| probe.status == "False")
     }
 
     /// Cluster API honours the annotation as it does the field.
@@ -351,9 +354,7 @@ impl From<Stored> for Cluster {
             awaits_machines: ["ScalingUp", "RollingOut"]
                 .into_iter()
                 .any(|kind| condition(kind).is_some_and(|condition| condition.is_true())),
-            in_reach_since: condition("RemoteConnectionProbe")
-                .filter(Condition::is_true)
-                .and_then(|it| it.last_transition_time),
+            reach: condition("RemoteConnectionProbe"),
             hosts_ready: condition(HOSTS_READY),
             hosts_healthy: condition(HOSTS_HEALTHY),
             topology_version: spec.topology.and_then(|topology| topology.version).filter(|v| !v.is_empty()),

@@ -64,7 +64,9 @@ impl<'a> Controller<'a> {
             let has_news_in_its_status = |new: &&Cluster| {
                 // Another writer can drop the condition.
                 new.hosts_healthy.is_none()
-                    || old.is_some_and(|old| old.awaits_machines != new.awaits_machines)
+                    || old.is_some_and(|old| {
+                        old.awaits_machines != new.awaits_machines || old.reach != new.reach
+                    })
             };
             let changed = Cluster::changed(old, new).or(new.filter(has_news_in_its_status));
             changed.inspect(|cluster| clusters.add(ObjectKey::of(*cluster)));

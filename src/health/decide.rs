@@ -103,6 +103,10 @@ pub fn assess(cluster: &Cluster, hosts: &[Arc<Host>], infrastructure: &Infrastru
     );
     // Hosts go to the first Machines, so a message that names the last ones stays the same while boxes arrive.
     problems.extend(machines.iter().rev().filter_map(|machine| of_machine(cluster, machine)));
+    // Cluster API goes on showing the Nodes as it last saw them, for minutes.
+    if cluster.is_out_of_reach() && machines.iter().any(|machine| machine.node != Node::Unmatched) {
+        problems.push(Reason::NodeMissing.because("Cluster API no longer reaches the cluster's API server"));
+    }
     if problems.is_empty() && planned.is_empty() && machines.is_empty() {
         problems.push(Reason::PlanPending.because("no Machine runs on its hosts yet"));
     }

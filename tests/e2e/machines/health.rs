@@ -3,7 +3,7 @@
 use serde_json::json;
 use testbed::{Installation, Site, condition, text, until};
 
-use super::{SHARED, age_conditions, await_condition, machine_path, own_path, set_node, site};
+use super::{SHARED, age_conditions, await_condition, machine_path, own_path, set_node, set_reach, site};
 use crate::support::{BINARY, audit_lines, column, person};
 
 #[test]
@@ -41,6 +41,9 @@ fn a_cluster_is_healthy_once_each_machine_has_its_node_on_its_version() {
     site.await_health("edge", "Healthy", "");
     server.await_metric(r#"hosts_by_version{version="v1.34.0"}"#, 1);
     assert_eq!(site.cli(&format!("{wait} --wait=80s")).json()["runningVersions"], json!(["v1.34.0"]));
+    set_reach(&site, "False", 0);
+    site.await_health("edge", "NodeMissing", "no longer reaches");
+    set_reach(&site, "True", 0);
     site.annotate("edge", &[("version", "v1.35.0")]);
     site.cli(&format!("{wait} --wait=1s")).ends(1, "the Machine node does not run v1.35.0");
 

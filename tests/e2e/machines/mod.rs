@@ -79,3 +79,13 @@ fn age_conditions(site: &Site<'_>, path: &str, minutes: u64) {
     }
     site.admin.patch(&format!("{path}/status"), json!({"status": {"conditions": conditions}})).ok();
 }
+
+fn set_reach(site: &Site<'_>, status: &str, minutes: u64) {
+    let probe = json!({
+        "type": "RemoteConnectionProbe", "status": status, "reason": "Probed", "message": "",
+        "lastTransitionTime": minutes_ago(minutes),
+    });
+    site.admin
+        .patch(&format!("{}/status", site.cluster_path("edge")), json!({"status": {"conditions": [probe]}}))
+        .ok();
+}

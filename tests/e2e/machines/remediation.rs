@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use testbed::Site;
 
 use super::{
-    age_conditions, await_condition, delete_machine, machine_path, minutes_ago, own_path, set_node, site,
+    age_conditions, await_condition, delete_machine, machine_path, own_path, set_node, set_reach, site,
 };
 
 #[track_caller]
@@ -18,16 +18,6 @@ fn await_hold(site: &Site<'_>, name: &str, is_held: bool) -> Value {
 fn await_verdict(site: &Site<'_>, name: &str, reason: &str) {
     await_condition(site, name, "Replaceable", reason, "");
     await_hold(site, name, !["SpareHost", "Retry"].contains(&reason));
-}
-
-fn set_reach(site: &Site<'_>, status: &str, minutes: u64) {
-    let probe = json!({
-        "type": "RemoteConnectionProbe", "status": status, "reason": "Probed", "message": "",
-        "lastTransitionTime": minutes_ago(minutes),
-    });
-    site.admin
-        .patch(&format!("{}/status", site.cluster_path("edge")), json!({"status": {"conditions": [probe]}}))
-        .ok();
 }
 
 #[test]

@@ -94,7 +94,16 @@ fn in_reach_since(provider: &Provider, facts: &Facts, spares: &[Arc<Host>]) -> O
     let by_a_box = (members.filter_map(|host| reporting_since(&host)).min())
         .or_else(|| witnesses.filter_map(|host| reporting_since(host)).min())?;
     if facts.machine.is_provisioned() {
-        Some(facts.cluster.as_ref()?.in_reach_since?.max(by_a_box))
+        Some(
+            facts
+                .cluster
+                .as_ref()?
+                .reach
+                .as_ref()
+                .filter(|it| it.is_true())?
+                .last_transition_time?
+                .max(by_a_box),
+        )
     } else {
         Some(by_a_box)
     }
