@@ -15,6 +15,8 @@ pub const HOSTED_CONTROL_PLANE: &str = "HostedControlPlane";
 pub const HOST_REPORTING: &str = "HostReporting";
 /// A HostgateMachine has this condition only while something is wrong with it.
 pub const REPLACEABLE: &str = "Replaceable";
+/// Its health check allows a share of the Machines that it sees, so it is shown the Cluster's sound ones too.
+pub const LIMITED_BY_SHARE: &str = "LimitedByShare";
 /// While a HostgateMachine has this condition, the policy `hostgate-drain-first` refuses its deletion.
 pub const DRAIN_REQUIRED: &str = "DrainRequired";
 
@@ -117,9 +119,6 @@ pub struct HostClaim {
     #[serde(rename = "machineUID", default)]
     #[schemars(length(max = 64))]
     pub machine_uid: String,
-    /// The spec named the Host, so a successor from the same template can have no other.
-    #[serde(rename = "byName", default, skip_serializing_if = "std::ops::Not::not")]
-    pub by_name: bool,
     /// The Host has reported that it runs the data, which is therefore not sent again.
     #[serde(default)]
     pub begun: bool,
@@ -193,6 +192,7 @@ pub enum ReplaceableReason {
     RetryPause,
     AnotherFirst,
     Retry,
+    Requested,
 }
 
 /// The owner of this kind, if it is one of Cluster API's.

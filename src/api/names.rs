@@ -89,10 +89,13 @@ pub mod annotation {
     pub const SKIP_REMEDIATION: &str = "cluster.x-k8s.io/skip-remediation";
     pub const REMEDIATE: &str = "cluster.x-k8s.io/remediate-machine";
 
+    /// On a HostgateMachine: the name of its template.
+    pub const CLONED_FROM: &str = "cluster.x-k8s.io/cloned-from-name";
+
     /// The controllers see no others.
     pub fn is_read_by_hostgate(key: &str) -> bool {
         key.starts_with(super::PREFIX)
             || [MEMBERS_JOINED, SECRET_DIGEST, PAUSED, MANAGED_BY, BLOCK_MOVE, DELETE_FOR_MOVE].contains(&key)
-            || [SKIP_REMEDIATION, REMEDIATE].contains(&key)
+            || [SKIP_REMEDIATION, REMEDIATE, CLONED_FROM].contains(&key)
     }
 }

@@ -6,7 +6,7 @@ use kube::{
 };
 use serde::Deserialize;
 
-use super::{cluster, condition::Condition, machine::provider_id, subject::ObjectKey};
+use super::{cluster, condition::Condition, machine::provider_id, names::HOSTGATE, subject::ObjectKey};
 
 pub const NODE_READY: &str = "NodeReady";
 
@@ -39,7 +39,7 @@ pub struct Reference {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct MachineStatus {
-    conditions: Vec<Condition>,
+    pub conditions: Vec<Condition>,
     node_ref: Option<Reference>,
     node_info: Option<NodeInfo>,
 }
@@ -83,6 +83,11 @@ pub fn host_key(machine: &Machine) -> Option<ObjectKey> {
 
 pub fn is_control_plane(machine: &Machine) -> bool {
     machine.labels().contains_key("cluster.x-k8s.io/control-plane")
+}
+
+/// Whether someone other than hostgate has given it this annotation.
+pub fn is_annotated_by_hand(machine: &Machine, key: &str) -> bool {
+    machine.annotations().get(key).is_some_and(|value| value != HOSTGATE)
 }
 
 pub fn condition<'a>(machine: &'a Machine, kind: &str) -> Option<&'a Condition> {

@@ -13,7 +13,7 @@ use crate::{
     api::{
         Cluster,
         host::{Host, READY},
-        infrastructure::{HostgateCluster, HostgateMachine},
+        infrastructure::{HostgateCluster, HostgateMachine, LIMITED_BY_SHARE},
         owner_machine,
         subject::ObjectKey,
     },
@@ -62,6 +62,10 @@ pub fn subscribe(provider: &Provider, queue: &Arc<Queue<Task>>) -> Waker {
         wake.for_machine(&key, &machine.parent());
         if new.is_none() {
             wake.for_released(machine.host_key());
+        }
+        let [was, is] = [old, new].map(|it| it.is_some_and(|it| it.condition(LIMITED_BY_SHARE).is_some()));
+        if was != is {
+            wake.for_cluster(&machine.parent());
         }
         // It may have kept a Host from the others by naming it.
         if old.is_some_and(|old| {

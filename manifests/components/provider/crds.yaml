@@ -246,9 +246,6 @@ spec:
                     default: false
                     description: The Host has reported that it runs the data, which is therefore not sent again.
                     type: boolean
-                  byName:
-                    description: The spec named the Host, so a successor from the same template can have no other.
-                    type: boolean
                   disk:
                     description: The only disk that the bootstrap data may go to.
                     maxLength: 64

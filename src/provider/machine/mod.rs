@@ -185,17 +185,7 @@ impl Work<'_> {
                 let disk =
                     host.agent().and_then(|agent| agent.disk.clone()).context("the Host has no disk")?;
                 let machine_uid = self.facts.owner.as_ref().and_then(|owner| owner.uid()).unwrap_or_default();
-                self.record(
-                    host,
-                    HostClaim {
-                        id,
-                        disk,
-                        machine_uid,
-                        by_name: machine.host_name().is_some(),
-                        ..HostClaim::default()
-                    },
-                )
-                .await?;
+                self.record(host, HostClaim { id, disk, machine_uid, ..HostClaim::default() }).await?;
                 if !data.mentions_provider_id(&key) {
                     self.publish(EventType::Warning, "ProviderIDMissing", NO_PROVIDER_ID).await;
                 }

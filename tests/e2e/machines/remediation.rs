@@ -42,6 +42,7 @@ fn a_silent_machine_is_let_go_only_for_a_spare_of_its_own_at_a_settled_site() {
     set_reach(&site, "True", 0);
     await_verdict(&site, "b", "SiteJustBack");
     set_reach(&site, "True", 6);
+    age_conditions(&site, &own_path(&site, "b"), 6);
     await_verdict(&site, "b", "SpareHost");
 
     // One spare is not enough for two, and with a limit of one, two are an outage.
@@ -55,10 +56,20 @@ fn a_silent_machine_is_let_go_only_for_a_spare_of_its_own_at_a_settled_site() {
     site.admin.create(&checks, &check).ok();
     await_verdict(&site, "b", "Outage");
 
-    // A person has the last word.
+    // The outage ends with the first box that is back, and the second gets its five minutes.
+    set_node(&site, "c", "True", "v1.34.0");
+    await_verdict(&site, "b", "SiteJustBack");
+
+    // A person has the last word. A share of one Machine is none, so the health check is shown the sound ones.
+    let share = json!({"spec": {"remediation": {"triggerIf": {"unhealthyLessThanOrEqualTo": "50%"}}}});
+    site.admin.patch(&format!("{checks}/edge"), share).ok();
     let asked = json!({"metadata": {"annotations": {"cluster.x-k8s.io/remediate-machine": ""}}});
     site.admin.patch(&machine_path(&site, "a"), asked).ok();
     await_hold(&site, "a", false);
+    await_hold(&site, "c", false);
+    let withdrawn = json!({"metadata": {"annotations": {"cluster.x-k8s.io/remediate-machine": null}}});
+    site.admin.patch(&machine_path(&site, "a"), withdrawn).ok();
+    await_hold(&site, "c", true);
 }
 
 #[test]

@@ -85,6 +85,21 @@ fn a_deleted_namespace_cleans_the_boxes_that_are_on_line_and_is_not_held_by_one_
 }
 
 #[test]
+fn an_order_to_replace_a_machine_that_is_held_is_called_off() {
+    let fleet = super::shared();
+    fleet.add_machine("m", json!({}));
+    fleet.await_machine("m", "WaitingForHost", "");
+    let (admin, path) = (fleet.site.admin, fleet.path("Machine", "m"));
+    // As a health check left it, while the Machine's owner could not act.
+    let order = json!({
+        "type": "OwnerRemediated", "status": "False", "reason": "WaitingForRemediation", "message": "",
+        "lastTransitionTime": "2026-01-01T00:00:00Z",
+    });
+    admin.patch(&format!("{path}/status"), json!({"status": {"conditions": [order]}})).ok();
+    admin.await_object(&path, "has no such order", |machine| condition(machine, "OwnerRemediated").is_null());
+}
+
+#[test]
 fn a_host_with_a_plan_cleans_only_with_a_command_for_it_and_is_then_unbound() {
     let fleet = super::shared();
     let site = &fleet.site;

@@ -8,17 +8,21 @@ use crate::api::{
     condition::Condition,
     host::READY,
     infrastructure::{HOST_REPORTING, HostgateMachine, MachineReason},
+    names::annotation::REMEDIATE,
     owner_machine::{self, Machine, NODE_READY, Node},
 };
 
+const TIME_TO_BEGIN: Duration = Duration::from_mins(5);
 /// Each Node is missing, and then not ready, for a moment after its bootstrap.
 const TIME_TO_REGISTER: Duration = Duration::from_mins(5);
 const TIME_TO_GET_READY: Duration = Duration::from_mins(1);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Ailment {
+    /// A person has asked for its replacement.
+    Requested,
     BootstrapFailed,
-    /// Nothing is heard of its Node or, before it has one, of its Host.
+    /// Nothing is heard of its Node or, before it has one, of its Host or its bootstrap.
     Silent,
     /// Its Node is there, and reports a fault.
     Degraded,
@@ -27,20 +31,26 @@ pub enum Ailment {
 impl Ailment {
     /// With how long it must yet last to count. To wait for a Host is none.
     pub fn of(machine: &HostgateMachine, owner: &Machine, now: Timestamp) -> Option<(Self, Duration)> {
-        if machine.spec.claim.is_none()
-            || machine.is_deleting()
-            || owner.metadata.deletion_timestamp.is_some()
-        {
+        if machine.is_deleting() || owner.metadata.deletion_timestamp.is_some() {
             return None;
         }
-        if !machine.is_provisioned() {
-            let has_failed = machine.condition(READY)?.reason.parse() == Ok(MachineReason::BootstrapFailed);
-            let is_silent = !machine.condition(HOST_REPORTING)?.is_true();
-            let ailment = has_failed.then_some(Self::BootstrapFailed).or(is_silent.then_some(Self::Silent));
-            return Some((ailment?, Duration::ZERO));
+        if owner_machine::is_annotated_by_hand(owner, REMEDIATE) {
+            return Some((Self::Requested, Duration::ZERO));
         }
         let left =
             |limit: Duration, condition: &Condition| time_left(limit, condition.last_transition_time, now);
+        let claim = machine.spec.claim.as_ref()?;
+        if !claim.provisioned {
+            if machine.condition(READY)?.reason.parse() == Ok(MachineReason::BootstrapFailed) {
+                return Some((Self::BootstrapFailed, Duration::ZERO));
+            }
+            let reporting = machine.condition(HOST_REPORTING)?;
+            if !reporting.is_true() {
+                return Some((Self::Silent, Duration::ZERO));
+            }
+            // The agent itself ends a run that takes too long.
+            return (!claim.begun).then(|| (Self::Silent, left(TIME_TO_BEGIN, reporting)));
+        }
         match owner_machine::node(owner) {
             Node::Silent => Some((Self::Silent, Duration::ZERO)),
             Node::Unmatched => Some((

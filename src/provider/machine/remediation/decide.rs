@@ -23,10 +23,18 @@ pub struct Site {
     pub spare: Option<String>,
     /// More of its Machines are silent than their health check replaces.
     pub has_an_outage: bool,
+    /// A control-plane Machine is being tried again, and Cluster API replaces no other until then.
+    pub must_yield: bool,
 }
 
 /// Its replacement wipes the box, so it must gain something.
-pub fn for_a_node(site: &Site, now: Timestamp) -> Condition {
+pub fn for_a_node(site: &Site, stored: Option<&Condition>, now: Timestamp) -> Condition {
+    // When an outage ends or a spare comes back, the Machine's own box is often the next to.
+    let unhindered_since = stored.and_then(|stored| match stored.reason.parse() {
+        Ok(Reason::SiteOutOfReach | Reason::NoSpareHost | Reason::Outage) => Some(now),
+        Ok(Reason::SiteJustBack) => stored.last_transition_time,
+        _ => None,
+    });
     match (site.in_reach_since, &site.spare) {
         (None, _) => held(Reason::SiteOutOfReach, "it is not replaced while its site is out of reach"),
         (_, None) => held(Reason::NoSpareHost, "it is not replaced, since no other Host can take its place"),
@@ -34,16 +42,34 @@ pub fn for_a_node(site: &Site, now: Timestamp) -> Condition {
             Reason::Outage,
             "it is not replaced, since more Machines are silent than its health check allows",
         ),
-        (since, _) if !time_left(TIME_TO_SETTLE, since, now).is_zero() => held(
+        (since, _) if !time_left(TIME_TO_SETTLE, since.max(unhindered_since), now).is_zero() => held(
             Reason::SiteJustBack,
-            "it is not replaced in the first five minutes that its site is in reach",
+            "it is not replaced within five minutes of its site or its spare coming back",
         ),
+        _ if site.must_yield => {
+            held(Reason::AnotherFirst, "it is not replaced before the control plane is whole")
+        }
         (_, Some(spare)) => {
             let message =
                 format!("its health check may replace it, since the Host {spare} can take its place");
             Condition::new(REPLACEABLE, true, Reason::SpareHost.into(), message)
         }
     }
+}
+
+pub fn on_request() -> Condition {
+    Condition::new(
+        REPLACEABLE,
+        true,
+        Reason::Requested.into(),
+        "its health check replaces it, as was asked".into(),
+    )
+}
+
+/// Whether the verdict starts a wait that counts from the condition's own time.
+pub fn starts_a_wait(verdict: &Condition, stored: &Condition) -> bool {
+    verdict.reason != stored.reason
+        && matches!(verdict.reason.parse(), Ok(Reason::RetryPause | Reason::SiteJustBack))
 }
 
 /// `stored` dates from the failure. A health check stops at two unhealthy Machines, so they take turns.
@@ -91,19 +117,45 @@ mod tests {
 
     #[test]
     fn a_node_is_replaced_only_onto_a_spare_at_a_settled_site() {
-        let sound = || Site { in_reach_since: minutes_ago(5), spare: Some("b".into()), has_an_outage: false };
+        let sound = || Site {
+            in_reach_since: minutes_ago(5),
+            spare: Some("b".into()),
+            has_an_outage: false,
+            must_yield: false,
+        };
         for (site, expected) in [
             (sound(), Reason::SpareHost),
             (Site { in_reach_since: None, ..sound() }, Reason::SiteOutOfReach),
             (Site { in_reach_since: minutes_ago(4), ..sound() }, Reason::SiteJustBack),
             (Site { spare: None, ..sound() }, Reason::NoSpareHost),
+            (Site { must_yield: true, ..sound() }, Reason::AnotherFirst),
             (Site { has_an_outage: true, ..sound() }, Reason::Outage),
         ] {
-            let verdict = for_a_node(&site, now());
+            let verdict = for_a_node(&site, None, now());
             assert_eq!(
                 (verdict.reason.parse(), verdict.is_true()),
                 (Ok(expected), expected == Reason::SpareHost)
             );
+        }
+    }
+
+    #[test]
+    fn the_end_of_an_outage_starts_the_five_minutes_anew() {
+        let site = Site {
+            in_reach_since: minutes_ago(60),
+            spare: Some("b".into()),
+            has_an_outage: false,
+            must_yield: false,
+        };
+        for (stored, minutes, expected) in [
+            (Reason::Outage, 60, Reason::SiteJustBack),
+            (Reason::NoSpareHost, 60, Reason::SiteJustBack),
+            (Reason::SiteJustBack, 4, Reason::SiteJustBack),
+            (Reason::SiteJustBack, 5, Reason::SpareHost),
+            (Reason::SpareHost, 0, Reason::SpareHost),
+        ] {
+            let stored = Condition { last_transition_time: minutes_ago(minutes), ..held(stored, "") };
+            assert_eq!(for_a_node(&site, Some(&stored), now()).reason.parse(), Ok(expected), "{stored:?}");
         }
     }
 

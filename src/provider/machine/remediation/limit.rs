@@ -60,23 +60,38 @@ impl Trigger {
     }
 }
 
-/// Whether a health check of `own` has more silent Machines than it allows. Each of `all` says if it is silent.
-pub async fn is_exceeded(client: &Client, own: &Machine, all: &[(Arc<Machine>, bool)]) -> Result<bool> {
-    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, "v1beta2", "MachineHealthCheck"));
-    if !watch::is_served(client, &resource).await? {
-        return Ok(false);
+/// Those of one Machine.
+pub struct HealthChecks(Vec<(Selector, Trigger)>);
+
+impl HealthChecks {
+    pub async fn of(client: &Client, own: &Machine) -> Result<Self> {
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, "v1beta2", "MachineHealthCheck"));
+        if !watch::is_served(client, &resource).await? {
+            return Ok(Self(Vec::new()));
+        }
+        let api: Api<Object<HealthCheck, Value>> =
+            Api::namespaced_with(client.clone(), &own.namespace().unwrap_or_default(), &resource);
+        let checks = api.list(&ListParams::default()).await.context("cannot list MachineHealthChecks")?;
+        let checks =
+            checks.into_iter().map(|check| check.spec).filter(|it| it.cluster_name == own.spec.cluster_name);
+        let checks =
+            checks.filter_map(|it| Some((Selector::try_from(it.selector).ok()?, it.remediation.trigger_if)));
+        Ok(Self(checks.filter(|(selector, _)| selector.matches(own.labels())).collect()))
     }
-    let api: Api<Object<HealthCheck, Value>> =
-        Api::namespaced_with(client.clone(), &own.namespace().unwrap_or_default(), &resource);
-    let checks = api.list(&ListParams::default()).await.context("cannot list MachineHealthChecks")?;
-    let mut checks =
-        checks.into_iter().map(|check| check.spec).filter(|it| it.cluster_name == own.spec.cluster_name);
-    Ok(checks.any(|check| {
-        let Ok(selector) = Selector::try_from(check.selector) else { return false };
-        let covered = Vec::from_iter(all.iter().filter(|(machine, _)| selector.matches(machine.labels())));
-        let silent = covered.iter().filter(|(_, is_silent)| *is_silent).count();
-        selector.matches(own.labels()) && silent > check.remediation.trigger_if.most_of(covered.len())
-    }))
+
+    /// Whether one has more silent Machines than it allows. Each of `all` says if it is silent.
+    pub fn are_exceeded(&self, all: &[(Arc<Machine>, bool)]) -> bool {
+        self.0.iter().any(|(selector, trigger)| {
+            let covered =
+                Vec::from_iter(all.iter().filter(|(machine, _)| selector.matches(machine.labels())));
+            covered.iter().filter(|(_, is_silent)| *is_silent).count() > trigger.most_of(covered.len())
+        })
+    }
+
+    /// Whether one allows a share of its Machines, which of a single one is none.
+    pub fn allow_a_share(&self) -> bool {
+        self.0.iter().any(|(_, trigger)| trigger.most_of(1) == 0 && trigger.most_of(100) > 0)
+    }
 }
 
 #[cfg(test)]

@@ -5,30 +5,25 @@
 
 mod ailment;
 mod decide;
+mod hold;
 mod limit;
 mod survey;
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use jiff::Timestamp;
-use kube::{Api, ResourceExt, api::Patch};
-use serde_json::{Value, json};
 
-use self::ailment::Ailment;
+use self::{ailment::Ailment, hold::Hold, limit::HealthChecks};
 use super::gather::{self, Candidates};
 use crate::{
     api::{
         condition::Condition,
-        infrastructure::{HostgateMachine, REPLACEABLE, ReplaceableReason as Reason},
-        names::{
-            HOSTGATE,
-            annotation::{REMEDIATE, SKIP_REMEDIATION},
-        },
+        infrastructure::{HostgateMachine, LIMITED_BY_SHARE, REPLACEABLE, ReplaceableReason as Reason},
         owner_machine::{self, Machine, Node},
         subject::ObjectKey,
     },
-    k8s::written_by,
+    k8s::index::Indexed,
     provider::{Provider, status},
 };
 
@@ -44,133 +39,84 @@ pub async fn reconcile(provider: &Provider, key: &ObjectKey) -> Result<Option<Du
         return Ok(None);
     }
     let now = provider.rule().now;
-    let (verdict, again) = match Ailment::of(&machine, &owner, now) {
-        Some((ailment, Duration::ZERO)) => (judge(provider, &machine, &owner, ailment).await, Some(RECHECK)),
-        ailment => (Ok(None), ailment.map(|(_, left)| left)),
+    let (findings, hold, again) = match Ailment::of(&machine, &owner, now) {
+        Some((ailment, Duration::ZERO)) => {
+            let findings = judge(provider, &machine, &owner, ailment).await;
+            let hold = findings.as_ref().ok().and_then(|all| all.first()).map_or(Hold::Held, hold_for);
+            (findings, hold, Some(RECHECK))
+        }
+        Some((_, left)) => (Ok(Vec::new()), Hold::Held, Some(left)),
+        None => (Ok(Vec::new()), hold_while_sound(provider, &machine, &owner), None),
     };
-    // Without a verdict it is held.
-    annotate(provider, &owner, verdict.as_ref().ok().and_then(Option::as_ref)).await?;
-    show(provider, &machine, verdict?, now).await?;
+    hold::apply(provider, &owner, hold).await?;
+    show(provider, &machine, findings?, now).await?;
     Ok(again)
 }
 
+/// Its conditions, with `Replaceable` first.
 async fn judge(
     provider: &Provider,
     machine: &Arc<HostgateMachine>,
     owner: &Machine,
     ailment: Ailment,
-) -> Result<Option<Condition>> {
+) -> Result<Vec<Condition>> {
     let facts = gather::facts(provider, machine.clone(), Candidates::ForASuccessor).await?;
     if status::is_paused(&**machine, facts.cluster.as_deref()) {
-        return Ok(None);
+        return Ok(Vec::new());
     }
-    Ok(Some(if ailment == Ailment::BootstrapFailed {
-        let failures = facts.host.as_ref().and_then(|host| host.spec.failed_bootstraps).unwrap_or_default();
-        let has_its_turn = survey::has_its_turn(provider, &facts, owner);
-        decide::for_a_failure(machine.condition(REPLACEABLE), failures, has_its_turn, facts.rule.now)
-    } else {
-        decide::for_a_node(&survey::site(provider, &facts, owner).await?, facts.rule.now)
-    }))
-}
-
-/// The annotations to change. One that a person has set stays as it is.
-fn changes(owner: &Machine, verdict: Option<&Condition>) -> Vec<(&'static str, Value)> {
-    let value = |key| owner.annotations().get(key).map(String::as_str);
-    let is_asked_for = value(REMEDIATE).is_some_and(|by| by != HOSTGATE);
-    // A health check takes back its finding only from a Machine that it may look at.
-    let has_recovered = verdict.is_none()
-        && matches!(owner_machine::node(owner), Node::Ready | Node::AwaitsNetworkPlugin)
-        && owner_machine::condition(owner, "HealthCheckSucceeded").is_some_and(|it| it.status == "False");
-    let is_held = !is_asked_for && !has_recovered && verdict.is_none_or(|verdict| !verdict.is_true());
-    let is_retried = verdict.is_some_and(|verdict| verdict.reason.parse() == Ok(Reason::Retry));
-    let change = |(key, is_wanted)| match (value(key), is_wanted) {
-        (None, true) => Some((key, json!(HOSTGATE))),
-        (Some(HOSTGATE), false) => Some((key, Value::Null)),
-        _ => None,
+    let (stored, now) = (machine.condition(REPLACEABLE), facts.rule.now);
+    let verdict = match ailment {
+        Ailment::Requested => decide::on_request(),
+        Ailment::BootstrapFailed => {
+            let failures =
+                facts.host.as_ref().and_then(|host| host.spec.failed_bootstraps).unwrap_or_default();
+            decide::for_a_failure(stored, failures, survey::has_its_turn(provider, &facts, owner), now)
+        }
+        Ailment::Silent | Ailment::Degraded => {
+            decide::for_a_node(&survey::site(provider, &facts, owner).await?, stored, now)
+        }
     };
-    [(SKIP_REMEDIATION, is_held), (REMEDIATE, is_retried)].into_iter().filter_map(change).collect()
+    let is_limited = verdict.is_true() && HealthChecks::of(&provider.client, owner).await?.allow_a_share();
+    let share = is_limited.then(|| Condition::new(LIMITED_BY_SHARE, true, "Percentage", String::new()));
+    Ok([verdict].into_iter().chain(share).collect())
 }
 
-async fn annotate(provider: &Provider, owner: &Machine, verdict: Option<&Condition>) -> Result<()> {
-    let changes = changes(owner, verdict);
-    if changes.is_empty() {
-        return Ok(());
+fn hold_for(verdict: &Condition) -> Hold {
+    match verdict.reason.parse() {
+        Ok(Reason::Retry) => Hold::ReplaceNow,
+        _ if verdict.is_true() => Hold::Lifted,
+        _ => Hold::Held,
     }
-    // To hold is always safe, and must not lose race after race with Cluster API's own writes.
-    let only_holds = changes == [(SKIP_REMEDIATION, json!(HOSTGATE))];
-    let mut metadata = json!({ "annotations": Value::from_iter(changes) });
-    if !only_holds {
-        metadata["resourceVersion"] = json!(owner.metadata.resource_version);
-    }
-    let key = ObjectKey::of(owner);
-    let api: Api<Machine> =
-        Api::namespaced_with(provider.client.clone(), &key.namespace, &owner_machine::resource());
-    let written =
-        api.patch(&key.name, &written_by(HOSTGATE), &Patch::Merge(json!({ "metadata": metadata }))).await;
-    provider.owners.refresh(written.context("cannot annotate the Machine")?);
-    Ok(())
+}
+
+/// A health check needs to see a sound Machine to take back a finding, or to count it towards a share.
+fn hold_while_sound(provider: &Provider, machine: &HostgateMachine, owner: &Machine) -> Hold {
+    let has_recovered =
+        owner_machine::condition(owner, "HealthCheckSucceeded").is_some_and(|it| it.status == "False");
+    let is_counted = || {
+        provider
+            .machines
+            .children_of(&machine.parent())
+            .iter()
+            .any(|it| it.condition(LIMITED_BY_SHARE).is_some())
+    };
+    let has_its_node = matches!(owner_machine::node(owner), Node::Ready | Node::AwaitsNetworkPlugin);
+    if has_its_node && (has_recovered || is_counted()) { Hold::Lifted } else { Hold::Held }
 }
 
 async fn show(
     provider: &Provider,
     machine: &HostgateMachine,
-    verdict: Option<Condition>,
+    findings: Vec<Condition>,
     now: Timestamp,
 ) -> Result<()> {
     let old = machine.status.clone().unwrap_or_default();
     let mut rest = old.clone();
-    // The pause before a retry counts from the failure, and not from an earlier ailment.
-    let begins_a_pause = |stored: &Condition| {
-        verdict
-            .as_ref()
-            .is_none_or(|new| new.reason != stored.reason && new.reason.parse() == Ok(Reason::RetryPause))
-    };
-    rest.conditions.retain(|condition| condition.kind != REPLACEABLE || !begins_a_pause(condition));
-    let new = status::updated(&rest, false, verdict.clone(), None, now);
+    rest.conditions.retain(|stored| {
+        let goes_on =
+            findings.iter().any(|new| new.kind == stored.kind && !decide::starts_a_wait(new, stored));
+        goes_on || ![REPLACEABLE, LIMITED_BY_SHARE].contains(&stored.kind.as_str())
+    });
+    let new = status::updated(&rest, false, findings, None, now);
     if new == old { Ok(()) } else { status::write(&provider.client, &provider.machines, machine, &new).await }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_machine_is_held_unless_a_verdict_or_a_person_lets_it_go() {
-        let verdict =
-            |holds, reason: Reason| Some(Condition::new(REPLACEABLE, holds, reason.into(), String::new()));
-        let (held, hold, lift) = (json!({SKIP_REMEDIATION: HOSTGATE}), json!(HOSTGATE), Value::Null);
-        let recovered =
-            json!({"nodeRef": {}, "conditions": [{"type": "HealthCheckSucceeded", "status": "False"}]});
-        for (annotations, status, verdict, expected) in [
-            (json!({}), json!({}), None, vec![(SKIP_REMEDIATION, hold.clone())]),
-            (held.clone(), json!({}), verdict(false, Reason::NoSpareHost), vec![]),
-            (
-                held.clone(),
-                json!({}),
-                verdict(true, Reason::SpareHost),
-                vec![(SKIP_REMEDIATION, lift.clone())],
-            ),
-            (held.clone(), recovered, None, vec![(SKIP_REMEDIATION, lift.clone())]),
-            (
-                held,
-                json!({}),
-                verdict(true, Reason::Retry),
-                vec![(SKIP_REMEDIATION, lift.clone()), (REMEDIATE, hold)],
-            ),
-            (json!({SKIP_REMEDIATION: "mine"}), json!({}), verdict(true, Reason::SpareHost), vec![]),
-            (
-                json!({SKIP_REMEDIATION: HOSTGATE, REMEDIATE: ""}),
-                json!({}),
-                None,
-                vec![(SKIP_REMEDIATION, lift)],
-            ),
-        ] {
-            let owner = json!({"metadata": {"annotations": annotations}, "spec": {}, "status": status});
-            assert_eq!(
-                changes(&serde_json::from_value(owner).unwrap(), verdict.as_ref()),
-                expected,
-                "{annotations}"
-            );
-        }
-    }
 }
