@@ -27,6 +27,8 @@ pub enum Reason {
     HostRevoked,
     /// A renewal by anyone but the Host's holder, or a request from before its reset.
     NotOwner,
+    /// A renewal while two boxes have the identity.
+    HostCloned,
     /// The Host was deleted after the request was filed, or was deleted or reset after this box joined.
     HostRemoved,
     /// It would make a Host, and has waited too long to tell whether one was deleted meanwhile.

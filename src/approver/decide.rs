@@ -305,6 +305,10 @@ fn renewal(facts: &Facts<'_>, username: &str) -> Result<Grant, Denial> {
         );
         return Err(Reason::NotOwner.because(message));
     };
+    // The first to renew would lock the other out, and it may be the copy.
+    Reason::HostCloned.unless(!host.is_cloned(), || {
+        format!("two boxes report as the Host {}; stop the copy, as `hostgate host get` says", request.host)
+    })?;
     Ok(Grant { host: Some(expecting(host.clone(), identity, request)), spends_a_use: false })
 }
 

@@ -89,9 +89,12 @@ fn clean_plan(&Facts { record, applied_plan, has_own_cleanup, .. }: &Facts, id: 
     }
 }
 
-/// A machine is built by a plan or by a Machine, and by neither while it is being cleaned.
+/// A machine is built by a plan or by a Machine, and by neither while it is being cleaned or has a copy.
 pub fn admits_plans(facts: &Facts) -> bool {
-    !facts.consents && facts.record.run.is_none() && facts.host.spec.cleanup.is_none()
+    !facts.consents
+        && facts.record.run.is_none()
+        && facts.host.spec.cleanup.is_none()
+        && !facts.host.is_cloned()
 }
 
 #[cfg(test)]

@@ -55,11 +55,19 @@ fn host_reporting(facts: &Facts) -> Option<Condition> {
         Some((_, Presence::ReportTimedOut)) => ("ReportTimedOut", "has stopped reporting"),
         Some((host, _)) if host.is_cloned() => ("Cloned", "is cloned: two boxes report with its identity"),
         Some((host, _)) if is_on_another_disk(host, claim) => ("DiskReplaced", "reports from another disk"),
+        Some((host, _)) if claim.provisioned && has_forgotten(host, &claim.id) => (
+            "DiskReplaced",
+            "reports from a copy or an older snapshot of its disk, which has not run this Machine",
+        ),
         Some((host, _)) if !facts.is_held(host, claim) => ("HostMissing", "no longer has this Machine"),
         Some(_) => ("Reporting", "is reporting"),
     };
     let message = format!("the Host {} {what}", facts.machine.host_name()?);
     Some(Condition::new(HOST_REPORTING, reason == "Reporting", reason, message))
+}
+
+fn has_forgotten(host: &Host, id: &str) -> bool {
+    host.agent().is_some() && host.spec.cleanup.is_none() && host.run().is_none_or(|run| run.id != id)
 }
 
 fn addresses(host: &Host) -> Vec<Address> {

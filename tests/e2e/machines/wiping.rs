@@ -49,8 +49,10 @@ fn a_cloned_host_gets_no_machine_and_only_the_box_that_ran_one_can_confirm_its_c
     original.bootstraps("Succeeded");
     await_condition(&site, "m", "Ready", "Provisioned", "");
     copy.says(json!({}));
+    await_condition(&site, "m", "HostReporting", "DiskReplaced", "a copy");
     original.says(json!({}));
     await_condition(&site, "m", "HostReporting", "Cloned", "");
+    assert_eq!(site.machine("box").ask(&copy.api).verdict(), "HostCloned");
 
     site.add_machine("next", "edge", json!({}));
     delete_machine(&site, "m", || {
