@@ -57,19 +57,19 @@ webhooks:
         operations: [UPDATE]
         scope: Namespaced
     matchConditions:
-      # A write without the UID replaces the whole Host. So does one that drops what only a reset may.
+      # A write without the UID replaces the whole Host. So does one from an outdated export.
       - name: by-a-host-or-changes-the-report-or-replaces
         expression: >-
           'hostgate:hosts' in request.userInfo.?groups.orValue([]) ||
           (request.?subResource.orValue('') == 'status' ?
           object.?status.?report.hasValue() && object.?status.?report != oldObject.?status.?report :
           !has(object.metadata.uid) ||
-          (oldObject.?spec.?identity.hasValue() && !object.?spec.?identity.hasValue() &&
-          object.metadata.?annotations[?'hostgate.dev/reset-at'].orValue('') in
-          ['', oldObject.metadata.?annotations[?'hostgate.dev/reset-at'].orValue('')]) ||
-          (oldObject.?spec.?revoked.hasValue() && !object.?spec.?revoked.hasValue() &&
-          oldObject.metadata.?annotations[?'hostgate.dev/changed-by'].hasValue() &&
-          !object.metadata.?annotations[?'hostgate.dev/changed-by'].hasValue()))
+          (request.?options.?fieldManager.orValue('') != 'hostgate' &&
+          (object.metadata.?generation != oldObject.metadata.?generation ||
+          (oldObject.?spec.?identity.hasValue() && object.?spec.?identity != oldObject.?spec.?identity) ||
+          (oldObject.?spec.?revoked.hasValue() && object.?spec.?revoked != oldObject.?spec.?revoked &&
+          object.metadata.?annotations[?'hostgate.dev/changed-by'] !=
+          oldObject.metadata.?annotations[?'hostgate.dev/changed-by']))))
   # Notes who changes a Host, for the audit trail. It blocks nothing while hostgate is down.
   - name: audit.hosts.hostgate.dev
     admissionReviewVersions: [v1]

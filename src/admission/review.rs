@@ -21,7 +21,7 @@ use super::{
     user::User,
     verdict::{Refusal, Verdict},
 };
-use crate::api::cluster;
+use crate::api::{cluster, names::HOSTGATE};
 
 const API_VERSION: &str = "admission.k8s.io/v1";
 const KIND: &str = "AdmissionReview";
@@ -60,8 +60,15 @@ struct Request<Object, Sender> {
     operation: Operation,
     sub_resource: Option<String>,
     user_info: Option<Sender>,
+    options: Option<Options>,
     object: Option<Object>,
     old_object: Option<Object>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Options {
+    field_manager: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -154,7 +161,9 @@ fn on_host(
     let user = request.user_info.as_ref().ok_or("the review lacks userInfo")?;
     let is_status_update =
         request.operation == Operation::Update && request.sub_resource.as_deref() == Some("status");
-    Ok(decide(&Write { user, is_status_update, new, old }))
+    let is_by_hostgate =
+        request.options.as_ref().is_some_and(|it| it.field_manager.as_deref() == Some(HOSTGATE));
+    Ok(decide(&Write { user, is_status_update, is_by_hostgate, new, old }))
 }
 
 #[derive(Serialize)]

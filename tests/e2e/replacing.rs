@@ -35,6 +35,13 @@ fn a_replaced_host_keeps_its_identity_its_plan_and_its_ban() {
 
     replace(&site, merged(manifest("banned"), json!({"spec": {"revoked": false}}))).ok();
     assert_eq!(site.machine("banned").ask(&token.api).verdict(), "HostRevoked");
+
+    // As exported after the box joined, and before it was stolen.
+    site.cli("host revoke box").ok();
+    let revoked = site.host("box");
+    replace(&site, merged(before, json!({"metadata": {"resourceVersion": null, "managedFields": null}})))
+        .ok();
+    assert_eq!(site.host("box")["spec"], revoked["spec"]);
 }
 
 #[test]
@@ -44,8 +51,10 @@ fn a_replaced_cluster_stays_released_with_its_records_and_nothing_is_replaced_wh
     site.add_cluster("edge", &[]);
     site.enrol("box", &site.token("--cluster=edge"));
     let before = site.await_cluster("edge", "HostsReported", "");
-    replace(&site, site.manifest("edge", json!({}))).ok();
+    replace(&site, site.manifest("edge", json!({"spec": {"controlPlaneEndpoint": null, "paused": false}})))
+        .ok();
     let after = site.cluster("edge");
+    assert_eq!(after["spec"]["controlPlaneEndpoint"], before["spec"]["controlPlaneEndpoint"]);
     assert_eq!(
         (gate(&after), &after["metadata"]["annotations"]),
         (RELEASED, &before["metadata"]["annotations"])

@@ -60,6 +60,7 @@ pub struct Ranges {
 #[derive(Deserialize)]
 #[serde(expecting = "an object")]
 pub struct Endpoint {
+    pub host: Option<String>,
     pub port: Option<i64>,
 }
 
@@ -71,6 +72,12 @@ impl Document {
     pub fn annotation(&self, key: &str) -> Option<&str> {
         let annotations = self.metadata.annotations.as_ref()?;
         annotations.entries.get(key).or(annotations.records.get(key)).map(String::as_str)
+    }
+
+    /// Its host and port, once it has a host.
+    pub fn endpoint(&self) -> Option<(&str, Option<i64>)> {
+        let endpoint = self.spec.as_ref()?.control_plane_endpoint.as_ref()?;
+        Some((endpoint.host.as_deref().filter(|host| !host.is_empty())?, endpoint.port))
     }
 
     pub fn phase(&self) -> Phase {

@@ -86,6 +86,10 @@ fn on_replace(cluster: &Document, old: &Document) -> Vec<Edit> {
     if cluster.metadata.annotations.is_none() && !patch.is_empty() {
         patch.insert(0, Edit::Add { path: "/metadata/annotations", value: json!({}) });
     }
+    // The HostgateCluster would otherwise get whatever address the initial Host has now.
+    let endpoint = old.endpoint().filter(|_| cluster.spec.is_some() && cluster.endpoint().is_none());
+    let endpoint = endpoint.map(|(host, port)| json!({ "host": host, "port": port }));
+    patch.extend(endpoint.map(|value| Edit::Add { path: "/spec/controlPlaneEndpoint", value }));
     patch.extend(mark(cluster, label::RELEASED).filter(|_| old.phase() == Phase::Released));
     patch
 }

@@ -21,6 +21,8 @@ const STAMPED: [&str; 4] = ["report", "displacedAgents", "clonedAt", "bootstrap"
 pub struct Write<'a> {
     pub user: &'a User,
     pub is_status_update: bool,
+    /// It is by the server or a command of hostgate, on its own word.
+    pub is_by_hostgate: bool,
     pub new: &'a Value,
     pub old: &'a Value,
 }
@@ -130,7 +132,13 @@ mod tests {
             "groups": ["hostgate:hosts"],
             "extra": {"authentication.kubernetes.io/credential-id": [credential]},
         }));
-        match decide(&Write { user: &user.unwrap(), is_status_update: true, new: &new, old: &old }) {
+        match decide(&Write {
+            user: &user.unwrap(),
+            is_status_update: true,
+            is_by_hostgate: false,
+            new: &new,
+            old: &old,
+        }) {
             Verdict::Refuse(Refusal::Forbidden(why, _)) => Some(why),
             verdict => {
                 assert_eq!(verdict, Verdict::UNTOUCHED);

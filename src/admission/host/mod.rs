@@ -15,7 +15,7 @@ pub fn mutate(write: &guard::Write<'_>, now: Timestamp) -> Verdict {
     if write.is_status_update || write.user.is_host() {
         return stamp::decide(write, now);
     }
-    let Some(kept) = replace::with_what_hostgate_wrote(write.new, write.old) else {
+    let Some(kept) = replace::with_what_hostgate_wrote(write.new, write.old, write.is_by_hostgate) else {
         return Verdict::Admit { patch: Vec::from_iter(author::edit(write, now)), warnings: Vec::new() };
     };
     let put_back = [("/metadata", "metadata"), ("/spec", "spec")];

@@ -18,20 +18,23 @@ const RECORDS: [&str; 6] = ["identity", "plan", "planContext", "machine", "clean
 const SETTINGS: [&str; 2] = ["clusterName", "tpm"];
 
 /// The Host to store in place of the one that was sent, if that would lose something.
-pub fn with_what_hostgate_wrote(sent: &Value, stored: &Value) -> Option<Value> {
-    if !stored.is_object() || !is_a_replacement(sent, stored) {
+pub fn with_what_hostgate_wrote(sent: &Value, stored: &Value, is_by_hostgate: bool) -> Option<Value> {
+    // A patch or an edit starts from the stored Host, and so has its UID.
+    let is_a_replacement =
+        sent["metadata"]["uid"].is_null() || (!is_by_hostgate && is_outdated(sent, stored));
+    if !stored.is_object() || !is_a_replacement {
         return None;
     }
     let (spec, metadata) = (&stored["spec"], &stored["metadata"]);
     let mut kept = sent.clone();
+    // A backup may be restored over a Host that no box has joined yet.
+    let has_joined = !spec["identity"].is_null() || !metadata["annotations"][RESET_AT].is_null();
+    let records = RECORDS.into_iter().filter(|field| has_joined || !spec[field].is_null());
     // A merge would mix the fields of two identities.
-    json_patch::merge(
-        &mut kept,
-        &json!({ "spec": Value::from_iter(RECORDS.map(|field| (field, Value::Null))) }),
-    );
+    json_patch::merge(&mut kept, &json!({ "spec": fields(&Value::Null, records.clone()) }));
     let settings = SETTINGS.into_iter().filter(|field| sent["spec"][field].is_null());
     let ban = (spec["revoked"] == true).then_some("revoked");
-    json_patch::merge(&mut kept["spec"], &fields(spec, RECORDS.into_iter().chain(settings).chain(ban)));
+    json_patch::merge(&mut kept["spec"], &fields(spec, records.chain(settings).chain(ban)));
     let labels = labels_by_hostgate(stored).filter(|key| sent["metadata"]["labels"][key].is_null());
     let mut has_changed = kept["spec"] != *sent.get("spec").unwrap_or(&json!({}));
     for (section, stored) in [
@@ -51,15 +54,13 @@ pub fn with_what_hostgate_wrote(sent: &Value, stored: &Value) -> Option<Value> {
     has_changed.then_some(kept)
 }
 
-/// A patch or an edit starts from the stored Host, and so has its UID. A manifest that was exported once can have
-/// that too, and shows itself by what it lacks.
-fn is_a_replacement(sent: &Value, stored: &Value) -> bool {
-    let [sent_notes, stored_notes] = [sent, stored].map(|host| &host["metadata"]["annotations"]);
-    let drops = |field: &str| !stored["spec"][field].is_null() && sent["spec"][field].is_null();
-    let is_a_reset = sent_notes[RESET_AT].is_string() && sent_notes[RESET_AT] != stored_notes[RESET_AT];
-    sent["metadata"]["uid"].is_null()
-        || (drops("identity") && !is_a_reset)
-        || (drops("revoked") && stored_notes[CHANGED_BY].is_string() && sent_notes[CHANGED_BY].is_null())
+/// A manifest that was exported once has the UID too, and shows itself by what has changed since.
+fn is_outdated(sent: &Value, stored: &Value) -> bool {
+    let differs = |path: &str| stored.pointer(path).is_some_and(|value| sent.pointer(path) != Some(value));
+    let [sent_authors, authors] = [sent, stored].map(|host| &host["metadata"]["annotations"][CHANGED_BY]);
+    differs("/metadata/generation")
+        || differs("/spec/identity")
+        || (differs("/spec/revoked") && sent_authors != authors)
 }
 
 fn managers(host: &Value) -> impl Iterator<Item = &Value> {
@@ -107,13 +108,21 @@ mod tests {
             (json!({"metadata": {}, "spec": {"revoked": false, "identity": {"current": {}}}}), kept.clone()),
             (exported.clone(), merged(kept, exported)),
         ] {
-            assert_eq!(with_what_hostgate_wrote(&sent, &stored), Some(expected), "{sent}");
+            assert_eq!(with_what_hostgate_wrote(&sent, &stored, false), Some(expected), "{sent}");
         }
-        for change in [
-            json!({"spec": {"revoked": null, "clusterName": null}}),
-            json!({"spec": {"identity": null}, "metadata": {"annotations": {RESET_AT: "now"}}}),
+        for (change, is_by_hostgate, is_kept) in [
+            (json!({"spec": {"revoked": null, "clusterName": null}}), false, false),
+            (json!({"spec": {"identity": null}}), true, false),
+            (json!({"spec": {"identity": {"tokenID": "older"}}}), false, true),
+            (
+                json!({"spec": {"revoked": null}, "metadata": {"annotations": {CHANGED_BY: "older"}}}),
+                false,
+                true,
+            ),
         ] {
-            assert_eq!(with_what_hostgate_wrote(&merged(stored.clone(), change), &stored), None);
+            let kept =
+                with_what_hostgate_wrote(&merged(stored.clone(), change.clone()), &stored, is_by_hostgate);
+            assert_eq!(kept, is_kept.then(|| stored.clone()), "{change}");
         }
     }
 }

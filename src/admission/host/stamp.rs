@@ -110,7 +110,8 @@ mod tests {
     fn stamped_for_a_person(old: Value, report: Value) -> Value {
         let user = serde_json::from_value(json!({"username": "admin"})).unwrap();
         let mut new = merged(old.clone(), json!({"status": {"report": report}}));
-        let write = Write { user: &user, is_status_update: true, new: &new, old: &old };
+        let write =
+            Write { user: &user, is_status_update: true, is_by_hostgate: false, new: &new, old: &old };
         let Verdict::Admit { patch, .. } = decide(&write, now()) else { panic!("refused") };
         json_patch::patch(&mut new, &serde_json::from_value::<json_patch::Patch>(json!(patch)).unwrap())
             .unwrap();
