@@ -16,14 +16,28 @@ const PATCH_REPORTS: rights::Right = ("patch", "hostgate.dev", "hosts/status", "
 const NAMED: usize = 20;
 
 pub async fn check(client: &Client, findings: &mut Findings<'_>) -> Result<()> {
-    let mut old = Vec::new();
-    let note = |host: Host| old.extend(has_an_old_agent(&host).then(|| ObjectKey::of(&host).to_string()));
+    let (mut old, mut unheard) = (Vec::new(), Vec::new());
+    let note = |host: Host| {
+        let name = || ObjectKey::of(&host).to_string();
+        old.extend(has_an_old_agent(&host).then(name));
+        unheard.extend(
+            (host.spec.identity.is_some() && !host.is_revoked() && host.report().is_none()).then(name),
+        );
+    };
     hosts::for_each(client, None, ListParams::default(), None, note).await?;
     let agents = format!("{} agent(s) are older than {FIRST_TO_UPDATE}: {}", old.len(), listed(&old));
     if !rights::is_allowed(client, &[HOST_GROUP], PATCH_REPORTS).await? {
         if !old.is_empty() {
             let fix = "apply the role hostgate-old-agents from CHANGELOG.md until you have replaced them";
             findings.check(Err::<&str, _>(anyhow!("{agents}; they cannot report")), fix)?;
+        }
+        if !unheard.is_empty() {
+            let problem =
+                format!("{} Host(s) have joined, and have not reported: {}", unheard.len(), listed(&unheard));
+            findings.warn(
+                &problem,
+                &format!("if those boxes are on, see that their agents are {FIRST_TO_UPDATE} or later"),
+            )?;
         }
         return findings.check(Ok("hosts cannot read each other"), "").map(drop);
     }

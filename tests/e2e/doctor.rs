@@ -170,4 +170,8 @@ fn it_names_old_agents_and_then_the_role_that_they_needed() {
     let removal = report.lines().find_map(|line| line.split_once("fix: kubectl ")).unwrap().1;
     hostgate.plane.kubectl(removal).run().ok();
     until("it is content", || hostgate.cli("doctor").run().code == Some(0));
+
+    // An old agent that joins now cannot even say its version.
+    assert_eq!(site.machine("late").ask(&site.token("").api).verdict(), "Joined");
+    assert!(hostgate.cli("doctor").run().ok().contains(&format!("have not reported: {}/late", site.name)));
 }
