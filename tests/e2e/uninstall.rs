@@ -141,7 +141,8 @@ fn helm_keeps_the_data_without_the_provider_and_without_the_release_and_installs
     plane.admin.delete(NAMESPACE).refused(403, "Delete the data");
     for command in [
         "upgrade hostgate ./chart --set featureGates.Provider=false",
-        "uninstall hostgate --wait",
+        // Its default way to wait, by watches, can miss a deletion.
+        "uninstall hostgate --wait=legacy",
         "install other ./chart",
         "upgrade other ./chart",
     ] {
