@@ -16,9 +16,7 @@ use prometheus_client::metrics::{counter::Counter, histogram::Histogram};
 use strum::IntoEnumIterator;
 
 use super::{
-    body::{
-        Budget, Limits, Rejection, {self},
-    },
+    body::{self, Budget, Limits, Rejection},
     review::{Answer, Webhook},
     verdict::{Refusal, Verdict},
 };

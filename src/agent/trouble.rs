@@ -5,9 +5,7 @@ use std::{io, time::Duration};
 use jiff::Timestamp;
 use rustls::CertificateError;
 
-use crate::k8s::error::{
-    explain, {self},
-};
+use crate::k8s::error::{self, explain};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {

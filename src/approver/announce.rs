@@ -9,9 +9,7 @@ use super::{csr::inspect::Applicant, history, tpm::Evidence};
 use crate::{
     api::{
         by_hand,
-        csr::{
-            Approval, Csr, Requester, Stage, {self},
-        },
+        csr::{self, Approval, Csr, Requester, Stage},
         denial::{Denial, Reason},
         host::LastDenial,
         subject::ObjectKey,
@@ -21,9 +19,7 @@ use crate::{
     k8s::{
         clock,
         error::explain,
-        events::{
-            EventType, {self},
-        },
+        events::{self, EventType},
         hosts,
     },
     metrics::METRICS,

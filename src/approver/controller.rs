@@ -10,16 +10,12 @@ use tokio::time::timeout;
 use super::{
     Approver, Request,
     admit::{Batch, Outcome, Store},
-    announce::{
-        Case, {self},
-    },
+    announce::{self, Case},
     csr::inspect::inspect,
     history,
     lanes::{Job, Lanes},
     record::Signed,
-    token::{
-        Ledger, Token, {self},
-    },
+    token::{self, Ledger, Token},
     tpm::{self, Attestation},
 };
 use crate::{

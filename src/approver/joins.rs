@@ -10,7 +10,6 @@ use kube::{
 use tokio::time::{sleep, timeout};
 
 use super::csr::inspect::inspect;
-
 use crate::{
     api::{
         by_hand::{self, Word},

@@ -1,8 +1,6 @@
 //! Tables and JSON on stdout, remarks on stderr.
 
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish};

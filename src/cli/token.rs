@@ -16,9 +16,7 @@ use super::{
 };
 use crate::{
     api::{csr::is_token_id, syntax},
-    approver::token::{
-        NewToken, Scope, store, {self},
-    },
+    approver::token::{self, NewToken, Scope, store},
     k8s::{
         client::connect,
         endpoint::{Endpoint, Login},

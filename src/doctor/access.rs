@@ -17,9 +17,7 @@ use tokio::time::{Instant, sleep};
 use super::Findings;
 use crate::{
     api::{
-        csr::{
-            Csr, MIN_LIFETIME_SECONDS, Stage, signing_request, {self},
-        },
+        csr::{self, Csr, MIN_LIFETIME_SECONDS, Stage, signing_request},
         names::CREDENTIAL_ID,
     },
     approver::token::{NewToken, Scope, store},

@@ -7,7 +7,6 @@ use kube::{
     Api, Client,
     api::{ApiResource, ListParams},
 };
-
 use tokio::time::sleep;
 
 pub use super::watch::is_served;

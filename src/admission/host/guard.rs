@@ -2,10 +2,9 @@
 //! nothing else. RBAC lets every host update every Host's status, so this is all that confines one.
 
 use serde::Deserialize;
-
-use crate::api::refusal::HostRefusal;
 use serde_json::Value;
 
+use crate::api::refusal::HostRefusal;
 use crate::{
     admission::{
         user::User,

@@ -7,17 +7,17 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kube::ResourceExt;
 
-use super::pkcs10::{
-    Pkcs10, {self},
+use super::pkcs10::{self, Pkcs10};
+use crate::{
+    api::{
+        csr::{Csr, Requester, Stage},
+        denial::{Denial, LifetimeLimit, Reason},
+        names::{BYOH_HOST_GROUP, CREDENTIAL_ID, HOST_GROUP, annotation},
+        subject::ObjectKey,
+        syntax,
+    },
+    approver::{history::History, tpm::Attestation},
 };
-use crate::api::{
-    csr::{Csr, Requester, Stage},
-    denial::{Denial, LifetimeLimit, Reason},
-    names::{BYOH_HOST_GROUP, CREDENTIAL_ID, HOST_GROUP, annotation},
-    subject::ObjectKey,
-    syntax,
-};
-use crate::approver::{history::History, tpm::Attestation};
 
 const USAGES: [&str; 3] = ["client auth", "digital signature", "key encipherment"];
 

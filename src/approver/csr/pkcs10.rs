@@ -7,9 +7,7 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use x509_parser::{certification_request::X509CertificationRequest, prelude::FromDer};
 
-use super::der::{
-    BOOLEAN, CONTEXT_0, Element, INTEGER, OCTET_STRING, OID, Result, SEQUENCE, SET, {self},
-};
+use super::der::{self, BOOLEAN, CONTEXT_0, Element, INTEGER, OCTET_STRING, OID, Result, SEQUENCE, SET};
 use crate::api::identity::sha256_hex;
 
 const MAX_BYTES: usize = 16 * 1024;
