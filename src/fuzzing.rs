@@ -10,7 +10,7 @@ use crate::{
     agent::machine::cloud_config::{Variables, parse},
     api::{selector::Selector, subject::ObjectKey},
     approver::csr::pkcs10,
-    tpm::{
+    crypto::tpm::{
         challenge::{Challenge, make_credential},
         public::{EndorsementKey, PublicArea},
     },

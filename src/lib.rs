@@ -24,6 +24,7 @@ mod audit;
 mod backoff;
 mod check;
 mod claims;
+mod crypto;
 mod doctor;
 mod health;
 mod hosts;
@@ -33,14 +34,9 @@ mod k8s;
 mod limiter;
 mod metrics;
 mod plans;
-mod private_file;
 mod provider;
-mod random;
-#[allow(dead_code)]
-mod seal;
 mod server;
 mod status;
-mod tpm;
 mod yaml;
 
 #[cfg(test)]

@@ -15,6 +15,7 @@ mod pulse;
 mod run;
 mod state;
 pub(crate) mod status;
+pub(crate) mod tpm;
 mod trouble;
 
 use std::{path::PathBuf, time::Duration};

@@ -10,12 +10,12 @@ use kube::{
 
 use crate::{
     api::{host::Host, subject::ObjectKey},
+    crypto::seal,
     hosts::state::ReadyRule,
     k8s::{
         index::Index,
         terms::{Needs, Pool, Term},
     },
-    seal,
 };
 
 /// How many Hosts a message names.

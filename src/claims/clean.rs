@@ -12,8 +12,8 @@ use crate::{
         owner_machine::Machine,
         subject::ObjectKey,
     },
+    crypto::random::random_text,
     k8s::{error::is_lost_race, hosts, machines},
-    random::random_text,
 };
 
 /// Gives the order. Returns whether the Host has anything to clean.

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::output::{Format, print};
 use crate::{
     api::{syntax, text::printable},
-    private_file::write_private,
+    crypto::private_file::write_private,
     server::tls::issue::issue,
 };
 

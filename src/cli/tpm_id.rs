@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::output::{Format, print};
-use crate::tpm::Tpm;
+use crate::agent::tpm::Tpm;
 
 #[derive(clap::Args)]
 #[group(skip)]

@@ -21,8 +21,8 @@ use crate::{
         names::CREDENTIAL_ID,
     },
     approver::token::{NewToken, Scope, store},
+    crypto::random::random_text,
     k8s::client::connect,
-    random::random_text,
 };
 
 const PATIENCE: Duration = Duration::from_secs(10);

@@ -25,9 +25,11 @@ use crate::{
         sealed::Sealed,
         subject::ObjectKey,
     },
+    crypto::{
+        random::random_bytes,
+        seal::{self, Purpose},
+    },
     k8s::{clusters, error::Outdated, hosts, index::Indexed, written_by},
-    random::random_bytes,
-    seal::{self, Purpose},
 };
 
 /// Secrets are not watched.

@@ -19,8 +19,8 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::{
     api::names::HOSTGATE,
+    crypto::random::random_text,
     k8s::{clock, queue::note_failure, written_by},
-    random::random_text,
 };
 
 const DURATION_SECONDS: i32 = 10;

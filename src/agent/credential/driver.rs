@@ -24,8 +24,8 @@ use crate::{
         host::{Host, Report},
         text::printable,
     },
+    crypto::seal::Key,
     k8s::error::explain,
-    seal::Key,
 };
 
 /// Reports with the host's own certificate, and gets a new one when the answers call for it.

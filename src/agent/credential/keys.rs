@@ -10,10 +10,10 @@ use super::tpm_key::TpmKey;
 use crate::{
     agent::{
         state::{Credential, HOW_TO_MEND, KeyHandle},
+        tpm::{Tpm, WrappedKey},
         trouble::{Kind, Trouble},
     },
     k8s::{client::certificates, endpoint::Login, error::explain},
-    tpm::{Tpm, WrappedKey},
 };
 
 /// With a TPM, every new key is made there. One in software, from before, serves until it is renewed.

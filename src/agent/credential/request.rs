@@ -19,7 +19,7 @@ use crate::{
         names::{HOST_GROUP, annotation},
         subject::ObjectKey,
     },
-    random::random_text,
+    crypto::random::random_text,
 };
 
 /// How long to wait for an answer before saying so, and before a renewal lets the next report go first.

@@ -7,9 +7,10 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use rustls::{SignatureAlgorithm, SignatureScheme, sign};
 
 use crate::{
+    agent::tpm::{Tpm, WrappedKey},
     api::names::annotation,
+    crypto::tpm::challenge::Challenge,
     k8s::error::explain,
-    tpm::{Tpm, WrappedKey, challenge::Challenge},
 };
 
 #[derive(Clone)]

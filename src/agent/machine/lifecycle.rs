@@ -30,8 +30,8 @@ use crate::{
         text::printable,
     },
     backoff::Backoff,
+    crypto::seal::{Key, Purpose},
     k8s::error::explain,
-    seal::{Key, Purpose},
 };
 
 #[derive(Clone)]

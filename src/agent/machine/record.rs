@@ -10,7 +10,10 @@ use anyhow::{Context, Result, anyhow, ensure};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::{api::machine::RunPhase, private_file::write_private, random::random_text};
+use crate::{
+    api::machine::RunPhase,
+    crypto::{private_file::write_private, random::random_text},
+};
 
 const FORMAT: u32 = 1;
 

@@ -22,7 +22,7 @@ use crate::{
         machine::{AgentReport, RunPhase},
         subject::ObjectKey,
     },
-    seal::{Purpose, seal},
+    crypto::seal::{Purpose, seal},
 };
 
 const SUCCESS_FILE: &str = "run/cluster-api/bootstrap-success.complete";

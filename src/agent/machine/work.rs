@@ -17,7 +17,7 @@ use super::{
     record::{Begun, Store},
     runner::{Runner, is_locked},
 };
-use crate::private_file::write_private;
+use crate::crypto::private_file::write_private;
 
 const SUCCESS_FILE: &str = "run/cluster-api/bootstrap-success.complete";
 /// kubeadm writes one of these first, at `init` and at `join`.

@@ -23,7 +23,7 @@ use super::Provisioner;
 use crate::{
     BoxError, BoxFuture,
     api::{Plan, PlanDetails},
-    private_file::write_private,
+    crypto::private_file::write_private,
 };
 
 /// How much of the end of the program's standard error goes into a report.

@@ -4,7 +4,7 @@ use kube::ResourceExt;
 
 use crate::{
     api::{Plan, PlanDetails, host::Host, plan_context::ClusterSecret, subject::ObjectKey},
-    seal::{Key, Purpose},
+    crypto::seal::{Key, Purpose},
 };
 
 #[derive(Clone, PartialEq)]

@@ -14,7 +14,7 @@ use anyhow::{Context, Result};
 use parking_lot::Mutex;
 
 use super::State;
-use crate::{k8s::error::explain, private_file::write_private};
+use crate::{crypto::private_file::write_private, k8s::error::explain};
 
 const STATE: &str = "state.json";
 

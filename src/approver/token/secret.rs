@@ -7,7 +7,7 @@ use kube::{ResourceExt, api::ObjectMeta};
 use super::{Ledger, Scope, ledger};
 use crate::{
     api::{names::TOKEN_GROUP, time},
-    random::random_text,
+    crypto::random::random_text,
 };
 
 pub const TYPE: &str = "bootstrap.kubernetes.io/token";

@@ -21,10 +21,12 @@ use crate::{
         names::{SIGNER, annotation},
         syntax,
     },
-    random::random_bytes,
-    tpm::{
-        challenge::{Challenge, SECRET_BYTES, make_credential},
-        public::{EndorsementKey, PublicArea},
+    crypto::{
+        random::random_bytes,
+        tpm::{
+            challenge::{Challenge, SECRET_BYTES, make_credential},
+            public::{EndorsementKey, PublicArea},
+        },
     },
 };
 

@@ -15,13 +15,13 @@ use crate::{
         target::Target,
         token::https_url,
     },
+    crypto::random::random_text,
     hosts::handover::{Choice, Offer, Outcome, Verdict},
     k8s::{
         client::{connect, load_kubeconfig},
         endpoint::{Destination, Endpoint},
         hosts,
     },
-    random::random_text,
 };
 
 #[derive(clap::Args)]

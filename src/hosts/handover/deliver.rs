@@ -13,12 +13,12 @@ use tokio::time::{Instant, sleep};
 use super::record::confirmed;
 use crate::{
     api::{handover::Handover, host::Host, sealed::Sealed, subject::ObjectKey},
+    crypto::seal::{self, Purpose},
     k8s::{
         endpoint::Destination,
         error::{explain, is_lost_race},
         hosts, watch,
     },
-    seal::{self, Purpose},
 };
 
 const WRITES_AT_ONCE: usize = 16;

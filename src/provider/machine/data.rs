@@ -12,7 +12,7 @@ use crate::{
         host::Host, infrastructure::MachineReason as Reason, machine::provider_id, sealed::Sealed,
         subject::ObjectKey, text::quoted,
     },
-    seal::{self, Purpose},
+    crypto::seal::{self, Purpose},
 };
 
 /// Why the data cannot be delivered.

@@ -34,13 +34,13 @@ use crate::{
         subject::ObjectKey,
     },
     claims::binding,
+    crypto::random::random_text,
     k8s::{
         error::Outdated,
         events::{self, EventType},
         hosts,
         queue::note_failure,
     },
-    random::random_text,
 };
 
 /// For what no watch shows: a Secret that is missing or unfit, a Host that never reports, and a policy that is lifted.

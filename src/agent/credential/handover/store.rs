@@ -16,12 +16,14 @@ use super::outage::Outage;
 use crate::{
     agent::{credential::request::PATIENCE, state::Credential, trouble::Kind},
     api::{csr::Csr, host::Host, syntax},
+    crypto::{
+        private_file::write_private,
+        seal::{Key, Purpose},
+    },
     k8s::{
         endpoint::{Destination, Endpoint, Login},
         error::explain,
     },
-    private_file::write_private,
-    seal::{Key, Purpose},
 };
 
 const FORMAT: u32 = 1;

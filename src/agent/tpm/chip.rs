@@ -21,14 +21,15 @@ use tpm2_protocol::{
     },
 };
 
-use super::{
-    challenge::Challenge,
-    device::{Device, hierarchy, no_password},
-    from_bytes,
-    public::{EndorsementKey, PublicArea, bound, der_of},
-    to_bytes,
+use super::device::{Device, hierarchy, no_password};
+use crate::crypto::{
+    random::random_bytes,
+    tpm::{
+        challenge::Challenge,
+        public::{EndorsementKey, PublicArea, bound, der_of},
+        wire::{from_bytes, to_bytes},
+    },
 };
-use crate::random::random_bytes;
 
 /// The digest of `PolicySecret(TPM_RH_ENDORSEMENT)`, from the TCG's default template.
 const ENDORSEMENT_POLICY: &str = "837197674484b3f81a90cc8d46a5d724fd52d76e06520b64f2a1da1b331469aa";

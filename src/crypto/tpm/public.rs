@@ -5,7 +5,7 @@ use tpm2_protocol::data::{
     Tpm2bPublic, TpmAlgId, TpmEccCurve, TpmaObject, TpmtPublic, TpmuPublicId, TpmuPublicParms,
 };
 
-use super::{from_bytes, to_bytes};
+use super::wire::{from_bytes, to_bytes};
 use crate::api::identity::sha256_hex;
 
 /// What a DER SubjectPublicKeyInfo has around a modulus of 2048 bits, with the exponent 65537.
@@ -19,7 +19,7 @@ const P256_START: &[u8] =
 const COORDINATE_BYTES: usize = 32;
 
 /// The TPM made the key itself, and will never let it out.
-pub(super) fn bound() -> TpmaObject {
+pub fn bound() -> TpmaObject {
     TpmaObject::FIXED_TPM | TpmaObject::FIXED_PARENT | TpmaObject::SENSITIVE_DATA_ORIGIN
 }
 
@@ -97,7 +97,7 @@ impl PublicArea {
     }
 }
 
-pub(super) fn der_of(public: &TpmtPublic) -> Option<Vec<u8>> {
+pub fn der_of(public: &TpmtPublic) -> Option<Vec<u8>> {
     match (&public.parameters, &public.unique) {
         (TpmuPublicParms::Rsa(rsa), TpmuPublicId::Rsa(modulus)) => {
             let is_usual = modulus.len() == RSA_BYTES && matches!(rsa.exponent.value(), 0 | 65537);

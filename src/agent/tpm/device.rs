@@ -22,7 +22,7 @@ use tpm2_protocol::{
     },
 };
 
-use super::{MAX_FRAME_BYTES, marshal};
+use crate::crypto::tpm::wire::{MAX_FRAME_BYTES, marshal};
 
 /// For the first answer. A socket that another program is using takes the connection, and says nothing.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(5);

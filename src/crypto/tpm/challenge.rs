@@ -15,11 +15,10 @@ use tpm2_protocol::{
 };
 
 use super::{
-    from_bytes,
     public::{EndorsementKey, PublicArea},
-    to_bytes,
+    wire::{from_bytes, to_bytes},
 };
-use crate::random::random_bytes;
+use crate::crypto::random::random_bytes;
 
 pub const SECRET_BYTES: usize = 32;
 /// The magic number and version of the file that `tpm2_activatecredential` reads.
@@ -43,7 +42,7 @@ impl Challenge {
         format!("credential={} digest={}", BASE64_STANDARD.encode(&self.credential), self.digest)
     }
 
-    pub(super) fn parts(&self) -> Option<(Tpm2bIdObject, Tpm2bEncryptedSecret)> {
+    pub fn parts(&self) -> Option<(Tpm2bIdObject, Tpm2bEncryptedSecret)> {
         let (blob, rest) = Tpm2bIdObject::unmarshal(self.credential.strip_prefix(FILE_START)?).ok()?;
         Some((blob, from_bytes(rest)?))
     }
