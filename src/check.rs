@@ -13,7 +13,7 @@ use serde_json::Value;
 use crate::{
     admission::cluster::offline::{Outcome, Preview, preview},
     api::{cluster, names::label, text::quoted},
-    yaml,
+    k8s::yaml,
 };
 
 /// Cluster API's own webhook wants one of these in a Cluster's spec.

@@ -21,7 +21,6 @@ pub mod cli;
 pub mod gate;
 
 mod audit;
-mod backoff;
 mod check;
 mod claims;
 mod crypto;
@@ -37,7 +36,7 @@ mod plans;
 mod provider;
 mod server;
 mod status;
-mod yaml;
+mod store;
 
 #[cfg(test)]
 mod layering;

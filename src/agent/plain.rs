@@ -16,7 +16,8 @@ use crate::{
         subject::ObjectKey,
     },
     claims::binding,
-    k8s::{error, hosts},
+    k8s::error,
+    store::hosts,
 };
 
 pub struct Plain<'a> {

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     api::{host::Report, machine::AgentReport},
-    backoff::Backoff,
+    k8s::backoff::Backoff,
 };
 
 /// How reports reach the API server: with the host's own certificate, or with a client that it was given.

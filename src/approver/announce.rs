@@ -20,9 +20,9 @@ use crate::{
         clock,
         error::explain,
         events::{self, EventType},
-        hosts,
     },
     metrics::METRICS,
+    store::hosts,
 };
 
 /// A counter that starts at zero shows its first verdict as an increase.

@@ -29,10 +29,11 @@ use crate::{
     },
     audit::Action,
     k8s::{
-        clock, hosts,
+        clock,
         queue::{Queue, note_failure},
         watch::{self, Change},
     },
+    store::hosts,
 };
 
 const CONTROLLER: &str = "approver";

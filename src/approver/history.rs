@@ -17,7 +17,8 @@ use kube::{
 
 use crate::{
     api::{csr::Csr, names::annotation::HOST_SEEN, subject::ObjectKey},
-    k8s::{error, hosts},
+    k8s::error,
+    store::hosts,
 };
 
 /// What there has been under a request's name since it was filed.

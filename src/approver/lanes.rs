@@ -8,8 +8,10 @@ use tokio::time::Instant;
 use super::record::Signed;
 use crate::{
     api::csr::Requester,
-    backoff::Backoff,
-    k8s::queue::{Key, retry_delays},
+    k8s::{
+        backoff::Backoff,
+        queue::{Key, retry_delays},
+    },
 };
 
 const BATCH: usize = 32;

@@ -9,7 +9,7 @@ use crate::{
         subject::ObjectKey,
         time,
     },
-    k8s::hosts,
+    store::hosts,
 };
 
 pub struct Signed {

@@ -12,9 +12,11 @@ use super::allocate::selector;
 use crate::{
     api::{Cluster, cluster::Phase, host::Host, subject::ObjectKey},
     k8s::{
-        caches::Caches,
-        index::Indexed,
+        indexed::Indexed,
         terms::{Needs, Pool, Term},
+    },
+    store::{
+        caches::Caches,
         waitlist::{Waitlist, Wish},
     },
 };

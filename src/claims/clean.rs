@@ -13,7 +13,8 @@ use crate::{
         subject::ObjectKey,
     },
     crypto::random::random_text,
-    k8s::{error::is_lost_race, hosts, machines},
+    k8s::error::is_lost_race,
+    store::{hosts, machines},
 };
 
 /// Gives the order. Returns whether the Host has anything to clean.

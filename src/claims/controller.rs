@@ -18,11 +18,11 @@ use crate::{
     audit::{Action, authors},
     hosts::{on_news, state::ReadyRule},
     k8s::{
-        caches::Caches,
-        clock, hosts,
-        index::Indexed,
+        clock,
+        indexed::Indexed,
         queue::{Key, Queue, note_failure},
     },
+    store::{caches::Caches, hosts},
 };
 
 const CONTROLLER: &str = "pool";

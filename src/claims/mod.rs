@@ -14,7 +14,7 @@ use kube::{Client, ResourceExt};
 pub use self::allocate::surplus;
 use crate::{
     api::{host::Host, names::annotation::UNBOUND_FROM, subject::ObjectKey},
-    k8s::hosts,
+    store::hosts,
 };
 
 /// Returns a Host to the pool for a person. Returns the Cluster that its machine may still run.

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     install::{Features, Installation, WebhookUrl},
-    yaml,
+    k8s::yaml,
 };
 
 #[derive(clap::Args)]

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     api::{Cluster, names::label, subject::ObjectKey, syntax},
     gate::{self, release::Outcome},
-    k8s::clusters,
+    store::clusters,
 };
 
 #[derive(clap::Args)]

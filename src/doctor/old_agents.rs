@@ -8,7 +8,7 @@ use semver::Version;
 use super::{Findings, rights};
 use crate::{
     api::{host::Host, names::HOST_GROUP, subject::ObjectKey},
-    k8s::hosts,
+    store::hosts,
 };
 
 const FIRST_TO_UPDATE: Version = Version::new(0, 2, 0);

@@ -17,8 +17,11 @@ use crate::{
         host::Host,
         names::{annotation, label},
     },
-    install::webhooks::{Configuration, FOR_CLUSTERS, FOR_HOSTS, FOR_RELEASED_CLUSTERS, FOR_THE_AUDIT},
-    k8s::{clusters, error::status},
+    k8s::error::status,
+    store::{
+        clusters,
+        webhooks::{Configuration, FOR_CLUSTERS, FOR_HOSTS, FOR_RELEASED_CLUSTERS, FOR_THE_AUDIT},
+    },
 };
 
 const REINSTALL: &str =

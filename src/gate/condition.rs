@@ -6,10 +6,8 @@ use kube::{Client, Resource};
 use super::decide::{Finding, Reason};
 use crate::{
     api::Cluster,
-    k8s::{
-        cluster_conditions::{Change, ClusterConditions},
-        events::{self, EventType},
-    },
+    k8s::events::{self, EventType},
+    store::cluster_conditions::{Change, ClusterConditions},
 };
 
 pub async fn show(

@@ -21,14 +21,13 @@ use crate::{
     k8s::{
         cache::Cache,
         clock,
-        cluster_conditions::ClusterConditions,
-        clusters,
         error::{Outdated, explain, is_lost_race},
         events::{self, EventType},
         queue::Queue,
         written_by,
     },
     metrics::METRICS,
+    store::{cluster_conditions::ClusterConditions, clusters},
 };
 
 const WORKERS_PER_SOURCE: usize = 8;

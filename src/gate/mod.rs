@@ -26,10 +26,8 @@ use self::{
 use crate::{
     api::{Cluster, settings::Source},
     audit, claims, health, hosts,
-    k8s::{
-        cache::Cache,
-        caches::{Caches, ClusterScope, MachineCaches},
-    },
+    k8s::cache::Cache,
+    store::caches::{Caches, ClusterScope, MachineCaches},
 };
 
 /// The gate's settings, and the way to run it.

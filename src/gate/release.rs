@@ -5,7 +5,8 @@ use kube::{Client, api::Patch};
 
 use crate::{
     api::{Cluster, cluster::Phase, subject::ObjectKey},
-    k8s::{clusters, error::is_lost_race, written_by},
+    k8s::{error::is_lost_race, written_by},
+    store::clusters,
 };
 
 pub enum Outcome {

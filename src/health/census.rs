@@ -13,11 +13,9 @@ use super::{MachineState, Reason, host_counts::HostCounts};
 use crate::{
     api::{Cluster, cluster::Phase, host::Host, infrastructure::MachineReason},
     hosts::state::State,
-    k8s::{
-        cache::{Cache, Unlisted},
-        caches::{Caches, MachineCaches},
-    },
+    k8s::cache::{Cache, Unlisted},
     metrics::METRICS,
+    store::caches::{Caches, MachineCaches},
 };
 
 /// How many versions have a series of their own.

@@ -11,11 +11,13 @@ use crate::{
     hosts::on_news,
     k8s::{
         cache::Unlisted,
+        events::{self, EventType},
+        indexed::Indexed,
+        queue::Queue,
+    },
+    store::{
         caches::{Caches, MachineCaches},
         cluster_conditions::{Change, ClusterConditions},
-        events::{self, EventType},
-        index::Indexed,
-        queue::Queue,
     },
 };
 

@@ -9,7 +9,8 @@ use serde_json::json;
 use super::{handover, on_news, state::ReadyRule};
 use crate::{
     api::{host::Host, names::HOSTGATE, subject::ObjectKey},
-    k8s::{cache::Cache, clock, hosts, queue::Queue},
+    k8s::{cache::Cache, clock, queue::Queue},
+    store::hosts,
 };
 
 const WORKERS: usize = 8;

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::{
     api::{Plan, Role, host::Host, names::annotation, subject::ObjectKey},
-    k8s::hosts,
+    store::hosts,
 };
 
 #[derive(Clone, Copy)]

@@ -7,7 +7,7 @@ use kube::{Client, ResourceExt};
 use crate::{
     api::{host::Host, identity::Identity, names::annotation::CHANGED_BY, subject::ObjectKey},
     audit::authors,
-    k8s::hosts,
+    store::hosts,
 };
 
 pub struct Ban<'a> {

@@ -21,7 +21,8 @@ use serde::Serialize;
 use self::row::Row;
 use crate::{
     api::{host::Host, subject::ObjectKey},
-    k8s::{error::is_lost_race, hosts},
+    k8s::error::is_lost_race,
+    store::hosts,
 };
 
 const WRITES_AT_ONCE: usize = 16;

@@ -11,7 +11,7 @@ use crate::{
         infrastructure::{HostgateCluster, HostgateMachine},
         templates::{HostgateClusterTemplate, HostgateMachineTemplate},
     },
-    yaml,
+    k8s::yaml,
 };
 
 const HEADER: &str = "# Generated from src/api by `make crd`.\n";

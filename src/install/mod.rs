@@ -1,10 +1,9 @@
-//! What is installed in a cluster: the files of `manifests/`, and the webhook configurations as they stand.
+//! What `hostgate manifests` prints: the files of `manifests/`, with its options applied.
 
 #[cfg(test)]
 mod crds;
 mod features;
 mod render;
-pub mod webhooks;
 
 pub use features::Features;
 pub use render::{Installation, WebhookUrl};

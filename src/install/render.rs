@@ -6,11 +6,12 @@ use anyhow::Result;
 use axum::http::Uri;
 use serde_json::{Value, json};
 
-use super::{
-    Features,
-    webhooks::{FOR_HOSTS, FOR_THE_AUDIT},
+use super::Features;
+use crate::{
+    api::names::label,
+    k8s::yaml,
+    store::webhooks::{FOR_HOSTS, FOR_THE_AUDIT},
 };
-use crate::{api::names::label, yaml};
 
 const BASE: [&str; 5] = [
     include_str!("../../manifests/base/namespace.yaml"),

@@ -14,7 +14,8 @@ use tokio::sync::watch::Sender;
 use super::{
     clock,
     error::{explain, status},
-    index::{Index, Indexed},
+    index::Index,
+    indexed::Indexed,
     lenient::Lenient,
     outages::Outages,
     terms::Term,

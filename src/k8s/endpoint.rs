@@ -108,7 +108,7 @@ impl Endpoint {
     }
 
     pub fn kubeconfig(&self, namespace: &str, login: &Login<'_>) -> Result<String> {
-        crate::yaml::write(&self.document(namespace, login))
+        crate::k8s::yaml::write(&self.document(namespace, login))
     }
 
     pub async fn connect(&self, namespace: &str, login: &Login<'_>) -> Result<Client> {

@@ -6,8 +6,8 @@ use std::{
     sync::Arc,
 };
 
-pub use super::indexed::Indexed;
 use super::{
+    indexed::Indexed,
     postings::Postings,
     terms::{Needs, Term},
 };

@@ -8,7 +8,7 @@ use kube::{Resource, api::ObjectMeta};
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
-use crate::api::{host::Host, text::printable};
+use crate::api::text::printable;
 
 #[derive(Clone, Debug)]
 pub enum Lenient<K> {
@@ -26,22 +26,6 @@ impl<K> Lenient<K> {
                 let (namespace, name) = (metadata.namespace, metadata.name);
                 tracing::warn!(kind, namespace, name, error, "ignoring an object that cannot be read");
                 None
-            }
-        }
-    }
-}
-
-impl Lenient<Host> {
-    /// What can be read of it, and at least its name.
-    pub fn salvaged(self) -> Host {
-        match self {
-            Self::Read(host) => host,
-            Self::Unreadable { metadata, json, .. } => {
-                let mut host = Host::salvaged(serde_json::from_str(json.get()).unwrap_or_default());
-                if host.metadata.name.is_none() {
-                    host.metadata = *metadata;
-                }
-                host
             }
         }
     }

@@ -20,8 +20,11 @@ use tokio::{
     time::{Instant, sleep_until, timeout},
 };
 
-use super::error::{explain, is_lost_race};
-use crate::{api::subject::ObjectKey, backoff::Backoff, metrics::METRICS};
+use super::{
+    backoff::Backoff,
+    error::{explain, is_lost_race},
+};
+use crate::{api::subject::ObjectKey, metrics::METRICS};
 
 const WORK_TIMEOUT: Duration = Duration::from_secs(60);
 /// All controllers and the Lease share a task, and work that writes nothing never waits.

@@ -15,10 +15,11 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
+    backoff::Backoff,
     error::{explain, status},
     lenient::Lenient,
 };
-use crate::{api::subject::ObjectKey, backoff::Backoff};
+use crate::api::subject::ObjectKey;
 
 /// Small pages bound the memory that a list of large objects takes.
 const PAGE_SIZE: u32 = 100;

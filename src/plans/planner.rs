@@ -15,11 +15,10 @@ use crate::{
     claims::binding,
     hosts::state::ReadyRule,
     k8s::{
-        caches::Caches,
-        clusters,
         error::{Outdated, is_lost_race},
-        hosts, written_by,
+        written_by,
     },
+    store::{caches::Caches, clusters, hosts},
 };
 
 pub struct Planner {

@@ -16,7 +16,8 @@ use crate::{
         names::annotation::{ENDPOINT_HOST, INITIAL_HOST, MANAGED_BY},
         subject::ObjectKey,
     },
-    k8s::{clock, control_planes, index::Indexed},
+    k8s::{clock, indexed::Indexed},
+    store::control_planes,
 };
 
 /// Control planes are not watched.

@@ -13,7 +13,8 @@ use crate::{
         subject::ObjectKey,
     },
     claims::binding,
-    k8s::{clock, hosts},
+    k8s::clock,
+    store::hosts,
 };
 
 const FIELD_MANAGER: &str = "hostgate-provider";

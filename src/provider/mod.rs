@@ -30,9 +30,9 @@ use crate::{
     hosts::state::ReadyRule,
     k8s::{
         cache::Cache,
-        caches::{Caches, MachineCaches},
         queue::{Key, Queue},
     },
+    store::caches::{Caches, MachineCaches},
 };
 
 const CONTROLLER: &str = "provider";

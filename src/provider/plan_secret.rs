@@ -29,7 +29,8 @@ use crate::{
         random::random_bytes,
         seal::{self, Purpose},
     },
-    k8s::{clusters, error::Outdated, hosts, index::Indexed, written_by},
+    k8s::{error::Outdated, indexed::Indexed, written_by},
+    store::{clusters, hosts},
 };
 
 /// Secrets are not watched.

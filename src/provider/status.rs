@@ -15,7 +15,7 @@ use crate::{
         infrastructure::{Address, InfrastructureStatus, Initialization},
         names::{HOSTGATE, annotation::PAUSED},
     },
-    k8s::{cache::Cache, index::Indexed, written_by},
+    k8s::{cache::Cache, indexed::Indexed, written_by},
 };
 
 pub trait Kind: Indexed + Resource<DynamicType = (), Scope = NamespaceResourceScope> {}

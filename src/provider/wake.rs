@@ -21,11 +21,11 @@ use crate::{
     hosts::on_news,
     k8s::{
         cache::Cache,
-        index::Indexed,
+        indexed::Indexed,
         queue::Queue,
         terms::{Needs, Term},
-        waitlist::{Waitlist, Wish},
     },
+    store::waitlist::{Waitlist, Wish},
 };
 
 /// Long enough for the first Machine in line to claim a Host.

@@ -22,12 +22,10 @@ use crate::{
     admission,
     approver::Approver,
     gate::Gate,
-    k8s::{
-        caches::{Caches, ClusterScope},
-        clock,
-    },
+    k8s::clock,
     metrics::METRICS,
     provider::Provider,
+    store::caches::{Caches, ClusterScope},
 };
 
 const MAX_CONNECTIONS: usize = 1024;

@@ -21,14 +21,9 @@ use crate::{
     },
     health::{self, Infrastructure},
     hosts::state::State,
-    k8s::{
-        clock, clusters,
-        error::explain,
-        hosts,
-        index::{Index, Indexed},
-        watch,
-    },
+    k8s::{clock, error::explain, index::Index, indexed::Indexed, watch},
     plans::assign::wants_a_plan,
+    store::{clusters, hosts},
 };
 
 #[derive(Serialize)]

@@ -28,9 +28,10 @@ use crate::{
     approver::joins::{self, Join},
     hosts::state::State,
     k8s::{
-        self, clusters,
+        self,
         error::{explain, lacks_a_right},
     },
+    store::clusters,
 };
 
 #[derive(Serialize)]

@@ -19,7 +19,8 @@ use crate::{
     approver::joins::{self, Join},
     audit::authors::{self, Authors},
     hosts::state::{self, Dirt, NoProvisioner, State},
-    k8s::{clock, clusters, hosts, index::Indexed},
+    k8s::{clock, indexed::Indexed},
+    store::{clusters, hosts},
 };
 
 #[derive(Default, Serialize)]

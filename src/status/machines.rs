@@ -13,7 +13,8 @@ use crate::{
         subject::ObjectKey,
     },
     health::{Infrastructure, MachineState},
-    k8s::{index::Indexed, machines},
+    k8s::indexed::Indexed,
+    store::machines,
 };
 
 #[derive(Serialize)]

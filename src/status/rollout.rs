@@ -17,7 +17,8 @@ use crate::{
         text::printable,
     },
     health::is_same_release,
-    k8s::{control_planes, machines, watch},
+    k8s::watch,
+    store::{control_planes, machines},
 };
 
 const DEPLOYMENT_LABEL: &str = "cluster.x-k8s.io/deployment-name";

@@ -9,10 +9,8 @@ use tokio::time::{Instant, sleep_until};
 use super::{clusters::Inventory, rollout};
 use crate::{
     api::{cluster::Phase, settings::Source},
-    k8s::{
-        clusters,
-        error::{explain, lacks_a_right},
-    },
+    k8s::error::{explain, lacks_a_right},
+    store::clusters,
 };
 
 const PAUSE: Duration = Duration::from_secs(1);

@@ -22,7 +22,8 @@ use crate::{
         refusal::HostRefusal,
         subject::ObjectKey,
     },
-    k8s::{error, hosts},
+    k8s::error,
+    store::hosts,
 };
 
 #[derive(Clone)]

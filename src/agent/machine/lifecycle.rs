@@ -29,9 +29,8 @@ use crate::{
         subject::ObjectKey,
         text::printable,
     },
-    backoff::Backoff,
     crypto::seal::{Key, Purpose},
-    k8s::error::explain,
+    k8s::{backoff::Backoff, error::explain},
 };
 
 #[derive(Clone)]

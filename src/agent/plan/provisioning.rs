@@ -21,8 +21,7 @@ use crate::{
         host::{Host, Report},
         text::printable,
     },
-    backoff::Backoff,
-    k8s::error::explain,
+    k8s::{backoff::Backoff, error::explain},
 };
 
 /// Turns a machine into what its plan says.

@@ -20,8 +20,8 @@ use crate::{
     k8s::{
         client::{connect, load_kubeconfig},
         endpoint::{Destination, Endpoint},
-        hosts,
     },
+    store::hosts,
 };
 
 #[derive(clap::Args)]

@@ -15,7 +15,7 @@ use crate::{
     gate::{HostSource, Readiness, Waker},
     k8s::{
         cache::{Cache, Unlisted},
-        index::Indexed,
+        indexed::Indexed,
     },
 };
 

@@ -10,8 +10,9 @@ use crate::{
     api::{Cluster, host::Host},
     gate::{HostSource, Readiness, Waker},
     hosts::{on_news, state::ReadyRule},
-    k8s::{caches::Caches, index::Indexed},
+    k8s::indexed::Indexed,
     plans::{Planner, assign},
+    store::caches::Caches,
 };
 
 /// How many absent Hosts a condition's message names.

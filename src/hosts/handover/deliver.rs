@@ -17,8 +17,9 @@ use crate::{
     k8s::{
         endpoint::Destination,
         error::{explain, is_lost_race},
-        hosts, watch,
+        watch,
     },
+    store::hosts,
 };
 
 const WRITES_AT_ONCE: usize = 16;

@@ -17,7 +17,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::{login, proxy, tls, url};
-use crate::{api::syntax, yaml};
+use crate::{api::syntax, k8s::yaml};
 
 /// One kubeconfig, and the folder that its relative paths start from.
 pub struct Document {

@@ -98,7 +98,7 @@ proptest! {
 
     #[test]
     fn a_damaged_file_never_panics_or_shows_a_secret(at: prop::sample::Index, cut in 0..12_usize, junk in "[ -/:-@\\[\\]{}|\\n\\t\\x00]{0,4}") {
-        let mut file = crate::yaml::write(&valid()).unwrap().into_bytes();
+        let mut file = crate::k8s::yaml::write(&valid()).unwrap().into_bytes();
         let start = at.index(file.len());
         file.splice(start..file.len().min(start + cut), junk.bytes());
         let shown = shown(&file);

@@ -16,7 +16,7 @@ use crate::{
     },
     claims::candidates,
     k8s::{
-        index::Indexed,
+        indexed::Indexed,
         terms::{Needs, Term},
     },
     provider::Provider,

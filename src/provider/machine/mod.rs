@@ -38,9 +38,9 @@ use crate::{
     k8s::{
         error::Outdated,
         events::{self, EventType},
-        hosts,
         queue::note_failure,
     },
+    store::hosts,
 };
 
 /// For what no watch shows: a Secret that is missing or unfit, a Host that never reports, and a policy that is lifted.

@@ -19,8 +19,8 @@ use super::{
     rotation::{Keyring, Step, Wanted},
 };
 use crate::{
-    install::webhooks::Configuration,
     k8s::{client::CALL_TIMEOUT, clock, error::is_lost_race, queue::note_failure},
+    store::webhooks::Configuration,
 };
 
 const SECRET: &str = "hostgate-tls";

@@ -26,8 +26,7 @@ use crate::{
         subject::ObjectKey,
         text::printable,
     },
-    backoff::Backoff,
-    k8s::endpoint::Destination,
+    k8s::{backoff::Backoff, endpoint::Destination},
 };
 
 /// The credentials that the Host there may hold, the newest first: its report may have retired the other.

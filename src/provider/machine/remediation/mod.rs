@@ -23,7 +23,7 @@ use crate::{
         owner_machine::{self, Machine, Node},
         subject::ObjectKey,
     },
-    k8s::index::Indexed,
+    k8s::indexed::Indexed,
     provider::{Provider, status},
 };
 

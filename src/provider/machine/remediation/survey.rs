@@ -20,7 +20,7 @@ use crate::{
         subject::ObjectKey,
     },
     claims::candidates::Demand,
-    k8s::index::Indexed,
+    k8s::indexed::Indexed,
     provider::{
         Provider,
         machine::decide::{Facts, is_on_another_disk},

@@ -6,8 +6,11 @@ use anyhow::{Context, Result};
 use kube::{Client, api::Patch};
 use parking_lot::Mutex;
 
-use super::{cache::Cache, clock, clusters, written_by};
-use crate::api::{Cluster, condition::Condition, subject::ObjectKey};
+use super::clusters;
+use crate::{
+    api::{Cluster, condition::Condition, subject::ObjectKey},
+    k8s::{cache::Cache, clock, written_by},
+};
 
 pub struct ClusterConditions<'a> {
     client: &'a Client,

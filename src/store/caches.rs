@@ -4,16 +4,16 @@ use std::sync::Arc;
 
 use kube::{Api, Client, api::ListParams};
 
-use super::{
-    cache::{Cache, Unlisted},
-    clusters,
-};
-use crate::api::{
-    Cluster,
-    host::Host,
-    infrastructure::{HostgateCluster, HostgateMachine},
-    names::label,
-    owner_machine::Machine,
+use super::clusters;
+use crate::{
+    api::{
+        Cluster,
+        host::Host,
+        infrastructure::{HostgateCluster, HostgateMachine},
+        names::label,
+        owner_machine::Machine,
+    },
+    k8s::cache::{Cache, Unlisted},
 };
 
 #[derive(Clone, Default)]

@@ -7,11 +7,13 @@ use std::{
 
 use kube::ResourceExt;
 
-use super::{
-    postings::Postings,
-    terms::{Needs, Term},
+use crate::{
+    api::{host::Host, subject::ObjectKey},
+    k8s::{
+        postings::Postings,
+        terms::{Needs, Term},
+    },
 };
-use crate::api::{host::Host, subject::ObjectKey};
 
 /// So many Hosts that meet these needs.
 #[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]

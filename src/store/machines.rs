@@ -7,8 +7,10 @@ use kube::{
     api::{ApiResource, ListParams},
 };
 
-use super::watch::{self, Watched};
-use crate::api::owner_machine::{self, Machine};
+use crate::{
+    api::owner_machine::{self, Machine},
+    k8s::watch::{self, Watched},
+};
 
 /// HostgateMachines or HostgateClusters, of one namespace or of all; none if the provider is not installed.
 pub async fn list<K>(client: &Client, namespace: Option<&str>, params: ListParams) -> Result<Vec<K>>

@@ -9,9 +9,11 @@ use kube::{
 };
 use tokio::time::sleep;
 
-pub use super::watch::is_served;
-use super::{cache::Cache, error::explain, lenient::Lenient, watch};
-use crate::api::{Cluster, cluster, subject::ObjectKey};
+pub use crate::k8s::watch::is_served;
+use crate::{
+    api::{Cluster, cluster, subject::ObjectKey},
+    k8s::{cache::Cache, error::explain, lenient::Lenient, watch},
+};
 
 /// The preferred version that is served, or `None` if the Cluster CRD is not installed.
 pub async fn discover(client: &Client) -> Result<Option<ApiResource>> {

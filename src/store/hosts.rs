@@ -7,12 +7,14 @@ use kube::{
 };
 use serde_json::{Map, Value, json};
 
-use super::{cache::Cache, error::is_lost_race, lenient::Lenient, watch, written_by};
-use crate::api::{
-    condition::Condition,
-    host::{Host, Report},
-    names::HOSTGATE,
-    subject::ObjectKey,
+use crate::{
+    api::{
+        condition::Condition,
+        host::{Host, Report},
+        names::HOSTGATE,
+        subject::ObjectKey,
+    },
+    k8s::{cache::Cache, error::is_lost_race, lenient::Lenient, watch, written_by},
 };
 
 pub fn api(client: &Client, namespace: &str) -> Api<Lenient<Host>> {
