@@ -12,10 +12,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::state::Folder;
-use crate::{
-    api::{Plan, host::Host, machine::Run, subject::ObjectKey},
-    hosts::state::NoProvisioner,
-};
+use crate::api::{Plan, host::Host, machine::Run, no_provisioner::NoProvisioner, subject::ObjectKey};
 
 const FILE: &str = "status.json";
 

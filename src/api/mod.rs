@@ -1,5 +1,6 @@
 //! The objects and names that hostgate reads and writes. Nothing here does I/O or depends on the rest.
 
+pub(crate) mod audit;
 pub(crate) mod by_hand;
 pub(crate) mod cluster;
 pub(crate) mod condition;
@@ -12,6 +13,7 @@ pub(crate) mod infrastructure;
 pub(crate) mod machine;
 pub(crate) mod nameplate;
 pub(crate) mod names;
+pub(crate) mod no_provisioner;
 pub(crate) mod owner_machine;
 mod placeholder;
 pub(crate) mod plan;

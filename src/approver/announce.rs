@@ -8,6 +8,7 @@ use strum::IntoEnumIterator;
 use super::{csr::inspect::Applicant, history, tpm::Evidence};
 use crate::{
     api::{
+        audit::action::Action,
         by_hand,
         csr::{self, Approval, Csr, Requester, Stage},
         denial::{Denial, Reason},
@@ -15,7 +16,7 @@ use crate::{
         subject::ObjectKey,
         text::printable,
     },
-    audit::{self, Action},
+    audit,
     k8s::{
         clock,
         error::explain,

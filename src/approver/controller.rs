@@ -20,6 +20,7 @@ use super::{
 };
 use crate::{
     api::{
+        audit::action::Action,
         by_hand,
         csr::{Csr, Requester, Stage},
         denial::Denial,
@@ -27,7 +28,6 @@ use crate::{
         names::SIGNER,
         subject::ObjectKey,
     },
-    audit::Action,
     k8s::{
         clock,
         queue::{Queue, note_failure},

@@ -10,12 +10,18 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{
-    Action, TARGET, authors,
-    changes::{self, Change},
-};
+use super::TARGET;
 use crate::{
-    api::{host::Host, subject::ObjectKey, text::printable},
+    api::{
+        audit::{
+            action::Action,
+            authors,
+            changes::{self, Change},
+        },
+        host::Host,
+        subject::ObjectKey,
+        text::printable,
+    },
     k8s::{
         cache::Cache,
         events::{self, EventType},

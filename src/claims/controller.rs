@@ -14,8 +14,13 @@ use super::{
     refusals::{PASSED_OVER_FOR, Refusals},
 };
 use crate::{
-    api::{Cluster, cluster::Phase, host::Host, subject::ObjectKey},
-    audit::{Action, authors},
+    api::{
+        Cluster,
+        audit::{action::Action, authors},
+        cluster::Phase,
+        host::Host,
+        subject::ObjectKey,
+    },
     hosts::{on_news, state::ReadyRule},
     k8s::{
         clock,

@@ -123,7 +123,7 @@ fn the_reference_lists_exactly_the_names_reasons_and_metrics_that_exist() {
         ("Token annotations", scope.keys().map(String::as_str).chain([ledger::ANNOTATION]).collect()),
         ("A Cluster's `HostsReady`", variants::<gate::Reason>()),
         ("A Cluster's `HostsHealthy`", variants::<crate::health::Reason>()),
-        ("Audit", variants::<crate::audit::Action>()),
+        ("Audit", variants::<crate::api::audit::action::Action>()),
         ("A HostgateMachine's `Ready`", variants::<crate::api::infrastructure::MachineReason>()),
         ("A HostgateMachine's `Replaceable`", variants::<crate::api::infrastructure::ReplaceableReason>()),
         ("A Host's `Ready`", variants::<Presence>()),

@@ -6,9 +6,9 @@ use super::MachineState;
 use crate::{
     api::{
         Cluster, cluster::HOSTS_HEALTHY, condition::Condition, host::Host, infrastructure::MachineReason,
-        owner_machine::Node, syntax, text::printable,
+        no_provisioner::NoProvisioner, owner_machine::Node, syntax, text::printable,
     },
-    hosts::state::{self, NoProvisioner, State},
+    hosts::state::{self, State},
     plans::{assign::wants_a_plan, newcomers::Evidence, roll},
 };
 

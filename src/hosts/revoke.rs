@@ -5,8 +5,9 @@ use jiff::Timestamp;
 use kube::{Client, ResourceExt};
 
 use crate::{
-    api::{host::Host, identity::Identity, names::annotation::CHANGED_BY, subject::ObjectKey},
-    audit::authors,
+    api::{
+        audit::authors, host::Host, identity::Identity, names::annotation::CHANGED_BY, subject::ObjectKey,
+    },
     store::hosts,
 };
 

@@ -11,14 +11,15 @@ use super::overdue;
 use crate::{
     api::{
         Plan,
+        audit::authors::{self, Authors},
         denial::Reason,
         host::{Host, LastDenial},
         nameplate::Nameplate,
+        no_provisioner::NoProvisioner,
         subject::ObjectKey,
     },
     approver::joins::{self, Join},
-    audit::authors::{self, Authors},
-    hosts::state::{self, Dirt, NoProvisioner, State},
+    hosts::state::{self, Dirt, State},
     k8s::{clock, indexed::Indexed},
     store::{clusters, hosts},
 };

@@ -9,10 +9,11 @@ use crate::{
         cluster::Phase,
         host::Host,
         names::annotation::{INITIAL_HOST, MEMBERS_JOINED},
+        no_provisioner::NoProvisioner,
         settings::Source,
         subject::ObjectKey,
     },
-    hosts::state::{NoProvisioner, State},
+    hosts::state::State,
     plans::{
         assign::wants_a_plan,
         newcomers::{Evidence, Withheld},

@@ -6,8 +6,7 @@ use serde_json::json;
 use super::guard::Write;
 use crate::{
     admission::verdict::Edit,
-    api::{host::Host, names::annotation::CHANGED_BY},
-    audit::authors,
+    api::{audit::authors, host::Host, names::annotation::CHANGED_BY},
 };
 
 const PATH: &str = "/metadata/annotations/hostgate.dev~1changed-by";

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-use super::{Action, changes};
+use super::{action::Action, changes};
 use crate::api::{host::Host, names::annotation::CHANGED_BY, text::printable};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

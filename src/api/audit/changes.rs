@@ -2,7 +2,7 @@
 
 use kube::ResourceExt;
 
-use super::Action;
+use super::action::Action;
 use crate::api::{
     host::Host,
     identity::{Certificate, Identity},
