@@ -11,9 +11,9 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::{
-    admission::cluster::offline::{Outcome, Preview, preview},
     api::{cluster, names::label, text::quoted},
     k8s::yaml,
+    server::admission::cluster::offline::{Outcome, Preview, preview},
 };
 
 /// Cluster API's own webhook wants one of these in a Cluster's spec.

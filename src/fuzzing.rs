@@ -6,14 +6,13 @@ use strum::IntoEnumIterator;
 use x509_parser::{certification_request::X509CertificationRequest, prelude::FromDer};
 
 use crate::{
-    admission::Webhook,
     agent::machine::cloud_config::{Variables, parse},
     api::{selector::Selector, subject::ObjectKey},
-    approver::csr::pkcs10,
     crypto::tpm::{
         challenge::{Challenge, make_credential},
         public::{EndorsementKey, PublicArea},
     },
+    server::{admission::Webhook, approver::csr::pkcs10},
 };
 
 /// Files stay below the root folder, and a refusal is safe to print and fits a report.

@@ -12,28 +12,17 @@
 //! They need a tokio runtime, log through `tracing`, and stop when their future is dropped.
 //! `examples/embed.rs` uses all four.
 
-pub mod admission;
 pub mod agent;
 pub mod api;
-pub mod approver;
 #[doc(hidden)]
 pub mod cli;
-pub mod gate;
 
-mod audit;
 mod check;
-mod claims;
 mod crypto;
 mod doctor;
-mod health;
-mod hosts;
 mod import;
 mod install;
 mod k8s;
-mod limiter;
-mod metrics;
-mod plans;
-mod provider;
 mod server;
 mod status;
 mod store;
@@ -44,6 +33,8 @@ mod layering;
 #[cfg(fuzzing)]
 #[doc(hidden)]
 pub mod fuzzing;
+
+pub use server::{admission, approver, gate};
 
 /// Any error of an extension.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;

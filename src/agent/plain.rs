@@ -15,8 +15,8 @@ use crate::{
         host::{Host, Report},
         subject::ObjectKey,
     },
-    claims::binding,
     k8s::error,
+    server::pool::binding,
     store::hosts,
 };
 

@@ -9,7 +9,7 @@ use super::output::{Format, print};
 use crate::{
     api::{syntax, text::printable},
     crypto::private_file::write_private,
-    server::tls::issue::issue,
+    server::serve::tls::issue::issue,
 };
 
 #[derive(clap::Args)]

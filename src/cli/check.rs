@@ -6,10 +6,10 @@ use anyhow::{Result, ensure};
 
 use super::output::{Format, print, remark};
 use crate::{
-    admission::cluster::offline::Outcome,
     api::text::printable,
     check::{Checked, Manifests},
     k8s::error::explain,
+    server::admission::cluster::offline::Outcome,
 };
 
 #[derive(clap::Args)]

@@ -13,9 +13,11 @@ use crate::{
         names::{annotation, label},
         refusal::HostRefusal,
     },
-    approver::token::{Scope, ledger},
-    gate,
-    metrics::METRICS,
+    server::{
+        approver::token::{Scope, ledger},
+        gate,
+        observe::metrics::METRICS,
+    },
 };
 
 const PREAMBLE: &str = "\
@@ -104,7 +106,7 @@ fn the_reference_lists_exactly_the_names_reasons_and_metrics_that_exist() {
         labels,
         manual: true,
         recover_only: true,
-        tpm: Some(crate::approver::token::TpmPolicy::Pinned),
+        tpm: Some(crate::server::approver::token::TpmPolicy::Pinned),
     };
     let scope = scope.annotations();
     // A family shows only once it has a series.
@@ -122,7 +124,7 @@ fn the_reference_lists_exactly_the_names_reasons_and_metrics_that_exist() {
         ("Host annotations", annotation::ON_HOSTS.into()),
         ("Token annotations", scope.keys().map(String::as_str).chain([ledger::ANNOTATION]).collect()),
         ("A Cluster's `HostsReady`", variants::<gate::Reason>()),
-        ("A Cluster's `HostsHealthy`", variants::<crate::health::Reason>()),
+        ("A Cluster's `HostsHealthy`", variants::<crate::server::observe::health::Reason>()),
         ("Audit", variants::<crate::api::audit::action::Action>()),
         ("A HostgateMachine's `Ready`", variants::<crate::api::infrastructure::MachineReason>()),
         ("A HostgateMachine's `Replaceable`", variants::<crate::api::infrastructure::ReplaceableReason>()),

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     api::{Cluster, names::label, subject::ObjectKey, syntax},
-    gate::{self, release::Outcome},
+    server::gate::{self, release::Outcome},
     store::clusters,
 };
 

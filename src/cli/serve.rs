@@ -7,9 +7,11 @@ use anyhow::Result;
 use super::{logging::LogFormat, manifests::FeatureGates, stop_signal, target::Target};
 use crate::{
     api::{names::SYSTEM_NAMESPACE, syntax},
-    approver::Approver,
-    gate::Gate,
-    server::{Certificate, Server, tls::files::Files},
+    server::{
+        approver::Approver,
+        gate::Gate,
+        serve::{Certificate, Server, tls::files::Files},
+    },
 };
 
 #[derive(clap::Args)]

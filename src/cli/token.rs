@@ -16,11 +16,11 @@ use super::{
 };
 use crate::{
     api::{csr::is_token_id, syntax},
-    approver::token::{self, NewToken, Scope, store},
     k8s::{
         client::connect,
         endpoint::{Endpoint, Login},
     },
+    server::approver::token::{self, NewToken, Scope, store},
     status::tokens::{self, TokenView},
 };
 

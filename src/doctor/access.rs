@@ -20,9 +20,9 @@ use crate::{
         csr::{self, Csr, MIN_LIFETIME_SECONDS, Stage, signing_request},
         names::CREDENTIAL_ID,
     },
-    approver::token::{NewToken, Scope, store},
     crypto::random::random_text,
     k8s::client::connect,
+    server::approver::token::{NewToken, Scope, store},
 };
 
 const PATIENCE: Duration = Duration::from_secs(10);

@@ -5,8 +5,7 @@ use kube::ResourceExt;
 use super::{Effect, row::Row};
 use crate::{
     api::{host::Host, subject::ObjectKey},
-    claims::binding,
-    hosts::state::Dirt,
+    server::pool::{binding, state::Dirt},
 };
 
 pub fn decide(namespace: &str, row: &Row, stored: Option<&Host>) -> Result<(Effect, Host), String> {

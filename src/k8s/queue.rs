@@ -24,7 +24,7 @@ use super::{
     backoff::Backoff,
     error::{explain, is_lost_race},
 };
-use crate::{api::subject::ObjectKey, metrics::METRICS};
+use crate::{api::subject::ObjectKey, server::observe::metrics::METRICS};
 
 const WORK_TIMEOUT: Duration = Duration::from_secs(60);
 /// All controllers and the Lease share a task, and work that writes nothing never waits.

@@ -12,17 +12,19 @@ use super::{
 };
 use crate::{
     api::{Cluster, cluster::Phase, condition::Condition, host::Host, settings::Source, subject::ObjectKey},
-    gate::{
-        self,
-        sources::{
-            self,
-            byoh::{self, ByoHost},
-        },
-    },
-    health::{self, Infrastructure},
-    hosts::state::State,
     k8s::{clock, error::explain, index::Index, indexed::Indexed, watch},
-    plans::assign::wants_a_plan,
+    server::{
+        gate::{
+            self,
+            sources::{
+                self,
+                byoh::{self, ByoHost},
+            },
+        },
+        observe::health::{self, Infrastructure},
+        plans::assign::wants_a_plan,
+        pool::state::State,
+    },
     store::{clusters, hosts},
 };
 

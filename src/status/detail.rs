@@ -25,11 +25,13 @@ use crate::{
         settings::Source,
         subject::ObjectKey,
     },
-    approver::joins::{self, Join},
-    hosts::state::State,
     k8s::{
         self,
         error::{explain, lacks_a_right},
+    },
+    server::{
+        approver::joins::{self, Join},
+        pool::state::State,
     },
     store::clusters,
 };

@@ -18,9 +18,11 @@ use crate::{
         no_provisioner::NoProvisioner,
         subject::ObjectKey,
     },
-    approver::joins::{self, Join},
-    hosts::state::{self, Dirt, State},
     k8s::{clock, indexed::Indexed},
+    server::{
+        approver::joins::{self, Join},
+        pool::state::{self, Dirt, State},
+    },
     store::{clusters, hosts},
 };
 

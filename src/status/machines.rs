@@ -12,8 +12,8 @@ use crate::{
         infrastructure::{HostgateCluster, HostgateMachine},
         subject::ObjectKey,
     },
-    health::{Infrastructure, MachineState},
     k8s::indexed::Indexed,
+    server::observe::health::{Infrastructure, MachineState},
     store::machines,
 };
 

@@ -13,11 +13,13 @@ use crate::{
         settings::Source,
         subject::ObjectKey,
     },
-    hosts::state::State,
-    plans::{
-        assign::wants_a_plan,
-        newcomers::{Evidence, Withheld},
-        roll::{self, Progress},
+    server::{
+        plans::{
+            assign::wants_a_plan,
+            newcomers::{Evidence, Withheld},
+            roll::{self, Progress},
+        },
+        pool::state::State,
     },
 };
 

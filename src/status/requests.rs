@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use crate::{
     api::{csr::Stage, nameplate::Nameplate},
-    approver::joins::{self, Join},
+    server::approver::joins::{self, Join},
 };
 
 #[derive(Serialize)]

@@ -16,8 +16,8 @@ use crate::{
         syntax,
         text::printable,
     },
-    health::is_same_release,
     k8s::watch,
+    server::observe::health::is_same_release,
     store::{control_planes, machines},
 };
 

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use kube::Client;
 use serde::Serialize;
 
-use crate::approver::token::{Scope, Token, store};
+use crate::server::approver::token::{Scope, Token, store};
 
 #[derive(Serialize)]
 pub struct TokenView {

@@ -8,13 +8,13 @@ use kube::{Client, ResourceExt};
 
 use crate::{
     api::{by_hand::Word, subject::ObjectKey, syntax},
-    approver::joins::{self, Join, SHORT_KEY},
     cli::{
         Usage,
         output::{Format, remark},
         results::{Done, Results},
     },
     k8s::whoami,
+    server::approver::joins::{self, Join, SHORT_KEY},
 };
 
 const AT_ONCE: usize = 16;

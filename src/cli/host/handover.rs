@@ -8,7 +8,6 @@ use kube::Client;
 
 use crate::{
     api::{names::TOKEN_GROUP, syntax},
-    approver::token::{NewToken, Scope, store},
     cli::{
         output::{Format, print, progress, remark, table},
         serve::at_least,
@@ -16,10 +15,13 @@ use crate::{
         token::https_url,
     },
     crypto::random::random_text,
-    hosts::handover::{Choice, Offer, Outcome, Verdict},
     k8s::{
         client::{connect, load_kubeconfig},
         endpoint::{Destination, Endpoint},
+    },
+    server::{
+        approver::token::{NewToken, Scope, store},
+        pool::handover::{Choice, Offer, Outcome, Verdict},
     },
     store::hosts,
 };

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     api::{by_hand::Word, subject::ObjectKey, syntax},
-    claims,
+    server::pool::{clean, unbind},
 };
 
 #[derive(clap::Subcommand)]
@@ -95,7 +95,7 @@ pub async fn run(command: Command, target: &Target) -> Result<()> {
 
 async fn unbind(One { name, format }: &One, client: &Client) -> Result<()> {
     let key = &name.key(client);
-    let warning = claims::unbind(client, key)
+    let warning = unbind::unbind(client, key)
         .await?
         .map(|cluster| format!("the machine may still run the Cluster {cluster}; hostgate does not wipe it"));
     Results::only(
@@ -107,7 +107,7 @@ async fn unbind(One { name, format }: &One, client: &Client) -> Result<()> {
 
 async fn clean(One { name, format }: &One, client: &Client) -> Result<()> {
     let key = &name.key(client);
-    let done = match claims::clean::order(client, key).await? {
+    let done = match clean::order(client, key).await? {
         true => {
             Done::new("ordered", format!("host {key} is ordered to clean itself, and is Dirty until it has"))
         }

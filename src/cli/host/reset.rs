@@ -6,13 +6,15 @@ use kube::Client;
 use super::Name;
 use crate::{
     api::Role,
-    approver::token::{Scope, TpmPolicy, store},
     cli::{
         output::{print, remark},
         target::Target,
         token::Handout,
     },
-    hosts::reset::{Options, Pin, Reset},
+    server::{
+        approver::token::{Scope, TpmPolicy, store},
+        pool::reset::{Options, Pin, Reset},
+    },
 };
 
 #[derive(clap::Args)]

@@ -6,13 +6,12 @@ use kube::Client;
 
 use crate::{
     api::{names::TOKEN_GROUP, subject::ObjectKey, syntax},
-    approver::token::store,
     cli::{
         output::Format,
         results::{Done, Results},
     },
-    hosts::revoke::Ban,
     k8s::whoami,
+    server::{approver::token::store, pool::revoke::Ban},
 };
 
 #[derive(clap::Args)]

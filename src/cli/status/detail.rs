@@ -9,7 +9,7 @@ use crate::{
         host::list::plan_in_brief,
         output::{ago, table},
     },
-    hosts::state::State,
+    server::pool::state::State,
     status::{clusters::Summary, detail::Detail, hosts::HostView, machines::MachineView},
 };
 

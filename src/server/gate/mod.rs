@@ -1,0 +1,122 @@
+//! The gate: it releases a waiting Cluster once its hosts are there.
+//!
+//! The controller here knows only Clusters. What a host is, and what must happen to it before a release, is up
+//! to a [`HostSource`]: one of `sources` for Hosts or ByoHosts, or the embedding program's own.
+
+mod condition;
+mod controller;
+mod decide;
+pub(crate) mod release;
+mod source;
+pub(crate) mod sources;
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+pub(crate) use decide::Reason;
+use kube::Client;
+pub use source::{HostSource, Readiness, Waker};
+
+use self::{
+    controller::Controller,
+    sources::{byoh::ByoHosts, pool::Pool},
+};
+use crate::{
+    api::{Cluster, settings::Source},
+    k8s::cache::Cache,
+    server::{
+        observe::{audit, health},
+        pool::{claims, ready},
+    },
+    store::caches::{Caches, ClusterScope, MachineCaches},
+};
+
+/// The gate's settings, and the way to run it.
+///
+/// ```no_run
+/// # async fn example(client: kube::Client) {
+/// hostgate::gate::Gate::new(client).host_timeout(std::time::Duration::from_secs(60)).run().await;
+/// # }
+/// ```
+#[must_use]
+pub struct Gate {
+    client: Client,
+    host_timeout: Duration,
+    byoh: bool,
+    sources: Vec<Arc<dyn HostSource>>,
+}
+
+impl Gate {
+    /// A gate that counts Hosts, with the defaults of `hostgate serve`.
+    pub fn new(client: Client) -> Self {
+        Self { client, host_timeout: Duration::from_mins(2), byoh: false, sources: Vec::new() }
+    }
+
+    /// How long a Host counts after a report.
+    pub fn host_timeout(self, host_timeout: Duration) -> Self {
+        Self { host_timeout, ..self }
+    }
+
+    /// Whether BYOH Clusters count ByoHosts.
+    pub fn byoh(self, byoh: bool) -> Self {
+        Self { byoh, ..self }
+    }
+
+    /// Adds a source. The first that serves a Cluster decides for it, and the built-in ones come last.
+    pub fn source(mut self, source: impl HostSource) -> Self {
+        self.sources.push(Arc::new(source));
+        self
+    }
+
+    /// Runs until it is dropped, and retries every error. Several may run at once.
+    pub async fn run(&self) {
+        // A source of the caller's may read any annotation.
+        let clusters = if self.sources.is_empty() { Cache::default() } else { Cache::with_all_annotations() };
+        let caches = Caches { clusters: clusters.into(), ..Caches::default() };
+        tokio::join!(caches.follow(&self.client, ClusterScope::Gated), self.run_on(&caches, None));
+    }
+
+    pub(crate) fn timeout(&self) -> Duration {
+        self.host_timeout
+    }
+
+    /// The same, on caches that the caller keeps filled.
+    pub(crate) async fn run_on(&self, caches: &Caches, machines: Option<MachineCaches>) {
+        let is_beside_the_provider = machines.is_some();
+        let (client, host_timeout) = (&self.client, self.host_timeout);
+        let mut sources = self.sources.clone();
+        sources.push(Arc::new(ByoHosts::new(client, self.byoh)));
+        sources.push(Arc::new(Pool::new(client, caches, host_timeout, is_beside_the_provider)));
+        let gate = Controller::new(client, &caches.clusters, &sources);
+        let draws_on_the_pool = &|cluster: &Cluster| {
+            !self.sources.iter().any(|source| source.serves(cluster))
+                && sources::choose(cluster, self.byoh) == Source::Host
+        };
+        let claims = claims::controller::Controller { client, caches, host_timeout, draws_on_the_pool };
+        let machines = machines.as_ref();
+        let health = health::Controller::new(client, caches, machines, draws_on_the_pool);
+        let census = async {
+            let mut fleet = health::Census::of(&caches.hosts);
+            loop {
+                let started = Instant::now();
+                fleet.take(caches, machines);
+                gate.take_census();
+                // A large fleet is counted less often.
+                tokio::time::sleep(
+                    (100 * started.elapsed()).clamp(Duration::from_secs(2), Duration::from_secs(15)),
+                )
+                .await;
+            }
+        };
+        tokio::join!(
+            gate.run(),
+            claims.run(),
+            health.run(host_timeout),
+            audit::controller::run(client, &caches.hosts),
+            ready::run(client, &caches.hosts, host_timeout),
+            census
+        );
+    }
+}

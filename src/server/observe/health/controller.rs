@@ -1,0 +1,137 @@
+//! Keeps the `HostsHealthy` condition of each released Cluster true, with an Event for each change.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use kube::{Client, Resource, ResourceExt};
+
+use super::{Infrastructure, MachineState, Reason, assess};
+use crate::{
+    api::{Cluster, cluster::Phase, host::Host, subject::ObjectKey},
+    k8s::{
+        cache::Unlisted,
+        events::{self, EventType},
+        indexed::Indexed,
+        queue::Queue,
+    },
+    server::pool::on_news,
+    store::{
+        caches::{Caches, MachineCaches},
+        cluster_conditions::{Change, ClusterConditions},
+    },
+};
+
+const FIELD_MANAGER: &str = "hostgate-health";
+const WORKERS: usize = 4;
+/// The end of a list wakes only the Clusters that have something on it.
+const RECHECK: Duration = Duration::from_secs(2);
+
+pub struct Controller<'a> {
+    client: &'a Client,
+    caches: &'a Caches,
+    /// `None` without the provider.
+    machines: Option<&'a MachineCaches>,
+    /// Nothing is known of hosts of another kind once their Cluster is released.
+    draws_on_the_pool: &'a (dyn Fn(&Cluster) -> bool + Sync),
+    conditions: ClusterConditions<'a>,
+}
+
+impl<'a> Controller<'a> {
+    pub fn new(
+        client: &'a Client,
+        caches: &'a Caches,
+        machines: Option<&'a MachineCaches>,
+        draws_on_the_pool: &'a (dyn Fn(&Cluster) -> bool + Sync),
+    ) -> Self {
+        let conditions = ClusterConditions::new(client, &caches.clusters, FIELD_MANAGER);
+        Self { client, caches, machines, draws_on_the_pool, conditions }
+    }
+
+    pub async fn run(&self, host_timeout: Duration) {
+        let queue = Arc::new(Queue::default());
+        self.subscribe(&queue, host_timeout);
+        // Half of a list would read as missing hosts.
+        self.caches.hosts.synced().await;
+        if let Some(MachineCaches { machines, owners, .. }) = self.machines {
+            let _ = tokio::join!(machines.listed(), owners.listed());
+        }
+        queue.run("health", WORKERS, |key| self.reconcile(key)).await;
+    }
+
+    fn subscribe(&self, queue: &Arc<Queue<ObjectKey>>, host_timeout: Duration) {
+        let clusters = queue.clone();
+        on_news(&self.caches.hosts, host_timeout, move |host| clusters.add(host.parent()));
+        let clusters = queue.clone();
+        self.caches.clusters.subscribe(move |old, new| {
+            let has_news_in_its_status = |new: &&Cluster| {
+                // Another writer can drop the condition.
+                new.hosts_healthy.is_none()
+                    || old.is_some_and(|old| {
+                        old.awaits_machines != new.awaits_machines || old.reach != new.reach
+                    })
+            };
+            let changed = Cluster::changed(old, new).or(new.filter(has_news_in_its_status));
+            changed.inspect(|cluster| clusters.add(ObjectKey::of(*cluster)));
+        });
+        let Some(MachineCaches { clusters: endpoints, machines, owners }) = self.machines else { return };
+        let clusters = queue.clone();
+        endpoints
+            .subscribe(move |old, new| old.into_iter().chain(new).for_each(|it| clusters.add(it.parent())));
+        let clusters = queue.clone();
+        machines
+            .subscribe(move |old, new| old.into_iter().chain(new).for_each(|it| clusters.add(it.parent())));
+        let clusters = queue.clone();
+        owners.subscribe(move |old, new| {
+            if let Some(owner) = new.or(old) {
+                clusters.add(ObjectKey::new(owner.namespace().unwrap_or_default(), &owner.spec.cluster_name));
+            }
+        });
+    }
+
+    async fn reconcile(&self, key: ObjectKey) -> Result<Option<Duration>> {
+        let is_judged = |cluster: &Arc<Cluster>| {
+            cluster.phase() == Phase::Released && !cluster.is_deleting() && (self.draws_on_the_pool)(cluster)
+        };
+        let Some(cluster) = self.caches.clusters.get(&key).filter(is_judged) else {
+            self.conditions.forget(&key);
+            return Ok(None);
+        };
+        let hosts = self.caches.hosts.children_of(&key);
+        if !self.knows_the_machines_on(&hosts) {
+            return Ok(Some(RECHECK));
+        }
+        let health = assess(&cluster, &hosts, &self.infrastructure_of(&key));
+        let stored = cluster.hosts_healthy.as_ref();
+        if let Some(Change { old, new }) =
+            self.conditions.write(&cluster, stored, health.condition(&cluster)).await?
+            && old.is_none_or(|old| old.message != new.message)
+        {
+            let is_routine = matches!(health.reason(), Reason::Healthy | Reason::PlanPending);
+            let severity = if is_routine { EventType::Normal } else { EventType::Warning };
+            let about = cluster.object_ref(&cluster.resource());
+            events::publish(self.client, about, severity, &new.reason, &new.message).await;
+        }
+        Ok(None)
+    }
+
+    fn knows_the_machines_on(&self, hosts: &[Arc<Host>]) -> bool {
+        match self.machines.map_or(Ok(()), MachineCaches::listing) {
+            Ok(()) => true,
+            // Plans need no CRD of Machines. But an API server that is starting may not serve one yet.
+            Err(Unlisted::Absent(_)) => hosts.iter().all(|host| host.spec.machine.is_none()),
+            Err(Unlisted::Failed(_)) => false,
+        }
+    }
+
+    fn infrastructure_of(&self, cluster: &ObjectKey) -> Infrastructure {
+        let Some(MachineCaches { clusters, machines, owners }) = self.machines else {
+            return Infrastructure::default();
+        };
+        let machines = machines.children_of(cluster);
+        Infrastructure {
+            machines: owners
+                .read(|owners| machines.iter().map(|machine| MachineState::of(machine, owners)).collect()),
+            endpoint_obstacle: clusters.children_of(cluster).iter().find_map(|own| own.endpoint_obstacle()),
+        }
+    }
+}

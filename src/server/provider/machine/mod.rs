@@ -1,0 +1,275 @@
+//! Carries out the next step for a HostgateMachine. Each write brings it back for another.
+
+mod data;
+mod decide;
+mod deletion;
+mod gather;
+mod moving;
+mod observe;
+mod owner;
+mod remediation;
+mod restore;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use kube::{Resource, ResourceExt};
+use serde_json::{Value, json};
+
+use self::{
+    data::{Data, Obstacle},
+    decide::{Facts, Stage, Step},
+    gather::Candidates,
+};
+use super::{CONTROLLER, Provider, status};
+use crate::{
+    api::{
+        condition::Condition,
+        host::{Host, READY},
+        infrastructure::{self, FINALIZER, HostClaim, HostgateMachine, MachineReason, Origin},
+        machine::provider_id,
+        names::annotation::{BLOCK_MOVE, CLAIM_ANYWAY},
+        subject::ObjectKey,
+    },
+    crypto::random::random_text,
+    k8s::{
+        error::Outdated,
+        events::{self, EventType},
+        queue::note_failure,
+    },
+    server::pool::binding,
+    store::hosts,
+};
+
+/// For what no watch shows: a Secret that is missing or unfit, a Host that never reports, and a policy that is lifted.
+const RECHECK: Duration = Duration::from_secs(5);
+
+/// About as long as another Machine's reservation takes.
+const CONTENDED_FOR: Duration = Duration::from_millis(50);
+
+const NO_PROVIDER_ID: &str = "the bootstrap data does not mention the provider id, so the Node will not be matched \
+                              to its Machine; give the kubelet the flag provider-id: {{ ds.meta_data.provider_id }}";
+
+pub async fn reconcile(provider: &Provider, key: &ObjectKey) -> Result<Option<Duration>> {
+    // Neither may wait for the other to succeed.
+    let (guarded, advanced) = (remediation::reconcile(provider, key).await, advance(provider, key).await);
+    Ok(advanced?.into_iter().chain(guarded?).min())
+}
+
+async fn advance(provider: &Provider, key: &ObjectKey) -> Result<Option<Duration>> {
+    let Some(machine) = provider.machines.get(key) else { return Ok(None) };
+    // Until it has an owner it is Cluster API's to set up. One with a claim has lost its owner to a restore.
+    let is_ours = machine.spec.claim.is_some() || infrastructure::owner(&*machine, "Machine").is_some();
+    let has_finalizer = machine.finalizers().iter().any(|finalizer| finalizer == FINALIZER);
+    if !has_finalizer && (!is_ours || machine.is_deleting()) {
+        return Ok(None);
+    }
+    let mut facts = gather::facts(provider, machine, Candidates::ForItself).await?;
+    let is_contended = provider.reservations.leave_out(&mut facts.nearby);
+    let work = Work { provider, facts };
+    let machine = &*work.facts.machine;
+    let is_paused = status::is_paused(machine, work.facts.cluster.as_deref());
+    if let Some(why) = moving::change(&work.facts, is_paused) {
+        return work
+            .patch(json!({ "metadata": { "annotations": { BLOCK_MOVE: why } } }))
+            .await
+            .map(|()| None);
+    }
+    let successor = owner::successor(&work.facts, is_paused);
+    if let Some((uid, Duration::ZERO)) = successor {
+        return work.patch(json!({ "spec": { "claim": { "machineUID": uid } } })).await.map(|()| None);
+    }
+    if is_paused && !deletion::is_for_a_move(machine) {
+        return work.show(None).await.map(|()| None);
+    }
+    match decide::decide(&work.facts) {
+        Step::Rest(MachineReason::WaitingForHost, _) if is_contended => Ok(Some(CONTENDED_FOR)),
+        Step::AwaitFetch(message) => {
+            if let Some(left) = provider.deliveries.patience_left(key) {
+                return Ok(Some(left));
+            }
+            work.show(Some((MachineReason::Bootstrapping, &message))).await?;
+            work.alert_hosts().await.map(|()| successor.map(|(_, wait)| wait))
+        }
+        Step::Rest(reason, message) => {
+            work.show(Some((reason, &message))).await?;
+            work.alert_hosts().await?;
+            let is_unwatched = reason == MachineReason::CleaningUp
+                || machine.is_restored_unclaimed()
+                || (reason == MachineReason::WaitingForHost && !work.facts.refused.is_empty());
+            Ok(is_unwatched.then_some(RECHECK).or(successor.map(|(_, wait)| wait)))
+        }
+        step => match work.take(step).await? {
+            Ok(()) => Ok(None),
+            Err((reason, message)) => work.show(Some((reason, &message))).await.map(|()| Some(RECHECK)),
+        },
+    }
+}
+
+/// A restore brings back the finalizer, and not the status.
+fn new_origin(machine: &HostgateMachine) -> Result<Origin> {
+    let is_restored =
+        machine.finalizers().iter().any(|it| it == FINALIZER) && machine.condition(READY).is_none();
+    Ok(Origin { id: random_text(12)?, uid: machine.uid().filter(|_| !is_restored).unwrap_or_default() })
+}
+
+struct Work<'a> {
+    provider: &'a Provider,
+    facts: Facts,
+}
+
+impl Work<'_> {
+    async fn take(&self, step: Step) -> Result<Result<(), Obstacle>> {
+        let machine = &self.facts.machine;
+        let others =
+            machine.finalizers().iter().map(String::as_str).filter(|finalizer| *finalizer != FINALIZER);
+        match step {
+            Step::Rest(reason, message) => return Ok(Err((reason, message))),
+            Step::AwaitFetch(message) => return Ok(Err((MachineReason::Bootstrapping, message))),
+            Step::Deliver { stage, host, secret } => {
+                let _under_way = (stage == Stage::Reserve).then(|| self.provider.reservations.begin(&host));
+                return self.deliver(stage, &host, &secret).await;
+            }
+            Step::SaveHost(old, new) => self.save_host(&old, &new).await?,
+            Step::MarkBegun => self.patch(json!({ "spec": { "claim": { "begun": true } } })).await?,
+            Step::MarkProvisioned => {
+                self.patch(json!({ "spec": { "claim": { "provisioned": true } } })).await?
+            }
+            Step::TakeOver => {
+                let mut change =
+                    json!({ "metadata": { "finalizers": Value::from_iter(others.chain([FINALIZER])) } });
+                if machine.spec.claim.is_none() && machine.spec.origin.is_none() {
+                    change["spec"] = json!({ "origin": new_origin(machine)? });
+                }
+                self.patch(change).await?
+            }
+            Step::ForgetRestore => {
+                let metadata = json!({ "annotations": { CLAIM_ANYWAY: null } });
+                self.patch(json!({ "metadata": metadata, "spec": { "origin": { "uid": machine.uid() } } }))
+                    .await?
+            }
+            Step::Reclaim(host, claim) => self.record(&host, claim).await?,
+            Step::RemoveFinalizer => {
+                self.patch(json!({ "metadata": { "finalizers": Value::from_iter(others) } })).await?
+            }
+        }
+        Ok(Ok(()))
+    }
+
+    /// Every stage seals the data, so that data which cannot be delivered ties up no Host.
+    async fn deliver(&self, stage: Stage, host: &Host, secret: &str) -> Result<Result<(), Obstacle>> {
+        let (client, machine, key) = (&self.provider.client, &self.facts.machine, ObjectKey::of(host));
+        let id = match (&host.spec.machine, &machine.spec.origin) {
+            (Some(record), _) => record.id.clone(),
+            (None, origin) => {
+                format!("{}{}", origin.as_ref().map_or("", |origin| &origin.id), random_text(12)?)
+            }
+        };
+        let data = Data::read(client, &ObjectKey::new(&key.namespace, secret)).await?;
+        let (sealed, data) = match data.and_then(|data| Ok((data.seal(host, &id)?, data))) {
+            Ok(both) => both,
+            Err(obstacle) => return Ok(Err(obstacle)),
+        };
+        match stage {
+            Stage::Reserve => {
+                let cluster = machine.cluster_name().unwrap_or_default();
+                let reserved = binding::held_by(host.clone(), cluster, &machine.name_any(), &id, None);
+                if let Err(error) = self.save_host(host, &reserved).await {
+                    // No write brings this Machine back, so it is a lost race that takes it to the next Host.
+                    return Err(self.pass_over(key, error).err().unwrap_or_else(|| Outdated.into()));
+                }
+            }
+            Stage::Record => {
+                let disk =
+                    host.agent().and_then(|agent| agent.disk.clone()).context("the Host has no disk")?;
+                let machine_uid = self.facts.owner.as_ref().and_then(|owner| owner.uid()).unwrap_or_default();
+                self.record(host, HostClaim { id, disk, machine_uid, ..HostClaim::default() }).await?;
+                if !data.mentions_provider_id(&key) {
+                    self.publish(EventType::Warning, "ProviderIDMissing", NO_PROVIDER_ID).await;
+                }
+            }
+            Stage::Seal => {
+                let written = hosts::patch_status_of(client, host, json!({ "bootstrap": sealed })).await?;
+                let has_landed = self.provider.caches.hosts.refresh(written).status.bootstrap.is_some();
+                ensure!(has_landed, "the API server did not keep the sealed data; apply today's Host CRD");
+                self.provider.deliveries.note(ObjectKey::of(&**machine));
+            }
+        }
+        Ok(Ok(()))
+    }
+
+    async fn record(&self, host: &Host, claim: HostClaim) -> Result<()> {
+        let key = ObjectKey::of(host);
+        let spec = json!({ "hostName": key.name, "providerID": provider_id(&key), "claim": claim });
+        let metadata = json!({ "annotations": { BLOCK_MOVE: moving::objection_on(host) } });
+        self.patch(json!({ "metadata": metadata, "spec": spec })).await?;
+        tracing::info!(machine = %ObjectKey::of(&*self.facts.machine), host = key.name, "claimed a Host");
+        Ok(())
+    }
+
+    async fn patch(&self, change: Value) -> Result<()> {
+        let Provider { client, machines, .. } = self.provider;
+        status::patch(client, machines, &self.facts.machine, change).await.map(drop)
+    }
+
+    async fn save_host(&self, old: &Host, new: &Host) -> Result<()> {
+        hosts::save_through(&self.provider.caches.hosts, &self.provider.client, old, new).await
+    }
+
+    async fn publish(&self, severity: EventType, reason: &str, message: &str) {
+        events::publish(&self.provider.client, self.facts.machine.object_ref(&()), severity, reason, message)
+            .await;
+    }
+
+    /// Writes the status if it has changed, and an Event if the reason has. The Host has one for the claim already.
+    async fn show(&self, ready: Option<(MachineReason, &str)>) -> Result<()> {
+        let (machine, new) = (&self.facts.machine, observe::status(&self.facts, ready));
+        let old = machine.status.clone().unwrap_or_default();
+        if new != old {
+            status::write(&self.provider.client, &self.provider.machines, machine, &new).await?;
+        }
+        let old_reason = old.condition(READY).map(|condition| &condition.reason);
+        let is_news = |ready: &&Condition| {
+            Some(&ready.reason) != old_reason && ready.reason != <&str>::from(MachineReason::Bootstrapping)
+        };
+        if let Some(ready) = new.condition(READY).filter(is_news) {
+            let has_failed = ready.reason == <&str>::from(MachineReason::BootstrapFailed);
+            let message =
+                if ready.message.is_empty() { "the bootstrap has succeeded" } else { &ready.message };
+            self.publish(
+                if has_failed { EventType::Warning } else { EventType::Normal },
+                &ready.reason,
+                message,
+            )
+            .await;
+        }
+        Ok(())
+    }
+
+    async fn alert_hosts(&self) -> Result<()> {
+        let Some((until, alerted)) = observe::hosts_to_alert(&self.facts) else { return Ok(()) };
+        for host in alerted {
+            let written = hosts::patch_status_of(
+                &self.provider.client,
+                &host,
+                json!({ "machineExpectedUntil": until }),
+            );
+            match written.await {
+                Ok(written) => _ = self.provider.caches.hosts.refresh(written),
+                Err(error) => self.pass_over(ObjectKey::of(&*host), error)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Any error but a refusal comes back.
+    fn pass_over(&self, host: ObjectKey, error: anyhow::Error) -> Result<()> {
+        if !self.provider.refusals.note(host.clone(), &error) {
+            return Err(error);
+        }
+        note_failure(CONTROLLER, &host, &error);
+        Ok(())
+    }
+}

@@ -1,0 +1,184 @@
+//! Which work each change calls for.
+
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use kube::ResourceExt;
+use parking_lot::Mutex;
+
+use super::{Provider, Task};
+use crate::{
+    api::{
+        Cluster,
+        host::{Host, READY},
+        infrastructure::{HostgateCluster, HostgateMachine, LIMITED_BY_SHARE},
+        owner_machine,
+        subject::ObjectKey,
+    },
+    k8s::{
+        cache::Cache,
+        indexed::Indexed,
+        queue::Queue,
+        terms::{Needs, Term},
+    },
+    server::pool::{claims::candidates, on_news},
+    store::waitlist::{Waitlist, Wish},
+};
+
+/// Long enough for the first Machine in line to claim a Host.
+const OFFER_AFTER: Duration = Duration::from_secs(1);
+
+pub fn subscribe(provider: &Provider, queue: &Arc<Queue<Task>>) -> Waker {
+    let waker = Waker {
+        queue: queue.clone(),
+        waitlist: Arc::default(),
+        infrastructure_clusters: Arc::downgrade(&provider.infrastructure_clusters),
+        machines: Arc::downgrade(&provider.machines),
+        hosts: Arc::downgrade(&provider.caches.hosts),
+    };
+    let wake = waker.clone();
+    on_news(&provider.caches.hosts, provider.host_timeout, move |host| wake.for_host(host));
+    let wake = waker.clone();
+    provider.caches.clusters.subscribe(move |old, new| {
+        let [was, is] = [old, new].map(|cluster| cluster.map(|it| it.is_infrastructure_provisioned));
+        let changed = Cluster::changed(old, new).or(new.filter(|_| was != is));
+        changed.inspect(|cluster| wake.for_cluster(&ObjectKey::of(*cluster)));
+    });
+    let wake = waker.clone();
+    provider.infrastructure_clusters.subscribe(move |old, new| {
+        new.or(old).inspect(|changed| wake.for_cluster(&changed.parent()));
+    });
+    let wake = waker.clone();
+    provider.machines.subscribe(move |old, new| {
+        let Some(machine) = new.or(old) else { return };
+        let key = ObjectKey::of(machine);
+        let selector =
+            new.filter(|new| new.spec.claim.is_none()).and_then(|new| new.spec.host_selector.as_ref());
+        let wish = selector.map(|it| Wish { needs: Needs::of_machine(&key.namespace, it), count: 1 });
+        wake.waitlist.lock().set(key.clone(), wish);
+        wake.for_machine(&key, &machine.parent());
+        if new.is_none() {
+            wake.for_released(machine.host_key());
+        }
+        let [was, is] = [old, new].map(|it| it.is_some_and(|it| it.condition(LIMITED_BY_SHARE).is_some()));
+        if was != is {
+            wake.for_cluster(&machine.parent());
+        }
+        // It may have kept a Host from the others by naming it.
+        if old.is_some_and(|old| {
+            old.spec.claim.is_none() && old.host_name() != new.and_then(|it| it.host_name())
+        }) {
+            wake.for_cluster(&machine.parent());
+        }
+    });
+    let wake = waker.clone();
+    provider.owners.subscribe(move |old, new| {
+        if let Some(owner) = new.or(old).filter(|owner| !owner.parent_name().is_empty()) {
+            let cluster = ObjectKey::new(owner.namespace().unwrap_or_default(), &owner.spec.cluster_name);
+            wake.for_machine(&owner.parent(), &cluster);
+            if new.is_none() {
+                wake.for_released(owner_machine::host_key(owner));
+            }
+        }
+    });
+    waker
+}
+
+/// Queues what a change bears on. The caches hold it, so it must not keep them alive in turn.
+#[derive(Clone)]
+pub struct Waker {
+    queue: Arc<Queue<Task>>,
+    /// The Machines that may take an unbound Host.
+    waitlist: Arc<Mutex<Waitlist>>,
+    infrastructure_clusters: Weak<Cache<HostgateCluster>>,
+    machines: Weak<Cache<HostgateMachine>>,
+    hosts: Weak<Cache<Host>>,
+}
+
+impl Waker {
+    fn for_host(&self, host: &Host) {
+        let key = ObjectKey::of(host);
+        self.for_endpoint(&host.parent());
+        let naming = self.machines.upgrade().into_iter().flat_map(|all| all.under(&Term::names_host(&key)));
+        naming.for_each(|machine| self.queue.add(Task::Machine(ObjectKey::of(&*machine))));
+        let holder = host.spec.machine.as_ref().map(|record| ObjectKey::new(&key.namespace, &record.name));
+        holder.into_iter().for_each(|machine| self.queue.add(Task::Machine(machine)));
+        let waiting = self.waiting_for(host);
+        let still_exists = self.hosts.upgrade().is_some_and(|all| all.has(&key));
+        if waiting.len() <= candidates::FEW_WAITING || !still_exists {
+            waiting.into_iter().for_each(|machine| self.queue.add(Task::Machine(machine)));
+        } else {
+            // Only one of many can have it. The others hear of it later, if there is anything left to hear.
+            if candidates::is_idle(host) {
+                waiting.into_iter().map(Task::Machine).find(|task| self.queue.add_if_idle(task));
+            }
+            self.queue.add_after(Task::Offer(key.clone()), OFFER_AFTER);
+        }
+        self.queue.add(Task::Host(key));
+    }
+
+    /// The Machines without a Host that must consider this one.
+    fn waiting_for(&self, host: &Host) -> Vec<ObjectKey> {
+        let Some((machines, hosts)) = self.machines.upgrade().zip(self.hosts.upgrade()) else {
+            return Vec::new();
+        };
+        if host.cluster_name().is_some() {
+            let unclaimed =
+                machines.children_of(&host.parent()).into_iter().filter(|it| it.spec.claim.is_none());
+            return unclaimed.map(|machine| ObjectKey::of(&*machine)).collect();
+        }
+        // An unbound Host can go to any Cluster.
+        let matters = |wish: &Wish| hosts.read(|all| candidates::is_considered(host, all, &wish.needs));
+        self.waitlist.lock().concerned_by(host, matters)
+    }
+
+    /// Wakes those that could still have the Host, or whose message names it.
+    pub fn offer(&self, key: &ObjectKey) {
+        let Some((machines, host)) =
+            self.machines.upgrade().zip(self.hosts.upgrade().and_then(|all| all.get(key)))
+        else {
+            return;
+        };
+        // It may have left the pool since it was named.
+        let selecting = self.waitlist.lock().concerned_by(&host, |_| host.cluster_name().is_some());
+        let names_it = |machine: &ObjectKey| {
+            let machine = machines.get(machine);
+            machine
+                .is_some_and(|it| it.condition(READY).is_some_and(|ready| ready.message.contains(&key.name)))
+        };
+        let waiting =
+            self.waiting_for(&host).into_iter().filter(|it| host.spec.machine.is_none() || names_it(it));
+        waiting
+            .chain(selecting.into_iter().filter(names_it))
+            .for_each(|it| self.queue.add(Task::Machine(it)));
+    }
+
+    /// A Machine that is gone may have kept this Host from others.
+    fn for_released(&self, host: Option<ObjectKey>) {
+        host.zip(self.hosts.upgrade())
+            .and_then(|(key, all)| all.get(&key))
+            .inspect(|host| self.for_host(host));
+    }
+
+    fn for_endpoint(&self, cluster: &ObjectKey) {
+        let owned =
+            self.infrastructure_clusters.upgrade().into_iter().flat_map(|all| all.children_of(cluster));
+        owned.for_each(|owned| self.queue.add(Task::Cluster(ObjectKey::of(&*owned))));
+    }
+
+    fn for_cluster(&self, cluster: &ObjectKey) {
+        self.for_endpoint(cluster);
+        let machines = self.machines.upgrade().into_iter().flat_map(|all| all.children_of(cluster));
+        machines.for_each(|machine| self.queue.add(Task::Machine(ObjectKey::of(&*machine))));
+    }
+
+    fn for_machine(&self, machine: &ObjectKey, cluster: &ObjectKey) {
+        self.queue.add(Task::Machine(machine.clone()));
+        let bound = self.hosts.upgrade().into_iter().flat_map(|all| all.children_of(cluster));
+        let held =
+            bound.filter(|host| host.spec.machine.as_ref().is_some_and(|claim| claim.name == machine.name));
+        held.for_each(|host| self.queue.add(Task::Host(ObjectKey::of(&*host))));
+    }
+}

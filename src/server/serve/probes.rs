@@ -1,0 +1,30 @@
+//! `/healthz`, `/readyz` and `/metrics`.
+
+use std::sync::Arc;
+
+use axum::{
+    Router,
+    http::{StatusCode, header::CONTENT_TYPE},
+    routing::get,
+};
+use tokio_util::sync::CancellationToken;
+
+use super::tls::Resolver;
+use crate::server::observe::metrics::METRICS;
+
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+pub fn router(resolver: Arc<Resolver>, draining: CancellationToken) -> Router {
+    // The webhooks need only a certificate. hostgate loads its own after it has put the CA in the caBundle.
+    let readyz = move || {
+        std::future::ready(match (draining.is_cancelled(), resolver.has_live_certificate()) {
+            (true, _) => (StatusCode::SERVICE_UNAVAILABLE, "shutting down\n"),
+            (false, false) => (StatusCode::SERVICE_UNAVAILABLE, "no serving certificate; see the log\n"),
+            (false, true) => (StatusCode::OK, "ok\n"),
+        })
+    };
+    Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(readyz))
+        .route("/metrics", get(async || ([(CONTENT_TYPE, OPEN_METRICS)], METRICS.encode())))
+}
