@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 /// Each may import only from those before it.
-const LAYERS: &str = "api crypto k8s store server import check agent install status doctor cli";
+const LAYERS: &str = "api crypto k8s store server agent cli";
 /// The agent runs on hosts for years, and shares with the server only what is in `api`.
 const FORBIDDEN: [(&str, &str); 2] = [("agent", "approver"), ("agent", "admission")];
 

@@ -17,14 +17,9 @@ pub mod api;
 #[doc(hidden)]
 pub mod cli;
 
-mod check;
 mod crypto;
-mod doctor;
-mod import;
-mod install;
 mod k8s;
 mod server;
-mod status;
 mod store;
 
 #[cfg(test)]

@@ -19,13 +19,16 @@ mod usage;
 
 // The empty webhook runs on hostgate's own HTTP server, which is not part of its public interface.
 #[allow(unused_imports)]
-#[path = "../../src/server/answers.rs"]
+#[path = "../../src/server/serve/answers.rs"]
 mod answers;
-#[path = "../../src/server/http.rs"]
+#[path = "../../src/server/serve/http.rs"]
 mod http;
 #[allow(unused_imports)]
-#[path = "../../src/limiter.rs"]
+#[path = "../../src/server/limiter.rs"]
 mod limiter;
+mod server {
+    pub(crate) use crate::limiter;
+}
 
 type Arm = (&'static str, fn());
 

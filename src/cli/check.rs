@@ -1,51 +1,112 @@
-//! `hostgate check`.
+//! Finds the Clusters in manifests, and says what the webhooks would do with each.
 
-use std::path::PathBuf;
-
-use anyhow::{Result, ensure};
-
-use super::output::{Format, print, remark};
-use crate::{
-    api::text::printable,
-    check::{Checked, Manifests},
-    k8s::error::explain,
-    server::admission::cluster::offline::Outcome,
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::Path,
 };
 
-#[derive(clap::Args)]
-#[group(skip)]
-pub struct Args {
-    /// YAML or JSON manifests; - is stdin
-    #[arg(required = true, value_name = "FILE")]
-    files: Vec<PathBuf>,
-    #[command(flatten)]
-    format: Format,
+use anyhow::{Context, Result, bail, ensure};
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::{
+    api::{cluster, names::label, text::quoted},
+    k8s::yaml,
+    server::admission::cluster::offline::{Outcome, Preview, preview},
+};
+
+/// Cluster API's own webhook wants one of these in a Cluster's spec.
+const REFERENCES: [&str; 3] = ["infrastructureRef", "controlPlaneRef", "topology"];
+
+#[derive(Serialize)]
+pub struct Checked {
+    pub file: String,
+    /// Counted from 1, without the empty ones.
+    pub document: usize,
+    namespace: Option<String>,
+    pub name: Option<String>,
+    #[serde(flatten)]
+    pub preview: Preview,
 }
 
-pub fn run(args: &Args) -> Result<()> {
-    let mut manifests = Manifests::default();
-    let unreadable = args.files.iter().filter_map(|path| manifests.read(path).err());
-    let unreadable = unreadable.inspect(|error| remark(&format!("error: {}", explain(error)))).count();
-    let checked = manifests.check()?;
-    print(&args.format.render(&checked, |checked| Ok(checked.iter().map(as_text).collect()))?)?;
-    ensure!(unreadable == 0, "{unreadable} file(s) could not be read to the end");
-    if checked.is_empty() {
-        remark("no Cluster found");
+#[derive(Default)]
+pub struct Manifests {
+    clusters: Vec<(String, usize, Value)>,
+    ignored_namespaces: Vec<Value>,
+}
+
+impl Manifests {
+    /// `-` is standard input. The Clusters before an error are kept.
+    pub fn read(&mut self, path: &Path) -> Result<()> {
+        let file = path.display().to_string();
+        let input: Box<dyn Read> = match file.as_str() {
+            "-" => Box::new(io::stdin()),
+            _ => Box::new(File::open(path).with_context(|| format!("cannot read {file}"))?),
+        };
+        let mut document = 1;
+        let added = yaml::read(input, |object| self.add(&file, document, object).map(|()| document += 1));
+        added.with_context(|| format!("{file}, document {document}"))
     }
-    let refused = checked.iter().filter(|cluster| cluster.preview.outcome == Outcome::Refused).count();
-    ensure!(refused == 0, "{refused} of {} Cluster(s) would be refused", checked.len());
-    Ok(())
+
+    fn add(&mut self, file: &str, document: usize, mut object: Value) -> Result<()> {
+        let (Some(api_version), Some(kind)) = (object["apiVersion"].as_str(), object["kind"].as_str()) else {
+            // It could be a Cluster whose kind was lost, so it cannot pass as another kind.
+            bail!("this is not a Kubernetes object: it needs an apiVersion and a kind");
+        };
+        ensure!(
+            is_well_spelt(api_version, kind),
+            "apiVersion {} with kind {} is misspelt; mind capitals, spaces and punctuation",
+            quoted(api_version),
+            quoted(kind)
+        );
+        let (api_version, kind) = (api_version.to_owned(), kind.to_owned());
+        if let Some(item_kind) = kind.strip_suffix("List")
+            && let Value::Array(items) = object["items"].take()
+        {
+            for mut item in items {
+                // The items of a typed list may leave their type to it.
+                if item.is_object() && item["kind"].is_null() && !item_kind.is_empty() {
+                    (item["apiVersion"], item["kind"]) = (api_version.as_str().into(), item_kind.into());
+                }
+                self.add(file, document, item)?;
+            }
+        } else if kind == "Cluster" && api_version.split('/').next() == Some(cluster::GROUP) {
+            self.clusters.push((file.into(), document, object));
+        } else if kind == "Namespace" && object["metadata"]["labels"][label::IGNORE] == "true" {
+            self.ignored_namespaces.extend(object["metadata"].get("name").cloned());
+        }
+        Ok(())
+    }
+
+    pub fn check(self) -> Result<Vec<Checked>> {
+        let check = |(file, document, cluster): (String, usize, Value)| {
+            let [namespace, name] =
+                ["namespace", "name"].map(|field| cluster["metadata"][field].as_str().map(Into::into));
+            let refers_to_nothing = REFERENCES.iter().all(|field| cluster["spec"][field].is_null());
+            let mut preview = match self.ignored_namespaces.contains(&cluster["metadata"]["namespace"]) {
+                true => Preview { outcome: Outcome::Untouched, errors: Vec::new(), warnings: Vec::new() },
+                false => preview(cluster)?,
+            };
+            if refers_to_nothing {
+                let warning = "Cluster API refuses a Cluster without spec.infrastructureRef, spec.controlPlaneRef \
+                               or spec.topology; set one";
+                preview.warnings.push(warning.into());
+            }
+            Ok(Checked { file, document, namespace, name, preview })
+        };
+        self.clusters.into_iter().map(check).collect()
+    }
 }
 
-fn as_text(Checked { file, document, name, preview, .. }: &Checked) -> String {
-    let outcome = match preview.outcome {
-        Outcome::Gated => "would be created paused, to wait for hosts",
-        Outcome::Untouched => "would be created as it is, and not gated",
-        Outcome::Refused => "would be refused",
+/// A misspelt Cluster must not be skipped as an object of another kind.
+fn is_well_spelt(api_version: &str, kind: &str) -> bool {
+    let is_name = |text: &str, others: &[char]| {
+        text.ends_with(|last: char| last.is_ascii_alphanumeric())
+            && text.chars().all(|each| each.is_ascii_alphanumeric() || others.contains(&each))
     };
-    let head =
-        format!("{file}, document {document}: Cluster {} {outcome}", name.as_deref().unwrap_or("(unnamed)"));
-    let errors = preview.errors.iter().map(|error| format!("  error: {error}"));
-    let warnings = preview.warnings.iter().map(|warning| format!("  warning: {warning}"));
-    [head].into_iter().chain(errors).chain(warnings).map(|line| printable(&line, 2000) + "\n").collect()
+    is_name(api_version, &['.', '-', '/'])
+        && api_version == api_version.to_ascii_lowercase()
+        && is_name(kind, &['-'])
+        && (kind == "Cluster" || !kind.eq_ignore_ascii_case("Cluster"))
 }

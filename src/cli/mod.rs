@@ -1,23 +1,17 @@
 //! The command line. Results go to stdout and all else to stderr; exit 1 is a refusal or failure, 2 wrong usage.
 
-mod agent;
-mod agent_status;
-mod certs;
 mod check;
 mod colour;
+mod commands;
 mod doctor;
-mod host;
+mod import;
+mod install;
 mod logging;
-mod manifests;
 mod output;
-mod release;
 mod results;
 mod rights;
-mod serve;
 mod status;
 mod target;
-mod token;
-mod tpm_id;
 
 #[cfg(test)]
 mod reference;
@@ -44,29 +38,29 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Print all that `kubectl apply -f -` needs to install hostgate
-    Manifests(manifests::Args),
+    Manifests(commands::manifests::Args),
     /// Run the webhooks, the approver and the gate
-    Serve(serve::Args),
+    Serve(commands::serve::Args),
     /// Make, list and revoke bootstrap tokens
     #[command(subcommand)]
-    Token(token::Command),
+    Token(commands::token::Command),
     /// Run on a host: join, report, renew and provision
-    Agent(agent::Args),
+    Agent(commands::agent::Args),
     /// Print the id of this machine's TPM, for a Host's spec.tpm
-    TpmId(tpm_id::Args),
+    TpmId(commands::tpm_id::Args),
     /// Show Clusters and their health; with a name, all about that one
-    Status(status::Args),
+    Status(commands::status::Args),
     /// Look after the pool of Hosts
     #[command(subcommand)]
-    Host(host::Command),
+    Host(commands::host::Command),
     /// Release a waiting Cluster now
-    Release(release::Args),
+    Release(commands::release::Args),
     /// Show what admission would do with the Clusters in a manifest, offline
-    Check(check::Args),
+    Check(commands::check::Args),
     /// Check an installation, and name the fix for each finding
     Doctor(output::Format),
     /// Write ca.crt, tls.crt and tls.key for `serve --tls-cert`
-    Certs(certs::Args),
+    Certs(commands::certs::Args),
     /// Print a completion script for a shell
     #[command(alias = "completions")]
     Completion {
@@ -106,17 +100,17 @@ pub fn main() -> ExitCode {
 
 async fn run(Cli { command, target }: Cli) -> Result<()> {
     match command {
-        Command::Manifests(args) => manifests::run(args),
-        Command::Serve(args) => serve::run(args, &target).await,
-        Command::Token(command) => token::run(command, &target).await,
-        Command::Agent(args) => agent::run(args, &target).await,
-        Command::TpmId(args) => tpm_id::run(&args),
-        Command::Status(args) => status::run(args, &target).await,
-        Command::Host(command) => host::run(command, &target).await,
-        Command::Release(args) => release::run(args, &target).await,
-        Command::Check(args) => check::run(&args),
-        Command::Doctor(format) => doctor::run(&format, &target).await,
-        Command::Certs(args) => certs::run(&args),
+        Command::Manifests(args) => commands::manifests::run(args),
+        Command::Serve(args) => commands::serve::run(args, &target).await,
+        Command::Token(command) => commands::token::run(command, &target).await,
+        Command::Agent(args) => commands::agent::run(args, &target).await,
+        Command::TpmId(args) => commands::tpm_id::run(&args),
+        Command::Status(args) => commands::status::run(args, &target).await,
+        Command::Host(command) => commands::host::run(command, &target).await,
+        Command::Release(args) => commands::release::run(args, &target).await,
+        Command::Check(args) => commands::check::run(&args),
+        Command::Doctor(format) => commands::doctor::run(&format, &target).await,
+        Command::Certs(args) => commands::certs::run(&args),
         Command::Completion { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "hostgate", &mut script);

@@ -1,97 +1,167 @@
-//! `hostgate status NAME`, as text.
+//! All about one Cluster: why it is still waiting, or where its upgrade stands.
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
+use futures::{StreamExt, future::ready, stream};
+use jiff::Timestamp;
+use kube::{Client, ResourceExt, api::ListParams};
+use serde::Serialize;
 
+use super::{
+    clusters::{Inventory, Summary},
+    hosts::HostView,
+    machines::MachineView,
+    notes,
+    tokens::{self, TokenView},
+};
 use crate::{
-    api::{syntax, text::printable},
-    cli::{
-        colour,
-        host::list::plan_in_brief,
-        output::{ago, table},
+    api::{
+        Cluster,
+        cluster::Phase,
+        csr::Stage,
+        host::{Host, LastDenial},
+        names::annotation::HOST_SELECTOR,
+        settings::Source,
+        subject::ObjectKey,
     },
-    server::pool::state::State,
-    status::{clusters::Summary, detail::Detail, hosts::HostView, machines::MachineView},
+    k8s::error::{explain, lacks_a_right},
+    server::{
+        approver::joins::{self, Join},
+        pool::state::State,
+    },
+    store::{self, clusters},
 };
 
-/// With the lines around them, this many fill a screen. The JSON has all.
-const MAX_ROWS: usize = 15;
-const MAX_PROBLEMS: usize = 3;
-
-fn remarks(host: &HostView) -> impl Iterator<Item = String> {
-    let HostView { namespace, name, .. } = host;
-    let pending = host.pending_requests.iter().take(3).map(move |request| {
-        format!("{name}: {request} is pending approval; run: hostgate host approve -n {namespace} {name}")
-    });
-    let denial = host
-        .open_denial()
-        .map(|last| format!("{name}: denied {} ({}): {}", ago(last.time), last.reason, last.message));
-    let source = if host.agent_error().is_some() { "agent" } else { "provisioner" };
-    pending
-        .chain(denial)
-        .chain(host.defect.iter().map(move |defect| format!("{name} {defect}")))
-        .chain(host.dirty.iter().map(move |why| format!("{name} is dirty: {why}")))
-        .chain(host.plan_error.iter().map(move |error| format!("{name}: {source} error: {error}")))
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Detail {
+    #[serde(flatten)]
+    pub summary: Summary,
+    initial_host: Option<String>,
+    /// Those that are bound to it, and those that have tried to join it.
+    pub hosts: Vec<HostView>,
+    pub machines: Vec<MachineView>,
+    pub notes: Vec<String>,
 }
 
-fn head(summary: &Summary) -> String {
-    let Summary { namespace, name, ready, needed, problems, .. } = summary;
-    let phase = colour::state(&super::phase_in_brief(summary));
-    let running = Some(super::running(summary)).filter(|versions| !versions.is_empty());
-    let versions = [("running", running), ("wants", summary.version.as_deref().map(syntax::with_v))];
-    let versions: String =
-        versions.into_iter().filter_map(|(what, version)| Some(format!(", {what} {}", version?))).collect();
-    let finding = |reason: &str, message: &str| {
-        format!("{}: {}\n", colour::state(&printable(reason, 100)), printable(message, 1500))
+pub async fn gather(client: &Client, name: &str) -> Result<Detail> {
+    let cluster = &clusters::get(client, name).await?;
+    let inventory = Inventory::read(client, Some(cluster.namespace()), std::slice::from_ref(cluster)).await?;
+    let free = count_free(client, cluster, &inventory).await?;
+    let mut notes = Vec::from_iter(notes::on_progress(cluster, &inventory, free));
+    // A tenant may not read tokens or CSRs, and the rest is still worth showing.
+    let mut unseen = |what: &str, error: &anyhow::Error| {
+        let why = if lacks_a_right(error) { "you may not list them".into() } else { explain(error) };
+        notes.push(format!("Not shown: {what} ({why})."));
     };
-    let findings: String = match (summary.healthy, summary.reason.as_ref().zip(summary.message.as_ref())) {
-        (Some(true), _) => finding("Healthy", "its hosts are ready, and run what they should"),
-        (Some(false), _) => {
-            problems.iter().take(MAX_PROBLEMS).map(|it| finding(&it.reason, &it.message)).collect()
-        }
-        (None, gate) => gate.map(|(reason, message)| finding(reason, message)).unwrap_or_default(),
-    };
-    format!("Cluster {namespace}/{name}: {phase}, {ready}/{needed} hosts ready{versions}\n{findings}")
-}
-
-pub fn as_text(Detail { summary, hosts, machines, notes, .. }: &Detail) -> Result<String> {
-    let lines =
-        |lines: Vec<String>| lines.iter().map(|line| printable(line, 1500) + "\n").collect::<String>();
-    let mut sections = vec![head(summary)];
-
-    // Those in trouble first.
-    let mut shown: Vec<&HostView> = hosts.iter().collect();
-    shown.sort_by_key(|host| host.state == State::Ready && remarks(host).next().is_none());
-    shown.truncate(MAX_ROWS);
-    if !shown.is_empty() {
-        let rows = shown.iter().map(|host| {
-            [
-                host.name.clone(),
-                host.state.to_string(),
-                host.last_report.map_or_else(|| "never".into(), ago),
-                plan_in_brief(host),
-            ]
+    let joins = joins::unadmitted(client)
+        .await
+        .map_err(|error| unseen("requests to join", &error))
+        .unwrap_or_default();
+    let mut tokens = tokens::list(client).await.map_err(|error| unseen("tokens", &error)).ok();
+    if let Err(error) = &inventory.machines {
+        unseen("Machines", error);
+    }
+    if let Some(tokens) = &mut tokens {
+        tokens.retain(|token| {
+            token.scope.namespace.as_deref().is_none_or(|scope| scope == cluster.namespace())
         });
-        sections.push(table(["HOST", "STATE", "REPORTED", "PLAN"], rows, true)? + &overflow(hosts.len()));
+        notes.extend(notes::on_tokens(cluster, &inventory, tokens));
     }
-    sections.push(machine_table(machines)?);
-    sections.push(lines(shown.into_iter().flat_map(remarks).chain(notes.iter().cloned()).collect()));
-    sections.retain(|section| !section.is_empty());
-    Ok(sections.join("\n"))
+    let invited = invited(client, cluster, &inventory, &joins, &tokens.unwrap_or_default()).await;
+    Ok(Detail {
+        summary: inventory.summary(cluster),
+        initial_host: cluster.settings.initial_host.clone(),
+        hosts: hosts(cluster, &inventory, &joins, &invited),
+        machines: inventory.infrastructure_of(cluster).machines.iter().map(MachineView::of).collect(),
+        notes,
+    })
 }
 
-fn machine_table(machines: &[MachineView]) -> Result<String> {
-    if machines.is_empty() {
-        return Ok(String::new());
-    }
-    let mut shown: Vec<&MachineView> = machines.iter().collect();
-    shown.sort_by_key(|machine| machine.message.is_none());
-    let rows = shown.iter().take(MAX_ROWS).map(|MachineView { name, host, state, message, .. }| {
-        [Some(name), host.as_ref(), state.as_ref(), message.as_ref()]
-            .map(|cell| cell.cloned().unwrap_or_default())
-    });
-    Ok(table(["MACHINE", "HOST", "STATE", "DETAIL"], rows, true)? + &overflow(machines.len()))
+/// The ready, unbound Hosts that match the selector of a Cluster that waits for Hosts.
+async fn count_free(client: &Client, cluster: &Cluster, inventory: &Inventory) -> Result<Option<usize>> {
+    let is_claiming = cluster.phase() == Phase::Waiting && inventory.source(cluster) == Source::Host;
+    let Some(selector) = cluster.settings.selector.as_ref().filter(|_| is_claiming) else { return Ok(None) };
+    let params = ListParams::default().labels(cluster.annotation(HOST_SELECTOR).unwrap_or_default());
+    let mut free = 0;
+    let count = |host: Host| {
+        free += usize::from(State::as_recorded(&host) == State::Ready && selector.matches(host.labels()));
+    };
+    store::hosts::for_each(client, Some(cluster.namespace()), params, Some(""), count).await?;
+    Ok(Some(free))
 }
 
-fn overflow(rows: usize) -> String {
-    if rows > MAX_ROWS { format!("and {} more; see -o json\n", rows - MAX_ROWS) } else { String::new() }
+/// The names without a Host that have asked to join with a token for this Cluster.
+async fn invited<'a>(
+    client: &Client,
+    cluster: &Cluster,
+    inventory: &Inventory,
+    joins: &'a [Join],
+    tokens: &[TokenView],
+) -> BTreeSet<&'a ObjectKey> {
+    let has_its_token =
+        |join: &&Join| tokens.iter().any(|it| it.id == join.token_id && is_meant_for(it, cluster));
+    let asking: BTreeSet<&ObjectKey> = joins.iter().filter(has_its_token).map(|join| &join.host).collect();
+    let others = asking
+        .into_iter()
+        .filter(|key| key.namespace == cluster.namespace() && inventory.hosts.get(key).is_none());
+    // One whose Host cannot be read is better shown than hidden.
+    let if_absent = async |key| (!matches!(store::hosts::get(client, key).await, Ok(Some(_)))).then_some(key);
+    stream::iter(others).map(if_absent).buffer_unordered(16).filter_map(ready).collect().await
+}
+
+fn hosts(
+    cluster: &Cluster,
+    inventory: &Inventory,
+    joins: &[Join],
+    invited: &BTreeSet<&ObjectKey>,
+) -> Vec<HostView> {
+    let bound = inventory.hosts.children_of(&ObjectKey::of(cluster));
+    let mut hosts: BTreeMap<&str, HostView> =
+        bound.iter().map(|host| (host.name(), HostView::of(host))).collect();
+    let expected = |name: &str| HostView {
+        namespace: cluster.namespace().into(),
+        name: name.into(),
+        ..HostView::default()
+    };
+    if let Some(name) = &cluster.settings.initial_host {
+        hosts.entry(name).or_insert_with(|| expected(name));
+    }
+    for join in joins.iter().filter(|join| join.host.namespace == cluster.namespace()) {
+        let name = join.host.name.as_str();
+        if hosts.contains_key(name) || invited.contains(&join.host) {
+            note_request(hosts.entry(name).or_insert_with(|| expected(name)), join);
+        }
+    }
+    hosts.into_values().collect()
+}
+
+/// Whether the token names the Cluster, or gives its Hosts labels that the waiting Cluster selects.
+fn is_meant_for(TokenView { scope, .. }: &TokenView, cluster: &Cluster) -> bool {
+    match (&scope.cluster, &cluster.settings.selector) {
+        (Some(name), _) => name == cluster.name(),
+        (None, Some(selector)) => {
+            cluster.phase() == Phase::Waiting && selector.matches(&scope.labels) && !scope.labels.is_empty()
+        }
+        (None, None) => false,
+    }
+}
+
+fn note_request(host: &mut HostView, join: &Join) {
+    let time = join.csr.creation_timestamp().map_or(Timestamp::UNIX_EPOCH, |time| time.0);
+    match Stage::of(&join.csr) {
+        Stage::Refused { reason, message }
+            if host.last_denial.as_ref().is_none_or(|last| last.time <= time) =>
+        {
+            host.last_denial = Some(LastDenial {
+                time,
+                reason: reason.into(),
+                message: message.into(),
+                request: join.csr.name_any(),
+            });
+        }
+        Stage::Pending => host.pending_requests.push(join.csr.name_any()),
+        _ => {}
+    }
 }

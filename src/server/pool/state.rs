@@ -249,6 +249,7 @@ mod tests {
     use crate::api::{
         Plan, Role,
         fixtures::{TIMEOUT, host, merged, now},
+        no_provisioner::NoProvisioner,
     };
 
     #[test]

@@ -4,9 +4,10 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use anyhow::Result;
 
-use super::{logging::LogFormat, manifests::FeatureGates, stop_signal, target::Target};
+use super::manifests::FeatureGates;
 use crate::{
     api::{names::SYSTEM_NAMESPACE, syntax},
+    cli::{logging::LogFormat, stop_signal, target::Target},
     server::{
         approver::Approver,
         gate::Gate,

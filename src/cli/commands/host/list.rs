@@ -7,9 +7,9 @@ use crate::{
     api::syntax,
     cli::{
         output::{JsonList, ago, in_or_ago, print, remark, table},
+        status::hosts::{self, HostView},
         target::{Labels, Reach},
     },
-    status::hosts::{self, HostView},
 };
 
 #[derive(Clone, Copy, clap::ValueEnum)]

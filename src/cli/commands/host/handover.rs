@@ -9,10 +9,9 @@ use kube::Client;
 use crate::{
     api::{names::TOKEN_GROUP, syntax},
     cli::{
+        commands::{serve::at_least, token::https_url},
         output::{Format, print, progress, remark, table},
-        serve::at_least,
         target::Target,
-        token::https_url,
     },
     crypto::random::random_text,
     k8s::{

@@ -5,8 +5,10 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use jiff::Timestamp;
 
-use super::output::{Format, ago, fields, in_or_ago, print};
-use crate::agent::status::{self, Activity, Status, Work};
+use crate::{
+    agent::status::{self, Activity, Status, Work},
+    cli::output::{Format, ago, fields, in_or_ago, print},
+};
 
 #[derive(clap::Args)]
 #[group(skip)]

@@ -5,9 +5,9 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 
-use super::output::{Format, print};
 use crate::{
     api::{syntax, text::printable},
+    cli::output::{Format, print},
     crypto::private_file::write_private,
     server::serve::tls::issue::issue,
 };

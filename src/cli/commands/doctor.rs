@@ -3,11 +3,11 @@
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use super::{
+use crate::cli::{
+    doctor::{self, Finding},
     output::{Format, json, print, say},
     target::Target,
 };
-use crate::doctor::{self, Finding};
 
 pub async fn run(format: &Format, target: &Target) -> Result<()> {
     let (mut failures, mut findings) = (0, Vec::new());

@@ -4,10 +4,11 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Result, bail, ensure};
 
-use super::{Usage, agent_status, logging::LogFormat, serve::at_least, stop_signal, target::Target};
+use super::{agent_status, serve::at_least};
 use crate::{
     agent::{Agent, Executable},
     api::syntax,
+    cli::{Usage, logging::LogFormat, stop_signal, target::Target},
 };
 
 #[derive(clap::Subcommand)]

@@ -3,12 +3,10 @@
 use anyhow::Result;
 use kube::Client;
 
-use crate::{
-    cli::{
-        output::{Format, print, remark, span, table},
-        target::Reach,
-    },
+use crate::cli::{
+    output::{Format, print, remark, span, table},
     status::requests::{self, RequestView},
+    target::Reach,
 };
 
 #[derive(clap::Args)]

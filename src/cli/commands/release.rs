@@ -3,13 +3,13 @@
 use anyhow::Result;
 use kube::{Client, api::ListParams};
 
-use super::{
-    output::{Format, remark},
-    results::{Done, Results},
-    target::{Reach, Target},
-};
 use crate::{
     api::{Cluster, names::label, subject::ObjectKey, syntax},
+    cli::{
+        output::{Format, remark},
+        results::{Done, Results},
+        target::{Reach, Target},
+    },
     server::gate::{self, release::Outcome},
     store::clusters,
 };

@@ -7,9 +7,9 @@ use super::Name;
 use crate::{
     api::Role,
     cli::{
+        commands::token::Handout,
         output::{print, remark},
         target::Target,
-        token::Handout,
     },
     server::{
         approver::token::{Scope, TpmPolicy, store},

@@ -12,9 +12,9 @@ use futures::TryStreamExt;
 use kube::Client;
 use serde::Serialize;
 
-use crate::{
-    cli::output::{Format, print, progress, remark},
+use crate::cli::{
     import::{self, Effect, Inventory, Step},
+    output::{Format, print, progress, remark},
 };
 
 const MAX_FAULTS_SHOWN: usize = 50;

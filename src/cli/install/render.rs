@@ -14,19 +14,19 @@ use crate::{
 };
 
 const BASE: [&str; 5] = [
-    include_str!("../../manifests/base/namespace.yaml"),
-    include_str!("../../manifests/base/guard.yaml"),
-    include_str!("../../manifests/base/rbac.yaml"),
-    include_str!("../../manifests/base/workload.yaml"),
-    include_str!("../../manifests/base/webhooks.yaml"),
+    include_str!("../../../manifests/base/namespace.yaml"),
+    include_str!("../../../manifests/base/guard.yaml"),
+    include_str!("../../../manifests/base/rbac.yaml"),
+    include_str!("../../../manifests/base/workload.yaml"),
+    include_str!("../../../manifests/base/webhooks.yaml"),
 ];
-const HOST_CRD: &str = include_str!("../../manifests/base/crd.yaml");
-const SECURE_ACCESS: &str = include_str!("../../manifests/components/secure-access/rbac.yaml");
-const FLOW_CONTROL: &str = include_str!("../../manifests/components/secure-access/flow-control.yaml");
-const PROVIDER_CRDS: &str = include_str!("../../manifests/components/provider/crds.yaml");
-const PROVIDER: &str = include_str!("../../manifests/components/provider/rbac.yaml");
-const PROVIDER_POLICIES: &str = include_str!("../../manifests/components/provider/policies.yaml");
-const BYOH: &str = include_str!("../../manifests/components/byoh/rbac.yaml");
+const HOST_CRD: &str = include_str!("../../../manifests/base/crd.yaml");
+const SECURE_ACCESS: &str = include_str!("../../../manifests/components/secure-access/rbac.yaml");
+const FLOW_CONTROL: &str = include_str!("../../../manifests/components/secure-access/flow-control.yaml");
+const PROVIDER_CRDS: &str = include_str!("../../../manifests/components/provider/crds.yaml");
+const PROVIDER: &str = include_str!("../../../manifests/components/provider/rbac.yaml");
+const PROVIDER_POLICIES: &str = include_str!("../../../manifests/components/provider/policies.yaml");
+const BYOH: &str = include_str!("../../../manifests/components/byoh/rbac.yaml");
 
 /// `https://HOST[:PORT]`, without a trailing slash.
 #[derive(Clone, Debug)]

@@ -7,8 +7,10 @@ use kube::Client;
 use super::{One, list};
 use crate::{
     api::nameplate::Nameplate,
-    cli::output::{ago, fields, in_or_ago, print},
-    status::hosts::{self, HostView},
+    cli::{
+        output::{ago, fields, in_or_ago, print},
+        status::hosts::{self, HostView},
+    },
 };
 
 pub async fn run(One { name, format }: &One, client: &Client) -> Result<()> {

@@ -5,8 +5,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde_json::json;
 
-use super::output::{Format, print};
-use crate::agent::tpm::Tpm;
+use crate::{
+    agent::tpm::Tpm,
+    cli::output::{Format, print},
+};
 
 #[derive(clap::Args)]
 #[group(skip)]

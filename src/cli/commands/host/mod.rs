@@ -12,13 +12,13 @@ mod revoke;
 use anyhow::Result;
 use kube::Client;
 
-use super::{
-    output::Format,
-    results::{Done, Results},
-    target::Target,
-};
 use crate::{
     api::{by_hand::Word, subject::ObjectKey, syntax},
+    cli::{
+        output::Format,
+        results::{Done, Results},
+        target::Target,
+    },
     server::pool::{clean, unbind},
 };
 

@@ -3,12 +3,12 @@
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use super::{
-    Usage,
-    output::{Format, print},
-};
 use crate::{
-    install::{Features, Installation, WebhookUrl},
+    cli::{
+        Usage,
+        install::{Features, Installation, WebhookUrl},
+        output::{Format, print},
+    },
     k8s::yaml,
 };
 

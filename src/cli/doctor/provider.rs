@@ -9,7 +9,7 @@ use kube::{Api, Client, ResourceExt, api::ListParams};
 use serde_json::json;
 
 use super::{Finding, Findings};
-use crate::{api::owner_machine, install::Features, k8s::watch::is_served};
+use crate::{api::owner_machine, cli::install::Features, k8s::watch::is_served};
 
 const PLURALS: [&str; 4] =
     ["hostgateclusters", "hostgateclustertemplates", "hostgatemachines", "hostgatemachinetemplates"];

@@ -9,19 +9,19 @@ use k8s_openapi::api::core::v1::Namespace;
 use kube::Api;
 use serde_json::json;
 
-use super::{
-    Usage,
-    output::{Format, in_or_ago, json, print, remark, table},
-    target::Target,
-};
 use crate::{
     api::{csr::is_token_id, syntax},
+    cli::{
+        Usage,
+        output::{Format, in_or_ago, json, print, remark, table},
+        status::tokens::{self, TokenView},
+        target::Target,
+    },
     k8s::{
         client::connect,
         endpoint::{Endpoint, Login},
     },
     server::approver::token::{self, NewToken, Scope, store},
-    status::tokens::{self, TokenView},
 };
 
 #[derive(clap::Subcommand)]

@@ -1,0 +1,14 @@
+//! The flags and the output of each command.
+
+pub mod agent;
+mod agent_status;
+pub mod certs;
+pub mod check;
+pub mod doctor;
+pub mod host;
+pub mod manifests;
+pub mod release;
+pub mod serve;
+pub mod status;
+pub mod token;
+pub mod tpm_id;
