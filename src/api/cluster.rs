@@ -138,6 +138,11 @@ impl Cluster {
         Phase::of(self.label(label::GATE))
     }
 
+    pub(crate) fn age(&self, now: jiff::Timestamp) -> std::time::Duration {
+        let created = self.metadata.creation_timestamp.as_ref().map_or(now, |created| created.0);
+        now.duration_since(created).try_into().unwrap_or_default()
+    }
+
     pub(crate) fn is_deleting(&self) -> bool {
         self.metadata.deletion_timestamp.is_some()
     }

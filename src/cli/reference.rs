@@ -13,6 +13,7 @@ use crate::{
         names::{annotation, label},
         refusal::HostRefusal,
     },
+    k8s::queue,
     server::{
         approver::token::{Scope, ledger},
         gate,
@@ -110,8 +111,12 @@ fn the_reference_lists_exactly_the_names_reasons_and_metrics_that_exist() {
     };
     let scope = scope.annotations();
     // A family shows only once it has a series.
-    let _ =
-        (METRICS.reviews("", ""), METRICS.review_seconds(""), METRICS.verdicts("", ""), METRICS.errors(""));
+    let _ = (
+        METRICS.reviews("", ""),
+        METRICS.review_seconds(""),
+        METRICS.verdicts("", ""),
+        queue::ERRORS.get_or_create(&[("", "")]).get(),
+    );
     METRICS.breakdowns().iter().for_each(|breakdown| breakdown.set([(String::new(), 0)].into()));
     let page = METRICS.encode().replace(" counter\n", "_total counter\n");
     let metrics = page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());

@@ -2,7 +2,11 @@
 //!
 //! kube's reflector has no index, and does not take in the answer to a write.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use kube::{
     Api, Client,
@@ -24,7 +28,29 @@ use super::{
 use crate::api::{names::annotation, subject::ObjectKey};
 
 /// Hears of the old and the new revision. `None` is an object that is new, or gone.
-type Subscriber<K> = Box<dyn Fn(Option<&K>, Option<&K>) + Send + Sync>;
+type Subscriber<K> = dyn Fn(Option<&K>, Option<&K>) + Send + Sync;
+
+/// Its subscriber is called until this is dropped. A cache outlives the controllers that read it.
+#[must_use]
+pub struct Subscription {
+    _subscriber: Arc<dyn Send + Sync>,
+}
+
+struct Subscribers<K>(RwLock<Vec<Weak<Subscriber<K>>>>);
+
+impl<K> Subscribers<K> {
+    fn add(&self, subscriber: impl Fn(Option<&K>, Option<&K>) + Send + Sync + 'static) -> Subscription {
+        let subscriber = Arc::new(subscriber);
+        let mut all = self.0.write();
+        all.retain(|known| known.strong_count() > 0);
+        all.push(Arc::downgrade(&subscriber) as _);
+        Subscription { _subscriber: subscriber }
+    }
+
+    fn call(&self, old: Option<&K>, new: Option<&K>) {
+        self.0.read().iter().filter_map(Weak::upgrade).for_each(|subscriber| subscriber(old, new));
+    }
+}
 
 /// Why a cache's contents cannot be relied on.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -43,8 +69,8 @@ pub struct Cache<K> {
     /// These exist. The index has their last readable revision, if there was one.
     unreadable: Mutex<BTreeSet<ObjectKey>>,
     keeps_all_annotations: bool,
-    subscribers: RwLock<Vec<Subscriber<K>>>,
-    witnesses: RwLock<Vec<Subscriber<K>>>,
+    subscribers: Subscribers<K>,
+    witnesses: Subscribers<K>,
     /// `None` until the first list has ended; then why the contents cannot be relied on, if so.
     listing: Sender<Option<Result<(), Unlisted>>>,
     outages: Mutex<Outages>,
@@ -57,8 +83,8 @@ impl<K> Default for Cache<K> {
             unlisted: Mutex::default(),
             unreadable: Mutex::default(),
             keeps_all_annotations: false,
-            subscribers: RwLock::default(),
-            witnesses: RwLock::default(),
+            subscribers: Subscribers(RwLock::default()),
+            witnesses: Subscribers(RwLock::default()),
             listing: Sender::default(),
             outages: Mutex::default(),
         }
@@ -101,15 +127,21 @@ impl<K: Indexed> Cache<K> {
         self.outages.lock().clone()
     }
 
-    /// Calls `subscriber` for each change. After an outage it hears of every object again, as if it were new.
-    pub fn subscribe(&self, subscriber: impl Fn(Option<&K>, Option<&K>) + Send + Sync + 'static) {
-        self.subscribers.write().push(Box::new(subscriber));
-        self.replay();
+    /// Calls `subscriber` with every object as if it were new, now and after each outage, and with each change.
+    pub fn subscribe(
+        &self,
+        subscriber: impl Fn(Option<&K>, Option<&K>) + Send + Sync + 'static,
+    ) -> Subscription {
+        let subscriber = Arc::new(subscriber);
+        let shared = subscriber.clone();
+        let subscription = self.subscribers.add(move |old, new| shared(old, new));
+        self.replay_to(&*subscriber);
+        subscription
     }
 
     /// Calls `witness` once for each change from now on. Nothing is replayed, and a first list is all changes.
-    pub fn witness(&self, witness: impl Fn(Option<&K>, Option<&K>) + Send + Sync + 'static) {
-        self.witnesses.write().push(Box::new(witness));
+    pub fn witness(&self, witness: impl Fn(Option<&K>, Option<&K>) + Send + Sync + 'static) -> Subscription {
+        self.witnesses.add(witness)
     }
 
     /// Waits for the first try at a list, since nothing may be decided on half of one.
@@ -195,7 +227,7 @@ impl<K: Indexed> Cache<K> {
                 self.outages.lock().end(clock::now());
                 self.listing.send_replace(Some(Ok(())));
                 // Work that failed meanwhile need not wait out its backoff.
-                self.replay();
+                self.replay_to(|old, new| self.subscribers.call(old, new));
             }
             Change::Interrupted(error) => {
                 self.outages.lock().begin(clock::now());
@@ -234,16 +266,12 @@ impl<K: Indexed> Cache<K> {
     }
 
     fn notify(&self, old: Option<&K>, new: Option<&K>) {
-        self.witnesses.read().iter().for_each(|witness| witness(old, new));
-        self.wake(old, new);
+        self.witnesses.call(old, new);
+        self.subscribers.call(old, new);
     }
 
-    fn wake(&self, old: Option<&K>, new: Option<&K>) {
-        self.subscribers.read().iter().for_each(|subscriber| subscriber(old, new));
-    }
-
-    fn replay(&self) {
-        self.keys().iter().filter_map(|key| self.get(key)).for_each(|object| self.wake(None, Some(&object)));
+    fn replay_to(&self, subscriber: impl Fn(Option<&K>, Option<&K>)) {
+        self.keys().iter().filter_map(|key| self.get(key)).for_each(|object| subscriber(None, Some(&object)));
     }
 }
 
@@ -270,7 +298,8 @@ mod tests {
     fn a_new_list_reports_the_deletions_that_the_watch_missed() {
         let (cache, gone) = (Cache::<Host>::default(), Arc::new(Mutex::new(Vec::new())));
         let noted = gone.clone();
-        cache.witness(move |old, new| noted.lock().extend(old.filter(|_| new.is_none()).map(Host::name_any)));
+        let _witness = cache
+            .witness(move |old, new| noted.lock().extend(old.filter(|_| new.is_none()).map(Host::name_any)));
         let begin_a_list = |names: &[&str]| {
             cache.apply(Change::ListBegan);
             names.iter().for_each(|name| cache.apply(Change::Listed(Host::clone(&host(name, json!({}))))));
@@ -282,6 +311,20 @@ mod tests {
         begin_a_list(&["b"]);
         cache.apply(Change::ListEnded);
         assert_eq!(*gone.lock(), ["a", "c"]);
+    }
+
+    #[test]
+    fn a_subscriber_hears_of_what_is_there_once_and_of_nothing_after_it_is_dropped() {
+        let (cache, heard) = (Cache::<Host>::default(), Arc::new(Mutex::new(Vec::new())));
+        let add = |name| cache.apply(Change::Listed(Host::clone(&host(name, json!({})))));
+        add("a");
+        let [first, _second] = ["first", "second"].map(|who| {
+            let heard = heard.clone();
+            cache.subscribe(move |_, new| heard.lock().push(format!("{who} {}", new.unwrap().name())))
+        });
+        drop(first);
+        add("b");
+        assert_eq!(*heard.lock(), ["first a", "second a", "second b"]);
     }
 
     #[test]

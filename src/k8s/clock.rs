@@ -38,9 +38,9 @@ pub async fn sync(client: &Client) -> Result<Timestamp> {
 }
 
 /// Keeps the reading from drifting. After a failure the last one serves on.
-pub async fn keep_in_sync(client: &Client) {
+pub async fn keep_in_sync(client: Client) {
     loop {
-        let pause = if sync(client).await.is_ok() { SYNC_EVERY } else { Duration::from_secs(2) };
+        let pause = if sync(&client).await.is_ok() { SYNC_EVERY } else { Duration::from_secs(2) };
         sleep(pause).await;
     }
 }

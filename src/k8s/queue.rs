@@ -7,28 +7,33 @@ use std::{
     collections::{BTreeSet, HashMap, HashSet, VecDeque},
     fmt::Debug,
     hash::Hash,
-    sync::Arc,
+    sync::{Arc, LazyLock},
     time::Duration,
 };
 
 use anyhow::{Result, anyhow};
 use futures::{StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
+use prometheus_client::metrics::{counter::Counter, family::Family};
 use tokio::{
     sync::Notify,
     task::yield_now,
     time::{Instant, sleep_until, timeout},
 };
+use tracing::Instrument;
 
 use super::{
     backoff::Backoff,
     error::{explain, is_lost_race},
 };
-use crate::{api::subject::ObjectKey, server::observe::metrics::METRICS};
+use crate::api::subject::ObjectKey;
 
 const WORK_TIMEOUT: Duration = Duration::from_secs(60);
-/// All controllers and the Lease share a task, and work that writes nothing never waits.
+/// The controllers share a thread, and work that writes nothing never waits.
 const TIME_SLICE: Duration = Duration::from_millis(2);
+
+/// The failures that will be retried, by controller.
+pub static ERRORS: LazyLock<Family<[(&str, &str); 1], Counter>> = LazyLock::new(Family::default);
 
 pub trait Key: Ord + Hash + Clone + Debug {
     fn namespace(&self) -> &str;
@@ -69,7 +74,7 @@ impl Retries {
 /// Logs and counts a failure that will be retried. A lost race is routine.
 pub fn note_failure(controller: &'static str, key: &impl Debug, error: &anyhow::Error) {
     if !is_lost_race(error) {
-        METRICS.errors(controller).inc();
+        ERRORS.get_or_create(&[("controller", controller)]).inc();
         tracing::warn!(controller, ?key, error = explain(error), "failed; will try again");
     }
 }
@@ -196,7 +201,7 @@ impl<K: Key> Queue<K> {
         Work: Future<Output = Result<Option<Duration>>>,
     {
         // A counter that starts at zero shows its first failure as an increase.
-        METRICS.errors(controller);
+        ERRORS.get_or_create(&[("controller", controller)]).inc_by(0);
         let mut running = FuturesUnordered::new();
         let mut failing: HashMap<Arc<K>, Retries> = HashMap::new();
         let mut yielded = Instant::now();
@@ -208,7 +213,8 @@ impl<K: Key> Queue<K> {
             let deadline = self.state.lock().ring(Instant::now());
             while running.len() < workers {
                 let Some(key) = self.state.lock().take() else { break };
-                let attempt = timeout(WORK_TIMEOUT, work(K::clone(&key)));
+                let attempt = timeout(WORK_TIMEOUT, work(K::clone(&key)))
+                    .instrument(tracing::info_span!("reconcile", object = ?key));
                 running.push(async { (key, attempt.await.unwrap_or_else(|_| Err(anyhow!("timed out")))) });
             }
             tokio::select! {

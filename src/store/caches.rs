@@ -11,7 +11,7 @@ use crate::{
         host::Host,
         infrastructure::{HostgateCluster, HostgateMachine},
         names::label,
-        owner_machine::Machine,
+        owner_machine::{self, Machine},
     },
     k8s::cache::{Cache, Unlisted},
 };
@@ -22,8 +22,8 @@ pub struct Caches {
     pub clusters: Arc<Cache<Cluster>>,
 }
 
-/// The provider keeps these filled.
-#[derive(Clone)]
+/// The further ones of a server with the provider.
+#[derive(Clone, Default)]
 pub struct MachineCaches {
     pub clusters: Arc<Cache<HostgateCluster>>,
     pub machines: Arc<Cache<HostgateMachine>>,
@@ -32,6 +32,16 @@ pub struct MachineCaches {
 }
 
 impl MachineCaches {
+    /// Keeps all filled, until it is dropped.
+    pub async fn follow(&self, client: &Client) {
+        let owners = owner_machine::resource();
+        tokio::join!(
+            self.clusters.follow_once_served(client, &()),
+            self.machines.follow_once_served(client, &()),
+            self.owners.follow_once_served(client, &owners),
+        );
+    }
+
     /// Whether all can be relied on. A failure goes before an absence.
     pub fn listing(&self) -> Result<(), Unlisted> {
         let listings = [self.clusters.listing(), self.machines.listing(), self.owners.listing()];

@@ -11,8 +11,9 @@ use crate::{
     server::{
         approver::Approver,
         gate::Gate,
-        serve::{Certificate, Server, tls::files::Files},
+        serve::{Certificate, Server, controllers::Controllers, tls::files::Files},
     },
+    store::caches::{Caches, MachineCaches},
 };
 
 #[derive(clap::Args)]
@@ -78,12 +79,16 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
             Some((certificate, key)) => Certificate::Files(Files { certificate, key }),
             None => Certificate::Own { lifetime: args.tls_lifetime },
         },
-        gate: Gate::new(client.clone()).host_timeout(args.host_timeout).byoh(features.byoh()),
-        approver: features.secure_access().then_some(approver),
-        is_provider: features.provider(),
+        controllers: Controllers {
+            host_timeout: args.host_timeout,
+            gate: Gate::new(client.clone()).host_timeout(args.host_timeout).byoh(features.byoh()),
+            approver: features.secure_access().then(|| approver.into()),
+            caches: Caches::default(),
+            machine_caches: features.provider().then(MachineCaches::default),
+            client,
+        },
         leader_elect: args.leader_elect,
         shutdown_delay: args.shutdown_delay,
-        client,
     };
     server.run(stop).await
 }

@@ -8,7 +8,7 @@ use kube::{Client, Resource, api::Patch};
 
 use super::{
     HostSource, Waker, condition,
-    decide::{Finding, Reason, Verdict, decide, how_released, waited},
+    decide::{Finding, Reason, Verdict, decide, how_released},
 };
 use crate::{
     api::{
@@ -26,7 +26,6 @@ use crate::{
         queue::Queue,
         written_by,
     },
-    server::observe::metrics::METRICS,
     store::{cluster_conditions::ClusterConditions, clusters},
 };
 
@@ -54,7 +53,7 @@ impl<'a> Controller<'a> {
         let queues: Arc<[Queue<ObjectKey>]> = self.sources.iter().map(|_| Queue::default()).collect();
         let waker = Waker::new(self.clusters.clone(), queues.clone());
         let on_change = waker.clone();
-        self.clusters.subscribe(move |old, new| {
+        let _subscription = self.clusters.subscribe(move |old, new| {
             Cluster::changed(old, new)
                 .inspect(|cluster| on_change.cluster(cluster.namespace(), cluster.name()));
         });
@@ -65,21 +64,6 @@ impl<'a> Controller<'a> {
             join_all(self.sources.iter().map(|source| source.watch(waker.clone()))),
             join_all(lanes)
         );
-    }
-
-    pub fn take_census(&self) {
-        if self.clusters.listing().is_err() {
-            return;
-        }
-        let now = clock::now();
-        let waits: Vec<Duration> = self.clusters.read(|index| {
-            let waiting = index.all().filter(|cluster| cluster.phase() == Phase::Waiting);
-            waiting.map(|cluster| waited(&cluster, now)).collect()
-        });
-        METRICS.clusters_waiting.set(waits.len().try_into().unwrap_or(i64::MAX));
-        METRICS
-            .oldest_wait
-            .set(waits.iter().max().map_or(0, Duration::as_secs).try_into().unwrap_or(i64::MAX));
     }
 
     async fn reconcile(&self, lane: usize, key: ObjectKey) -> Result<Option<Duration>> {

@@ -61,7 +61,7 @@ pub fn decide(cluster: &Cluster, readiness: &Readiness, now: Timestamp) -> Verdi
     }
     let count = format!("{} of {} hosts ready", readiness.ready, cluster.min_hosts());
     let message = [&[count], &readiness.missing[..]].concat().join("; ");
-    let left = cluster.settings.wait_timeout.map(|timeout| timeout.saturating_sub(waited(cluster, now)));
+    let left = cluster.settings.wait_timeout.map(|timeout| timeout.saturating_sub(cluster.age(now)));
     match left {
         Some(Duration::ZERO) => {
             let message = format!("{message}; hostgate.dev/wait-timeout has passed, and the wait goes on");
@@ -69,11 +69,6 @@ pub fn decide(cluster: &Cluster, readiness: &Readiness, now: Timestamp) -> Verdi
         }
         _ => Verdict::Wait(Finding { reason: Reason::WaitingForNodes, message }, left),
     }
-}
-
-pub fn waited(cluster: &Cluster, now: Timestamp) -> Duration {
-    let created = cluster.metadata.creation_timestamp.as_ref().map_or(now, |created| created.0);
-    now.duration_since(created).try_into().unwrap_or_default()
 }
 
 /// Read from the Cluster's field managers, so that a crash between release and condition changes nothing.

@@ -10,10 +10,7 @@ pub(crate) mod release;
 mod source;
 pub(crate) mod sources;
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 pub(crate) use decide::Reason;
 use kube::Client;
@@ -26,11 +23,8 @@ use self::{
 use crate::{
     api::{Cluster, settings::Source},
     k8s::cache::Cache,
-    server::{
-        observe::{audit, health},
-        pool::{claims, ready},
-    },
-    store::caches::{Caches, ClusterScope, MachineCaches},
+    server::pool::{claims, ready},
+    store::caches::{Caches, ClusterScope},
 };
 
 /// The gate's settings, and the way to run it.
@@ -75,48 +69,32 @@ impl Gate {
         // A source of the caller's may read any annotation.
         let clusters = if self.sources.is_empty() { Cache::default() } else { Cache::with_all_annotations() };
         let caches = Caches { clusters: clusters.into(), ..Caches::default() };
-        tokio::join!(caches.follow(&self.client, ClusterScope::Gated), self.run_on(&caches, None));
-    }
-
-    pub(crate) fn timeout(&self) -> Duration {
-        self.host_timeout
-    }
-
-    /// The same, on caches that the caller keeps filled.
-    pub(crate) async fn run_on(&self, caches: &Caches, machines: Option<MachineCaches>) {
-        let is_beside_the_provider = machines.is_some();
-        let (client, host_timeout) = (&self.client, self.host_timeout);
-        let mut sources = self.sources.clone();
-        sources.push(Arc::new(ByoHosts::new(client, self.byoh)));
-        sources.push(Arc::new(Pool::new(client, caches, host_timeout, is_beside_the_provider)));
-        let gate = Controller::new(client, &caches.clusters, &sources);
-        let draws_on_the_pool = &|cluster: &Cluster| {
-            !self.sources.iter().any(|source| source.serves(cluster))
-                && sources::choose(cluster, self.byoh) == Source::Host
-        };
-        let claims = claims::controller::Controller { client, caches, host_timeout, draws_on_the_pool };
-        let machines = machines.as_ref();
-        let health = health::Controller::new(client, caches, machines, draws_on_the_pool);
-        let census = async {
-            let mut fleet = health::Census::of(&caches.hosts);
-            loop {
-                let started = Instant::now();
-                fleet.take(caches, machines);
-                gate.take_census();
-                // A large fleet is counted less often.
-                tokio::time::sleep(
-                    (100 * started.elapsed()).clamp(Duration::from_secs(2), Duration::from_secs(15)),
-                )
-                .await;
-            }
-        };
         tokio::join!(
-            gate.run(),
-            claims.run(),
-            health.run(host_timeout),
-            audit::controller::run(client, &caches.hosts),
-            ready::run(client, &caches.hosts, host_timeout),
-            census
+            caches.follow(&self.client, ClusterScope::Gated),
+            ready::run(&self.client, &caches.hosts, self.host_timeout),
+            self.claim_hosts(&caches),
+            self.release_clusters(&caches, false),
         );
+    }
+
+    /// Whether a Cluster waits for Hosts, and not for hosts of another kind.
+    pub(crate) fn draws_on_the_pool(&self, cluster: &Cluster) -> bool {
+        !self.sources.iter().any(|source| source.serves(cluster))
+            && sources::choose(cluster, self.byoh) == Source::Host
+    }
+
+    pub(crate) async fn claim_hosts(&self, caches: &Caches) {
+        let Self { client, host_timeout, .. } = self;
+        let draws_on_the_pool = &|cluster: &Cluster| self.draws_on_the_pool(cluster);
+        claims::controller::Controller { client, caches, host_timeout: *host_timeout, draws_on_the_pool }
+            .run()
+            .await;
+    }
+
+    pub(crate) async fn release_clusters(&self, caches: &Caches, has_provider: bool) {
+        let mut sources = self.sources.clone();
+        sources.push(Arc::new(ByoHosts::new(&self.client, self.byoh)));
+        sources.push(Arc::new(Pool::new(&self.client, caches, self.host_timeout, has_provider)));
+        Controller::new(&self.client, &caches.clusters, &sources).run().await;
     }
 }

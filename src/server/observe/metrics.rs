@@ -14,6 +14,8 @@ use prometheus_client::{
     registry::{Metric, Registry},
 };
 
+use crate::k8s::queue;
+
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
@@ -23,7 +25,6 @@ pub struct Metrics {
     reviews: Family<Labels<2>, Counter>,
     review_seconds: Family<Labels<1>, Histogram>,
     verdicts: Family<Labels<2>, Counter>,
-    errors: Family<Labels<1>, Counter>,
     pub leader: Gauge,
     pub tls_expiry: Gauge,
     pub clusters_waiting: Gauge,
@@ -70,6 +71,7 @@ impl Metrics {
     fn new() -> Self {
         let mut registry = Registry::with_prefix("hostgate");
         let r = &mut registry;
+        r.register("reconcile_errors", "Failures that will be retried", queue::ERRORS.clone());
         let latency: Family<Labels<1>, Histogram> =
             Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.0001, 4.0, 9)));
         let gauge = |r: &mut Registry, name: &str, help: &str| register(r, name, help, Gauge::default());
@@ -87,7 +89,6 @@ impl Metrics {
                 "Certificate requests approved or denied",
                 Family::default(),
             ),
-            errors: register(r, "reconcile_errors", "Failures that will be retried", Family::default()),
             leader: gauge(r, "leader", "1 on the replica that runs the controllers"),
             tls_expiry: gauge(
                 r,
@@ -126,10 +127,6 @@ impl Metrics {
 
     pub fn verdicts(&self, verdict: &'static str, reason: &'static str) -> Counter {
         self.verdicts.get_or_create(&[("verdict", verdict), ("reason", reason)]).clone()
-    }
-
-    pub fn errors(&self, controller: &'static str) -> Counter {
-        self.errors.get_or_create(&[("controller", controller)]).clone()
     }
 
     /// A replica that has stopped leading no longer knows these.

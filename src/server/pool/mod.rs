@@ -14,16 +14,23 @@ use std::time::Duration;
 
 use crate::{
     api::host::Host,
-    k8s::{cache::Cache, clock},
+    k8s::{
+        cache::{Cache, Subscription},
+        clock,
+    },
 };
 
 /// Calls `wake` with the old and the new Host, for each change but a heartbeat.
 ///
 /// A Host that falls silent is such a change too, since the controller here then writes its condition.
-pub fn on_news(cache: &Cache<Host>, timeout: Duration, wake: impl Fn(&Host) + Send + Sync + 'static) {
+pub fn on_news(
+    cache: &Cache<Host>,
+    timeout: Duration,
+    wake: impl Fn(&Host) + Send + Sync + 'static,
+) -> Subscription {
     cache.subscribe(move |old, new| {
         if old.zip(new).is_none_or(|(old, new)| state::is_news(old, new, clock::now(), timeout)) {
             old.into_iter().chain(new).for_each(&wake);
         }
-    });
+    })
 }

@@ -18,9 +18,9 @@ const WORKERS: usize = 8;
 pub async fn run(client: &Client, cache: &Cache<Host>, timeout: Duration) {
     let queue = Arc::new(Queue::default());
     let waker = queue.clone();
-    on_news(cache, timeout, move |host| waker.add(ObjectKey::of(host)));
+    let _subscription = on_news(cache, timeout, move |host| waker.add(ObjectKey::of(host)));
     cache.synced().await;
-    queue.run("pool", WORKERS, |key| reconcile(client, cache, timeout, key)).await;
+    queue.run("hosts", WORKERS, |key| reconcile(client, cache, timeout, key)).await;
 }
 
 async fn reconcile(

@@ -6,7 +6,7 @@ use anyhow::Result;
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::{Provider, status};
+use super::{context::Provider, status};
 use crate::{
     api::{
         Cluster,

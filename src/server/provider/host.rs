@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use kube::Api;
 use serde_json::json;
 
-use super::Provider;
+use super::context::Provider;
 use crate::{
     api::{
         condition::Condition,

@@ -13,7 +13,7 @@ use kube::{
 };
 use serde_json::json;
 
-use super::Provider;
+use super::context::Provider;
 use crate::{
     api::{
         Cluster, cluster,

@@ -1,14 +1,11 @@
 //! Which work each change calls for.
 
-use std::{
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use kube::ResourceExt;
 use parking_lot::Mutex;
 
-use super::{Provider, Task};
+use super::context::Provider;
 use crate::{
     api::{
         Cluster,
@@ -18,9 +15,9 @@ use crate::{
         subject::ObjectKey,
     },
     k8s::{
-        cache::Cache,
+        cache::{Cache, Subscription},
         indexed::Indexed,
-        queue::Queue,
+        queue::{Key, Queue},
         terms::{Needs, Term},
     },
     server::pool::{claims::candidates, on_news},
@@ -30,28 +27,45 @@ use crate::{
 /// Long enough for the first Machine in line to claim a Host.
 const OFFER_AFTER: Duration = Duration::from_secs(1);
 
-pub fn subscribe(provider: &Provider, queue: &Arc<Queue<Task>>) -> Waker {
+/// Each of these is reconciled by itself.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Task {
+    Cluster(ObjectKey),
+    Machine(ObjectKey),
+    Host(ObjectKey),
+    /// Tell the Machines that wait of this Host, if none has taken it meanwhile.
+    Offer(ObjectKey),
+}
+
+impl Key for Task {
+    fn namespace(&self) -> &str {
+        let (Self::Cluster(key) | Self::Machine(key) | Self::Host(key) | Self::Offer(key)) = self;
+        &key.namespace
+    }
+}
+
+pub fn subscribe(provider: &Provider, queue: &Arc<Queue<Task>>) -> (Waker, [Subscription; 5]) {
     let waker = Waker {
         queue: queue.clone(),
         waitlist: Arc::default(),
-        infrastructure_clusters: Arc::downgrade(&provider.infrastructure_clusters),
-        machines: Arc::downgrade(&provider.machines),
-        hosts: Arc::downgrade(&provider.caches.hosts),
+        infrastructure_clusters: provider.infrastructure_clusters.clone(),
+        machines: provider.machines.clone(),
+        hosts: provider.caches.hosts.clone(),
     };
     let wake = waker.clone();
-    on_news(&provider.caches.hosts, provider.host_timeout, move |host| wake.for_host(host));
+    let hosts = on_news(&provider.caches.hosts, provider.host_timeout, move |host| wake.for_host(host));
     let wake = waker.clone();
-    provider.caches.clusters.subscribe(move |old, new| {
+    let clusters = provider.caches.clusters.subscribe(move |old, new| {
         let [was, is] = [old, new].map(|cluster| cluster.map(|it| it.is_infrastructure_provisioned));
         let changed = Cluster::changed(old, new).or(new.filter(|_| was != is));
         changed.inspect(|cluster| wake.for_cluster(&ObjectKey::of(*cluster)));
     });
     let wake = waker.clone();
-    provider.infrastructure_clusters.subscribe(move |old, new| {
+    let endpoints = provider.infrastructure_clusters.subscribe(move |old, new| {
         new.or(old).inspect(|changed| wake.for_cluster(&changed.parent()));
     });
     let wake = waker.clone();
-    provider.machines.subscribe(move |old, new| {
+    let machines = provider.machines.subscribe(move |old, new| {
         let Some(machine) = new.or(old) else { return };
         let key = ObjectKey::of(machine);
         let selector =
@@ -74,7 +88,7 @@ pub fn subscribe(provider: &Provider, queue: &Arc<Queue<Task>>) -> Waker {
         }
     });
     let wake = waker.clone();
-    provider.owners.subscribe(move |old, new| {
+    let owners = provider.owners.subscribe(move |old, new| {
         if let Some(owner) = new.or(old).filter(|owner| !owner.parent_name().is_empty()) {
             let cluster = ObjectKey::new(owner.namespace().unwrap_or_default(), &owner.spec.cluster_name);
             wake.for_machine(&owner.parent(), &cluster);
@@ -83,30 +97,30 @@ pub fn subscribe(provider: &Provider, queue: &Arc<Queue<Task>>) -> Waker {
             }
         }
     });
-    waker
+    (waker, [hosts, clusters, endpoints, machines, owners])
 }
 
-/// Queues what a change bears on. The caches hold it, so it must not keep them alive in turn.
+/// Queues what a change bears on.
 #[derive(Clone)]
 pub struct Waker {
     queue: Arc<Queue<Task>>,
     /// The Machines that may take an unbound Host.
     waitlist: Arc<Mutex<Waitlist>>,
-    infrastructure_clusters: Weak<Cache<HostgateCluster>>,
-    machines: Weak<Cache<HostgateMachine>>,
-    hosts: Weak<Cache<Host>>,
+    infrastructure_clusters: Arc<Cache<HostgateCluster>>,
+    machines: Arc<Cache<HostgateMachine>>,
+    hosts: Arc<Cache<Host>>,
 }
 
 impl Waker {
     fn for_host(&self, host: &Host) {
         let key = ObjectKey::of(host);
         self.for_endpoint(&host.parent());
-        let naming = self.machines.upgrade().into_iter().flat_map(|all| all.under(&Term::names_host(&key)));
+        let naming = self.machines.under(&Term::names_host(&key)).into_iter();
         naming.for_each(|machine| self.queue.add(Task::Machine(ObjectKey::of(&*machine))));
         let holder = host.spec.machine.as_ref().map(|record| ObjectKey::new(&key.namespace, &record.name));
         holder.into_iter().for_each(|machine| self.queue.add(Task::Machine(machine)));
         let waiting = self.waiting_for(host);
-        let still_exists = self.hosts.upgrade().is_some_and(|all| all.has(&key));
+        let still_exists = self.hosts.has(&key);
         if waiting.len() <= candidates::FEW_WAITING || !still_exists {
             waiting.into_iter().for_each(|machine| self.queue.add(Task::Machine(machine)));
         } else {
@@ -121,30 +135,23 @@ impl Waker {
 
     /// The Machines without a Host that must consider this one.
     fn waiting_for(&self, host: &Host) -> Vec<ObjectKey> {
-        let Some((machines, hosts)) = self.machines.upgrade().zip(self.hosts.upgrade()) else {
-            return Vec::new();
-        };
         if host.cluster_name().is_some() {
             let unclaimed =
-                machines.children_of(&host.parent()).into_iter().filter(|it| it.spec.claim.is_none());
+                self.machines.children_of(&host.parent()).into_iter().filter(|it| it.spec.claim.is_none());
             return unclaimed.map(|machine| ObjectKey::of(&*machine)).collect();
         }
         // An unbound Host can go to any Cluster.
-        let matters = |wish: &Wish| hosts.read(|all| candidates::is_considered(host, all, &wish.needs));
+        let matters = |wish: &Wish| self.hosts.read(|all| candidates::is_considered(host, all, &wish.needs));
         self.waitlist.lock().concerned_by(host, matters)
     }
 
     /// Wakes those that could still have the Host, or whose message names it.
     pub fn offer(&self, key: &ObjectKey) {
-        let Some((machines, host)) =
-            self.machines.upgrade().zip(self.hosts.upgrade().and_then(|all| all.get(key)))
-        else {
-            return;
-        };
+        let Some(host) = self.hosts.get(key) else { return };
         // It may have left the pool since it was named.
         let selecting = self.waitlist.lock().concerned_by(&host, |_| host.cluster_name().is_some());
         let names_it = |machine: &ObjectKey| {
-            let machine = machines.get(machine);
+            let machine = self.machines.get(machine);
             machine
                 .is_some_and(|it| it.condition(READY).is_some_and(|ready| ready.message.contains(&key.name)))
         };
@@ -157,26 +164,23 @@ impl Waker {
 
     /// A Machine that is gone may have kept this Host from others.
     fn for_released(&self, host: Option<ObjectKey>) {
-        host.zip(self.hosts.upgrade())
-            .and_then(|(key, all)| all.get(&key))
-            .inspect(|host| self.for_host(host));
+        host.and_then(|key| self.hosts.get(&key)).inspect(|host| self.for_host(host));
     }
 
     fn for_endpoint(&self, cluster: &ObjectKey) {
-        let owned =
-            self.infrastructure_clusters.upgrade().into_iter().flat_map(|all| all.children_of(cluster));
+        let owned = self.infrastructure_clusters.children_of(cluster).into_iter();
         owned.for_each(|owned| self.queue.add(Task::Cluster(ObjectKey::of(&*owned))));
     }
 
     fn for_cluster(&self, cluster: &ObjectKey) {
         self.for_endpoint(cluster);
-        let machines = self.machines.upgrade().into_iter().flat_map(|all| all.children_of(cluster));
+        let machines = self.machines.children_of(cluster).into_iter();
         machines.for_each(|machine| self.queue.add(Task::Machine(ObjectKey::of(&*machine))));
     }
 
     fn for_machine(&self, machine: &ObjectKey, cluster: &ObjectKey) {
         self.queue.add(Task::Machine(machine.clone()));
-        let bound = self.hosts.upgrade().into_iter().flat_map(|all| all.children_of(cluster));
+        let bound = self.hosts.children_of(cluster).into_iter();
         let held =
             bound.filter(|host| host.spec.machine.as_ref().is_some_and(|claim| claim.name == machine.name));
         held.for_each(|host| self.queue.add(Task::Host(ObjectKey::of(&*host))));

@@ -15,7 +15,10 @@ use kube::{
     api::{ObjectMeta, Patch, PostParams},
 };
 use serde_json::json;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout, timeout_at},
+};
 
 use crate::{
     api::names::HOSTGATE,
@@ -34,22 +37,33 @@ pub struct Candidate {
     identity: String,
 }
 
+enum Holder {
+    ThisReplica,
+    Another {
+        time_left: Duration,
+    },
+    /// After an error.
+    Unknown,
+}
+
 /// A revision of the Lease, and when it was first seen.
 type Sighting = Option<(Option<String>, Instant)>;
 
-/// A Lease has run out if its `renewTime` is too old, or if we have seen it unchanged for too long.
+/// How long the Lease still runs, by its `renewTime` or by how long we have seen it unchanged, whichever is less.
 ///
 /// The first lets a new replica take over at once. The second works when `renewTime` lies ahead. Both `now` and
 /// `renewTime` are the API server's time, so a replica with a wrong clock neither takes nor loses the Lease by it.
-fn is_vacant(lease: &LeaseSpec, unchanged_for: Duration, now: Timestamp) -> bool {
+fn time_left(lease: &LeaseSpec, unchanged_for: Duration, now: Timestamp) -> Duration {
+    if lease.holder_identity.as_deref().is_none_or(str::is_empty) {
+        return Duration::ZERO;
+    }
     let duration =
         Duration::from_secs(lease.lease_duration_seconds.unwrap_or(DURATION_SECONDS).unsigned_abs().into());
     let age = lease
         .renew_time
         .as_ref()
         .map(|time| Duration::try_from(now.duration_since(time.0)).unwrap_or_default());
-    lease.holder_identity.as_deref().is_none_or(str::is_empty)
-        || unchanged_for.max(age.unwrap_or_default()) >= duration
+    duration.saturating_sub(unchanged_for.max(age.unwrap_or_default()))
 }
 
 impl Candidate {
@@ -58,22 +72,37 @@ impl Candidate {
         Ok(Self { client: client.clone(), leases: Api::namespaced(client.clone(), namespace), identity })
     }
 
-    pub async fn acquire(&self) {
+    /// Takes the Lease whenever it is free, and says so in `is_leading`.
+    pub async fn campaign(&self, is_leading: &watch::Sender<bool>) {
+        loop {
+            self.acquire().await;
+            is_leading.send_replace(true);
+            self.hold().await;
+            is_leading.send_replace(false);
+            tracing::warn!("lost the Lease");
+        }
+    }
+
+    async fn acquire(&self) {
         let mut sighting = None;
-        while self.try_to_hold(&mut sighting).await != Some(true) {
-            sleep(POLL_EVERY).await;
+        loop {
+            match self.try_to_hold(&mut sighting).await {
+                Holder::ThisReplica => return,
+                Holder::Another { time_left } => sleep(time_left.min(POLL_EVERY)).await,
+                Holder::Unknown => sleep(POLL_EVERY).await,
+            }
         }
     }
 
     /// Returns when another holds the Lease, or it could not be renewed in time.
-    pub async fn hold(&self) {
+    async fn hold(&self) {
         let mut deadline = Instant::now() + GIVE_UP_AFTER;
         loop {
             sleep(RENEW_EVERY).await;
             match timeout_at(deadline, self.try_to_hold(&mut None)).await {
-                Ok(Some(true)) => deadline = Instant::now() + GIVE_UP_AFTER,
-                Ok(None) => {}
-                Ok(Some(false)) | Err(_) => return,
+                Ok(Holder::ThisReplica) => deadline = Instant::now() + GIVE_UP_AFTER,
+                Ok(Holder::Unknown) => {}
+                Ok(Holder::Another { .. }) | Err(_) => return,
             }
         }
     }
@@ -96,13 +125,12 @@ impl Candidate {
         lease.holder_identity.as_ref() == Some(&self.identity)
     }
 
-    /// `None` after an error.
-    async fn try_to_hold(&self, sighting: &mut Sighting) -> Option<bool> {
+    async fn try_to_hold(&self, sighting: &mut Sighting) -> Holder {
         let outcome = self.take_or_renew(sighting).await.context("cannot take or renew the Lease");
-        outcome.inspect_err(|error| note_failure("lease", &HOSTGATE, error)).ok()
+        outcome.inspect_err(|error| note_failure("lease", &HOSTGATE, error)).unwrap_or(Holder::Unknown)
     }
 
-    async fn take_or_renew(&self, sighting: &mut Sighting) -> Result<bool> {
+    async fn take_or_renew(&self, sighting: &mut Sighting) -> Result<Holder> {
         let lease = self.leases.get_opt(HOSTGATE).await?;
         let now = clock::synced_now(&self.client).await?;
         let mut spec = LeaseSpec {
@@ -115,21 +143,22 @@ impl Candidate {
         let Some(lease) = lease else {
             let metadata = ObjectMeta { name: Some(HOSTGATE.into()), ..ObjectMeta::default() };
             self.leases.create(&PostParams::default(), &Lease { metadata, spec: Some(spec) }).await?;
-            return Ok(true);
+            return Ok(Holder::ThisReplica);
         };
         sighting.take_if(|(version, _)| *version != lease.metadata.resource_version);
         let (_, since) =
             sighting.get_or_insert_with(|| (lease.metadata.resource_version.clone(), Instant::now()));
         let stored = lease.spec.clone().unwrap_or_default();
+        let time_left = time_left(&stored, since.elapsed(), now);
         if self.holds(&stored) {
             spec.acquire_time = None;
-        } else if is_vacant(&stored, since.elapsed(), now) {
+        } else if time_left.is_zero() {
             spec.lease_transitions = Some(stored.lease_transitions.unwrap_or(0).saturating_add(1));
         } else {
-            return Ok(false);
+            return Ok(Holder::Another { time_left });
         }
         self.write(&lease, json!(spec)).await?;
-        Ok(true)
+        Ok(Holder::ThisReplica)
     }
 
     async fn write(&self, read: &Lease, spec: serde_json::Value) -> kube::Result<Lease> {
@@ -156,7 +185,11 @@ mod tests {
         ] {
             let lease =
                 serde_json::from_value(json!({"holderIdentity": holder, "renewTime": renewed})).unwrap();
-            assert_eq!(is_vacant(&lease, Duration::from_secs(unchanged_for), now()), expected, "{lease:?}");
+            assert_eq!(
+                time_left(&lease, Duration::from_secs(unchanged_for), now()).is_zero(),
+                expected,
+                "{lease:?}"
+            );
         }
     }
 }

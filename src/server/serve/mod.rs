@@ -1,28 +1,27 @@
 //! `hostgate serve`: the webhooks on every replica, and the controllers on the one that holds the Lease.
 
 mod answers;
+pub mod controllers;
 mod http;
 mod lease;
 mod probes;
+mod tasks;
 pub mod tls;
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{future::pending, net::SocketAddr, rc::Rc, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
-use futures::future::OptionFuture;
-use kube::Client;
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, sync::watch, task::LocalSet};
+use tokio_util::sync::CancellationToken;
 
 use self::{
+    controllers::Controllers,
     http::Lifecycle,
     lease::Candidate,
+    tasks::{Liveness, Tasks},
     tls::{Resolver, files::Files, own::Keeper},
 };
-use crate::{
-    k8s::clock,
-    server::{admission, approver::Approver, gate::Gate, observe::metrics::METRICS, provider::Provider},
-    store::caches::{Caches, ClusterScope},
-};
+use crate::{k8s::clock, server::admission};
 
 const MAX_CONNECTIONS: usize = 1024;
 const MAX_PROBE_CONNECTIONS: usize = 64;
@@ -33,15 +32,12 @@ pub enum Certificate {
 }
 
 pub struct Server {
-    pub client: Client,
     /// Where the TLS Secret and the Lease are.
     pub namespace: String,
     pub listen: SocketAddr,
     pub metrics_listen: SocketAddr,
     pub certificate: Certificate,
-    pub gate: Gate,
-    pub approver: Option<Approver>,
-    pub is_provider: bool,
+    pub controllers: Controllers,
     pub leader_elect: bool,
     pub shutdown_delay: Duration,
 }
@@ -56,11 +52,16 @@ fn bind(address: SocketAddr, flag: &str) -> Result<TcpListener> {
 impl Server {
     /// Serves until `stop`, then drains.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<()> {
+        LocalSet::new().run_until(self.serve(stop)).await
+    }
+
+    async fn serve(self, stop: impl Future<Output = ()>) -> Result<()> {
         raise_the_limit_on_open_files();
+        let client = self.controllers.client.clone();
         let (resolver, lifecycle) = (Arc::new(Resolver::default()), Lifecycle::default());
         if let Certificate::Files(files) = &self.certificate {
             // Without an answer, this machine's clock has to say whether the certificate has ended.
-            let _ = tokio::time::timeout(Duration::from_secs(3), clock::sync(&self.client)).await;
+            let _ = tokio::time::timeout(Duration::from_secs(3), clock::sync(&client)).await;
             files.load(&resolver).await?;
         }
         let webhooks = tokio::spawn(http::serve(
@@ -70,86 +71,80 @@ impl Server {
             MAX_CONNECTIONS,
             lifecycle.clone(),
         ));
-        // A task of its own, so that busy controllers fail no probe.
+        let liveness = Arc::new(Liveness::default());
+        tokio::spawn(liveness.clone().watch_heartbeats());
         tokio::spawn(http::serve(
             bind(self.metrics_listen, "--metrics-listen")?,
             None,
-            probes::router(resolver.clone(), lifecycle.draining.clone()),
+            probes::router(resolver.clone(), lifecycle.draining.clone(), liveness.clone()),
             MAX_PROBE_CONNECTIONS,
             Lifecycle::default(),
         ));
-        let candidate = Candidate::new(&self.client, &self.namespace)?;
-        let until_drained = async {
-            tokio::select! {
-                () = stop => {}
-                () = self.lead(&candidate) => {}
+        let candidate = self.leader_elect.then(|| Candidate::new(&client, &self.namespace)).transpose()?;
+        let (leadership, mut is_leading) = watch::channel(false);
+        let election =
+            tokio::spawn(elect(candidate, leadership, liveness.clone(), lifecycle.draining.clone()));
+
+        let mut tasks = Tasks::new(&liveness);
+        let controllers = Rc::new(self.controllers);
+        controllers.fill_caches(&mut tasks);
+        tasks.spawn("clock", clock::keep_in_sync(client.clone()));
+        tasks.spawn("tls", async move {
+            match self.certificate {
+                Certificate::Own { lifetime } => {
+                    Keeper::new(&client, &self.namespace, lifetime, &resolver).run().await
+                }
+                Certificate::Files(files) => files.keep_loading(&resolver).await,
             }
-            tracing::info!("draining");
-            lifecycle.draining.cancel();
-            // The API server goes on calling until it has learnt that this replica is no longer ready.
-            tokio::join!(candidate.resign(), tokio::time::sleep(self.shutdown_delay));
-            lifecycle.stopping.cancel();
-            webhooks.await
+        });
+        let lead = async {
+            while is_leading.wait_for(|is_leading| *is_leading).await.is_ok() {
+                let _leadership = controllers.start(&liveness);
+                if is_leading.wait_for(|is_leading| !is_leading).await.is_err() {
+                    // The election has panicked.
+                    return;
+                }
+            }
+            // A replica that has failed still serves the webhooks, until the kubelet restarts it.
+            pending().await
         };
         tokio::select! {
-            drained = until_drained => Ok(drained?),
-            () = self.keep_the_certificate(&resolver) => Ok(()),
-            () = clock::keep_in_sync(&self.client) => Ok(()),
+            () = stop => {}
+            () = lead => {}
         }
-    }
-
-    async fn keep_the_certificate(&self, resolver: &Resolver) {
-        match &self.certificate {
-            Certificate::Own { lifetime } => {
-                Keeper::new(&self.client, &self.namespace, *lifetime, resolver).run().await
-            }
-            Certificate::Files(files) => files.keep_loading(resolver).await,
-        }
-    }
-
-    async fn lead(&self, candidate: &Candidate) {
-        let controllers = async || {
-            let _term = Term::begin();
-            let caches = Caches::default();
-            let provider =
-                self.is_provider.then(|| Provider::new(&self.client, &caches, self.gate.timeout()));
-            let scope = if self.is_provider { ClusterScope::All } else { ClusterScope::Gated };
-            tokio::join!(
-                caches.follow(&self.client, scope),
-                OptionFuture::from(provider.as_ref().map(Provider::run)),
-                self.gate.run_on(&caches, provider.as_ref().map(Provider::machine_caches)),
-                OptionFuture::from(self.approver.as_ref().map(Approver::run)),
-            );
-        };
-        if !self.leader_elect {
-            return controllers().await;
-        }
-        loop {
-            candidate.acquire().await;
-            tokio::select! {
-                biased;
-                () = candidate.hold() => tracing::warn!("lost the Lease"),
-                () = controllers() => {}
-            }
-        }
+        tracing::info!("draining");
+        lifecycle.draining.cancel();
+        // The API server goes on calling until it has learnt that this replica is no longer ready.
+        let (resigned, ()) = tokio::join!(election, tokio::time::sleep(self.shutdown_delay));
+        lifecycle.stopping.cancel();
+        Ok(webhooks.await.and(resigned)?)
     }
 }
 
-/// Shows in the metrics for as long as the controllers run.
-struct Term;
-
-impl Term {
-    fn begin() -> Self {
-        tracing::info!("running the controllers");
-        METRICS.leader.set(1);
-        Self
+/// Says when this replica leads. Without a `candidate` it always does. It resigns once it drains or has failed.
+async fn elect(
+    candidate: Option<Candidate>,
+    is_leading: watch::Sender<bool>,
+    liveness: Arc<Liveness>,
+    draining: CancellationToken,
+) {
+    let campaign = async {
+        match &candidate {
+            Some(candidate) => candidate.campaign(&is_leading).await,
+            None => {
+                is_leading.send_replace(true);
+                pending().await
+            }
+        }
+    };
+    tokio::select! {
+        () = campaign => {}
+        () = liveness.failed.cancelled() => {}
+        () = draining.cancelled() => {}
     }
-}
-
-impl Drop for Term {
-    fn drop(&mut self) {
-        METRICS.leader.set(0);
-        METRICS.clear_census();
+    is_leading.send_replace(false);
+    if let Some(candidate) = candidate {
+        candidate.resign().await;
     }
 }
 

@@ -9,12 +9,18 @@ use axum::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::tls::Resolver;
+use super::{tasks::Liveness, tls::Resolver};
 use crate::server::observe::metrics::METRICS;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-pub fn router(resolver: Arc<Resolver>, draining: CancellationToken) -> Router {
+pub fn router(resolver: Arc<Resolver>, draining: CancellationToken, liveness: Arc<Liveness>) -> Router {
+    let healthz = move || {
+        std::future::ready(match liveness.failure() {
+            Some(failure) => (StatusCode::SERVICE_UNAVAILABLE, format!("{failure}\n")),
+            None => (StatusCode::OK, "ok\n".into()),
+        })
+    };
     // The webhooks need only a certificate. hostgate loads its own after it has put the CA in the caBundle.
     let readyz = move || {
         std::future::ready(match (draining.is_cancelled(), resolver.has_live_certificate()) {
@@ -24,7 +30,7 @@ pub fn router(resolver: Arc<Resolver>, draining: CancellationToken) -> Router {
         })
     };
     Router::new()
-        .route("/healthz", get(async || "ok\n"))
+        .route("/healthz", get(healthz))
         .route("/readyz", get(readyz))
         .route("/metrics", get(async || ([(CONTENT_TYPE, OPEN_METRICS)], METRICS.encode())))
 }

@@ -69,7 +69,7 @@ impl HostSource for ByoHosts {
     fn watch(&self, waker: Waker) -> BoxFuture<'_, ()> {
         Box::pin(async move {
             let Some(client) = &self.client else { return };
-            self.cache.subscribe(move |old, new| {
+            let _subscription = self.cache.subscribe(move |old, new| {
                 let [before, after] =
                     [old, new].map(|host| host.filter(|host| is_free(host)).map(ResourceExt::labels));
                 if let Some(host) = new.or(old).filter(|_| before != after) {

@@ -35,11 +35,13 @@ impl HostSource for Pool {
     }
 
     fn watch(&self, waker: Waker) -> BoxFuture<'_, ()> {
-        on_news(&self.0.caches.hosts, self.0.host_timeout, move |host| {
-            let cluster = host.parent();
-            waker.cluster(&cluster.namespace, &cluster.name);
-        });
-        Box::pin(async {})
+        Box::pin(async move {
+            let _subscription = on_news(&self.0.caches.hosts, self.0.host_timeout, move |host| {
+                let cluster = host.parent();
+                waker.cluster(&cluster.namespace, &cluster.name);
+            });
+            std::future::pending().await
+        })
     }
 
     fn prepare<'a>(&'a self, cluster: &'a Cluster) -> BoxFuture<'a, Result<Readiness, BoxError>> {

@@ -41,7 +41,7 @@ type Events = mpsc::Sender<Box<Event>>;
 pub async fn run(client: &Client, cache: &Cache<Host>) {
     let (sender, mut waiting) = mpsc::channel(MAX_WAITING_EVENTS);
     cache.synced().await;
-    cache.witness(move |old, new| match old.zip(new) {
+    let _subscription = cache.witness(move |old, new| match old.zip(new) {
         // It was deleted and made again while the watch was down.
         Some((before, after)) if before.metadata.uid != after.metadata.uid => {
             report(old, None, &sender);

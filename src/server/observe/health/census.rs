@@ -4,15 +4,20 @@ use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
+    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
 use strum::IntoEnumIterator;
+use tokio::time::sleep;
 
 use super::{MachineState, Reason, host_counts::HostCounts};
 use crate::{
-    api::{Cluster, cluster::Phase, host::Host, infrastructure::MachineReason},
-    k8s::cache::{Cache, Unlisted},
+    api::{Cluster, cluster::Phase, infrastructure::MachineReason},
+    k8s::{
+        cache::{Cache, Unlisted},
+        clock,
+    },
     server::{observe::metrics::METRICS, pool::state::State},
     store::caches::{Caches, MachineCaches},
 };
@@ -22,24 +27,30 @@ const MAX_VERSIONS: usize = 20;
 const WHILE_WAITING: [&str; 3] = ["WaitingForNodes", "WaitTimedOut", "ReleaseFailed"];
 const UNKNOWN: &str = "Unknown";
 
+/// Keeps the gauges up to date, until it is dropped.
+pub async fn run(caches: &Caches, machines: Option<&MachineCaches>) {
+    let mut census = Census::default();
+    let counts = census.hosts.clone();
+    caches.hosts.read(|index| index.all().for_each(|host| counts.lock().note(None, Some(&host))));
+    let _subscription = caches.hosts.witness(move |old, new| counts.lock().note(old, new));
+    loop {
+        let started = Instant::now();
+        census.take(caches, machines);
+        // A large fleet is counted less often.
+        sleep((100 * started.elapsed()).clamp(Duration::from_secs(2), Duration::from_secs(15))).await;
+    }
+}
+
 #[derive(Default)]
-pub struct Census {
+struct Census {
     /// The versions that had a series last time. One that hosts still run keeps it when no plan names it any more.
     named: BTreeSet<String>,
     hosts: Arc<Mutex<HostCounts>>,
 }
 
 impl Census {
-    pub fn of(hosts: &Cache<Host>) -> Self {
-        let census = Self::default();
-        let counts = census.hosts.clone();
-        hosts.read(|index| index.all().for_each(|host| counts.lock().note(None, Some(&host))));
-        hosts.witness(move |old, new| counts.lock().note(old, new));
-        census
-    }
-
     /// What is not listed is not counted, since a zero would end its alerts.
-    pub fn take(&mut self, caches: &Caches, machines: Option<&MachineCaches>) {
+    fn take(&mut self, caches: &Caches, machines: Option<&MachineCaches>) {
         if caches.clusters.listing().is_ok() {
             count_clusters(&caches.clusters);
         }
@@ -96,6 +107,10 @@ fn count_clusters(clusters: &Cache<Cluster>) {
         let gated =
             index.all().filter(|cluster| cluster.phase() != Phase::Unmanaged && !cluster.is_deleting());
         METRICS.clusters_by_health.set(tally(healths, gated.map(|cluster| health_of(&cluster))));
+        let waiting = index.all().filter(|cluster| cluster.phase() == Phase::Waiting);
+        let waits = Vec::from_iter(waiting.map(|cluster| cluster.age(clock::now()).as_secs()));
+        METRICS.clusters_waiting.set(waits.len().try_into().unwrap_or(i64::MAX));
+        METRICS.oldest_wait.set(waits.into_iter().max().unwrap_or(0).try_into().unwrap_or(i64::MAX));
     });
 }
 

@@ -9,7 +9,7 @@ use super::{Infrastructure, MachineState, Reason, assess};
 use crate::{
     api::{Cluster, cluster::Phase, host::Host, subject::ObjectKey},
     k8s::{
-        cache::Unlisted,
+        cache::{Cache, Subscription, Unlisted},
         events::{self, EventType},
         indexed::Indexed,
         queue::Queue,
@@ -49,7 +49,7 @@ impl<'a> Controller<'a> {
 
     pub async fn run(&self, host_timeout: Duration) {
         let queue = Arc::new(Queue::default());
-        self.subscribe(&queue, host_timeout);
+        let _subscriptions = self.subscribe(&queue, host_timeout);
         // Half of a list would read as missing hosts.
         self.caches.hosts.synced().await;
         if let Some(MachineCaches { machines, owners, .. }) = self.machines {
@@ -58,11 +58,11 @@ impl<'a> Controller<'a> {
         queue.run("health", WORKERS, |key| self.reconcile(key)).await;
     }
 
-    fn subscribe(&self, queue: &Arc<Queue<ObjectKey>>, host_timeout: Duration) {
-        let clusters = queue.clone();
-        on_news(&self.caches.hosts, host_timeout, move |host| clusters.add(host.parent()));
-        let clusters = queue.clone();
-        self.caches.clusters.subscribe(move |old, new| {
+    fn subscribe(&self, queue: &Arc<Queue<ObjectKey>>, host_timeout: Duration) -> Vec<Subscription> {
+        let work = queue.clone();
+        let hosts = on_news(&self.caches.hosts, host_timeout, move |host| work.add(host.parent()));
+        let work = queue.clone();
+        let clusters = self.caches.clusters.subscribe(move |old, new| {
             let has_news_in_its_status = |new: &&Cluster| {
                 // Another writer can drop the condition.
                 new.hosts_healthy.is_none()
@@ -71,21 +71,17 @@ impl<'a> Controller<'a> {
                     })
             };
             let changed = Cluster::changed(old, new).or(new.filter(has_news_in_its_status));
-            changed.inspect(|cluster| clusters.add(ObjectKey::of(*cluster)));
+            changed.inspect(|cluster| work.add(ObjectKey::of(*cluster)));
         });
-        let Some(MachineCaches { clusters: endpoints, machines, owners }) = self.machines else { return };
-        let clusters = queue.clone();
-        endpoints
-            .subscribe(move |old, new| old.into_iter().chain(new).for_each(|it| clusters.add(it.parent())));
-        let clusters = queue.clone();
-        machines
-            .subscribe(move |old, new| old.into_iter().chain(new).for_each(|it| clusters.add(it.parent())));
-        let clusters = queue.clone();
-        owners.subscribe(move |old, new| {
+        let Some(infrastructure) = self.machines else { return vec![hosts, clusters] };
+        let work = queue.clone();
+        let owners = infrastructure.owners.subscribe(move |old, new| {
             if let Some(owner) = new.or(old) {
-                clusters.add(ObjectKey::new(owner.namespace().unwrap_or_default(), &owner.spec.cluster_name));
+                work.add(ObjectKey::new(owner.namespace().unwrap_or_default(), &owner.spec.cluster_name));
             }
         });
+        let endpoints = queue_parents(&infrastructure.clusters, queue.clone());
+        vec![hosts, clusters, owners, endpoints, queue_parents(&infrastructure.machines, queue.clone())]
     }
 
     async fn reconcile(&self, key: ObjectKey) -> Result<Option<Duration>> {
@@ -134,4 +130,8 @@ impl<'a> Controller<'a> {
             endpoint_obstacle: clusters.children_of(cluster).iter().find_map(|own| own.endpoint_obstacle()),
         }
     }
+}
+
+fn queue_parents<K: Indexed>(cache: &Cache<K>, queue: Arc<Queue<ObjectKey>>) -> Subscription {
+    cache.subscribe(move |old, new| old.into_iter().chain(new).for_each(|child| queue.add(child.parent())))
 }

@@ -1,7 +1,7 @@
 //! Whether a released Cluster's hosts are there and run what they should. The controller, the metrics and `status`
 //! all go by `decide`.
 
-mod census;
+pub mod census;
 mod controller;
 mod decide;
 mod host_counts;
@@ -9,7 +9,6 @@ mod machine;
 #[cfg(test)]
 mod tests;
 
-pub use census::Census;
 pub use controller::Controller;
 pub use decide::{Infrastructure, Reason, assess, is_same_release};
 pub use machine::MachineState;

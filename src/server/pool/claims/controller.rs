@@ -21,6 +21,7 @@ use crate::{
         subject::ObjectKey,
     },
     k8s::{
+        cache::Subscription,
         clock,
         indexed::Indexed,
         queue::{Key, Queue, note_failure},
@@ -33,7 +34,7 @@ use crate::{
     store::{caches::Caches, hosts},
 };
 
-const CONTROLLER: &str = "pool";
+const CONTROLLER: &str = "claims";
 const WORKERS: usize = 8;
 const LONGEST_RESTORE: SignedDuration = SignedDuration::from_hours(24);
 
@@ -77,21 +78,18 @@ pub struct Controller<'a> {
 impl Controller<'_> {
     pub async fn run(&self) {
         let (queue, backlog) = (Arc::new(Queue::default()), Arc::default());
-        self.subscribe(&queue, &backlog);
+        let _subscriptions = self.subscribe(&queue, &backlog);
         // The oldest Cluster goes first, so all must be known.
         tokio::join!(self.caches.hosts.synced(), self.caches.clusters.synced());
         let refusals = Refusals::default();
         queue.run(CONTROLLER, WORKERS, |task| self.work(task, &queue, &backlog, &refusals)).await;
     }
 
-    fn subscribe(&self, queue: &Arc<Queue<Task>>, backlog: &Arc<Mutex<Backlog>>) {
-        // The cache of Hosts holds the subscriber, which must not keep it alive in turn.
-        let (hosts, clusters) = (Arc::downgrade(&self.caches.hosts), self.caches.clusters.clone());
-        let (tasks, due) = (queue.clone(), backlog.clone());
-        on_news(&self.caches.hosts, self.host_timeout, move |host| {
+    fn subscribe(&self, queue: &Arc<Queue<Task>>, backlog: &Arc<Mutex<Backlog>>) -> [Subscription; 2] {
+        let (tasks, due, caches) = (queue.clone(), backlog.clone(), self.caches.clone());
+        let hosts = on_news(&self.caches.hosts, self.host_timeout, move |host| {
             let cluster = host.parent();
-            let caches = hosts.upgrade().map(|hosts| Caches { hosts, clusters: clusters.clone() });
-            if caches.is_some_and(|caches| due.lock().note_host(host, &caches)) {
+            if due.lock().note_host(host, &caches) {
                 tasks.add(Task::ShareOut { namespace: cluster.namespace.clone() });
             }
             if host.has_cleaned() {
@@ -102,13 +100,14 @@ impl Controller<'_> {
             }
         });
         let (tasks, due) = (queue.clone(), backlog.clone());
-        self.caches.clusters.subscribe(move |old, new| {
+        let clusters = self.caches.clusters.subscribe(move |old, new| {
             if let Some(cluster) = Cluster::changed(old, new) {
                 due.lock().note_cluster(ObjectKey::of(cluster), new);
                 tasks.add(Task::ShareOut { namespace: cluster.namespace().into() });
                 tasks.add(Task::GiveBack { cluster: ObjectKey::of(cluster), has_existed: true });
             }
         });
+        [hosts, clusters]
     }
 
     async fn work(

@@ -18,7 +18,7 @@ use crate::{
         indexed::Indexed,
         terms::{Needs, Term},
     },
-    server::{pool::claims::candidates, provider::Provider},
+    server::{pool::claims::candidates, provider::context::Provider},
 };
 
 /// Whose choice of Hosts the facts are to cover.

@@ -23,7 +23,10 @@ use self::{
     decide::{Facts, Stage, Step},
     gather::Candidates,
 };
-use super::{CONTROLLER, Provider, status};
+use super::{
+    context::{CONTROLLER, Provider},
+    status,
+};
 use crate::{
     api::{
         condition::Condition,

@@ -14,7 +14,7 @@ use crate::{
         subject::ObjectKey,
     },
     k8s::written_by,
-    server::provider::Provider,
+    server::provider::context::Provider,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -24,7 +24,7 @@ use crate::{
         subject::ObjectKey,
     },
     k8s::indexed::Indexed,
-    server::provider::{Provider, status},
+    server::provider::{context::Provider, status},
 };
 
 /// A verdict rests on the whole site and on the time, and few Machines ever need one.

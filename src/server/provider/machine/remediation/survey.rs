@@ -23,7 +23,7 @@ use crate::{
     server::{
         pool::claims::candidates::Demand,
         provider::{
-            Provider,
+            context::Provider,
             machine::decide::{Facts, is_on_another_disk},
         },
     },
