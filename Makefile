@@ -65,7 +65,7 @@ test: $(CONTROL_PLANE) test-tools ## Run the unit and end-to-end tests
 test-nodes: node-tools $(STATIC_BINARY) ## Run the tests with Cluster API, kubeadm, boxes and TPMs, or only TESTS (needs root)
 	HOSTGATE_BINARY="$(NODE_BINARY)" cargo test --locked --test nodes -- --test-threads=3 $(TESTS)
 
-test-nodes-short: node-tools ## Run the few of those that CI does, on the debug binary (needs root)
+test-nodes-short: node-tools ## Run the few of those that .ci/run does, on the debug binary (needs root)
 	cargo test --locked --test nodes -- --test-threads=3 $(SHORT_NODE_TESTS)
 
 lint: test-tools lint-tools go-toolchain ## Check code, chart, alert rules and dependencies (needs promtool on PATH)
