@@ -39,7 +39,7 @@ SHORT_NODE_TESTS := four_boxes_become_nodes a_deleted_machine_cleans a_deleted_n
   a_pinned_box_joins a_box_joins_by_the_cloud_init_example
 
 .DEFAULT_GOAL := help
-.PHONY: help build demo dev test lint bench certs crd commands dist image clusterctl clean
+.PHONY: help build demo dev test lint audit bench certs crd commands dist image clusterctl clean
 .PHONY: demo-nodes test-nodes test-nodes-short demo-build kube-tools test-tools lint-tools go-toolchain node-machine node-tools
 
 help: ## List the targets
@@ -82,6 +82,9 @@ lint: test-tools lint-tools go-toolchain ## Check code, chart, alert rules and d
 	promtool check rules manifests/monitoring/alerts.yaml
 	promtool test rules manifests/monitoring/alerts.test.yaml
 	$(LINT_BIN)/cargo-deny --locked check licenses bans sources
+
+audit: lint-tools ## Check the dependencies against the RustSec advisories (needs the network)
+	$(LINT_BIN)/cargo-deny --locked check advisories
 
 bench: $(CONTROL_PLANE) $(if $(filter nodes cluster-api,$(ARMS)),node-tools) $(if $(filter tpm,$(ARMS)),node-machine) ## Run the usual benchmarks, or those in ARMS (needs h2load and GNU time on PATH)
 	cargo bench --locked --bench bench -- $(ARMS)
