@@ -1,6 +1,6 @@
 KUBE_PINS := kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16
 TEST_PINS := kubernetes-helm=4.2.0 kustomize=5.8.1 libfaketime=0.9.8 prometheus=2.34.0 lua=5.1.5
-LINT_PINS := shellcheck=0.11.0 ruff=0.16.9 cargo-deny=0.19.0
+LINT_PINS := shellcheck=0.11.0 ruff=0.16.9 cargo-deny=0.19.0 actionlint=1.7.12
 # What the upgrade tests start from.
 OLDER_KUBE_PINS := kubernetes-server=1.33.4 kubernetes-client=1.33.4
 # Only where there is no `go` on PATH.
@@ -68,13 +68,14 @@ test-nodes: node-tools $(STATIC_BINARY) ## Run the tests with Cluster API, kubea
 test-nodes-short: node-tools ## Run the few of those that .ci/run does, on the debug binary (needs root)
 	cargo test --locked --test nodes -- --test-threads=3 $(SHORT_NODE_TESTS)
 
-lint: test-tools lint-tools go-toolchain ## Check code, chart, alert rules and dependencies (needs promtool on PATH)
+lint: test-tools lint-tools go-toolchain ## Check code, workflows, chart, alert rules and dependencies (needs promtool on PATH)
 	cargo fmt --all --check
 	cargo fmt --manifest-path fuzz/Cargo.toml --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy --locked --test nodes -- -D warnings
 	$(LINT_BIN)/shellcheck .ci/run $(wildcard scripts/*.sh examples/*.sh tests/lab/*.sh)
 	scripts/check-template.sh $(LINT_BIN)/shellcheck
+	$(LINT_BIN)/actionlint -shellcheck $(LINT_BIN)/shellcheck $(wildcard .github/workflows/*.yaml)
 	cd tests/tools && $(WITH_GO) go mod tidy -diff
 	$(LINT_BIN)/ruff check scripts
 	$(LINT_BIN)/ruff format --check scripts
