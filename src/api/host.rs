@@ -77,6 +77,20 @@ pub struct HostSpec {
     /// How many Machines in a row have failed to bootstrap here. Each doubles the pause before a retry.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failed_bootstraps: Option<u32>,
+    /// The Cluster whose selector bound the Host. Until it has a plan, it can go back to the pool. Written by hostgate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253))]
+    pub selected_by: Option<String>,
+    /// Only the box vouches for the version in its plan, so no other Host is given it. Written by hostgate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unverified_version: Option<bool>,
+    /// The hash of the plan that the box had at `hostgate host unbind`, and may still report. Written by hostgate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 128))]
+    pub unbound_from: Option<String>,
+    /// The time of `hostgate host reset`. Requests made up to that second are denied. Written by hostgate.
+    #[serde(default, deserialize_with = "super::time::optional", skip_serializing_if = "Option::is_none")]
+    pub reset_at: Option<Timestamp>,
 }
 
 /// In the CRD, and not in a webhook, so that they also hold while hostgate is down.
@@ -199,7 +213,7 @@ pub struct LastDenial {
 /// A Host as it is stored. Unlike the derived `HostSchema`, it may lack a spec: a name alone reserves it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, kube::Resource)]
 #[resource(inherit = HostSchema)]
-#[serde(default)]
+#[serde(from = "StoredHost")]
 pub struct Host {
     pub metadata: kube::api::ObjectMeta,
     pub spec: HostSpec,
@@ -208,6 +222,29 @@ pub struct Host {
     /// The paths of the stored fields that cannot be read, and so are left out here.
     #[serde(skip)]
     pub unreadable: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct StoredHost {
+    metadata: kube::api::ObjectMeta,
+    spec: HostSpec,
+    status: HostStatus,
+}
+
+/// 0.1.0 stored four fields as annotations only. The next write of such a Host stores the fields.
+impl From<StoredHost> for Host {
+    fn from(StoredHost { metadata, mut spec, status }: StoredHost) -> Self {
+        let annotated = |key: &str| metadata.annotations.as_ref()?.get(key).cloned();
+        spec.selected_by = spec.selected_by.or_else(|| annotated(annotation::CLAIMED_BY));
+        spec.unbound_from = spec.unbound_from.or_else(|| annotated(annotation::UNBOUND_FROM));
+        spec.unverified_version =
+            spec.unverified_version.or(annotated(annotation::UNVERIFIED_VERSION).map(|_| true));
+        // A time that cannot be read lets no request in, until the next reset.
+        let reset_at = annotated(annotation::RESET_AT).map(|time| time.parse().unwrap_or(Timestamp::MAX));
+        spec.reset_at = spec.reset_at.max(reset_at);
+        Self { metadata, spec, status, unreadable: Vec::new() }
+    }
 }
 
 /// Whether a Host is there, by its reports.
@@ -223,8 +260,26 @@ impl Host {
     /// A Host that has only a name.
     pub fn named(key: &ObjectKey) -> Self {
         let mut host = Self::default();
-        (host.metadata.namespace, host.metadata.name) = (Some(key.namespace.clone()), Some(key.name.clone()));
+        host.metadata.namespace = Some(key.namespace.clone());
+        host.metadata.name = Some(key.name.clone());
         host
+    }
+
+    /// With the annotations that the manual shows for four of the fields.
+    pub fn annotated(mut self) -> Self {
+        let spec = &self.spec;
+        for (key, value) in [
+            (annotation::CLAIMED_BY, spec.selected_by.clone()),
+            (annotation::UNBOUND_FROM, spec.unbound_from.clone()),
+            (annotation::UNVERIFIED_VERSION, spec.unverified_version.map(|it| it.to_string())),
+            (annotation::RESET_AT, spec.reset_at.map(|time| time.to_string())),
+        ] {
+            match value {
+                Some(value) => self.annotations_mut().insert(key.into(), value),
+                None => self.metadata.annotations.as_mut().and_then(|all| all.remove(key)),
+            };
+        }
+        self
     }
 
     pub fn name(&self) -> &str {
@@ -278,11 +333,9 @@ impl Host {
     /// The last report, unless it came from a machine that is no longer this Host.
     pub fn report(&self) -> Option<&Report> {
         let report = self.status.report.as_ref()?;
-        let is_own = match (&self.spec.identity, self.annotations().get(annotation::RESET_AT)) {
+        let is_own = match (&self.spec.identity, self.spec.reset_at) {
             (Some(identity), _) => identity.certificate(report.credential_id.as_deref()?).is_some(),
-            (None, Some(reset)) => {
-                report.received_at?.as_second() > reset.parse::<Timestamp>().ok()?.as_second()
-            }
+            (None, Some(reset)) => report.received_at?.as_second() > reset.as_second(),
             (None, None) => true,
         };
         is_own.then_some(report)
@@ -297,9 +350,7 @@ impl Host {
     /// The Cluster that the machine says it runs, unless a person has unbound it from that.
     pub fn running_cluster(&self) -> Option<&str> {
         let plan = self.reported_plan()?;
-        plan.cluster_name
-            .as_deref()
-            .filter(|_| self.annotations().get(annotation::UNBOUND_FROM) != Some(&plan.hash))
+        plan.cluster_name.as_deref().filter(|_| self.spec.unbound_from.as_ref() != Some(&plan.hash))
     }
 
     /// The part of the last report that only the agent can have written.
@@ -411,5 +462,26 @@ impl Host {
 
     pub fn is_marked_ready(&self) -> bool {
         self.ready_condition().is_some_and(Condition::is_true)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::api::fixtures::{host, now};
+
+    #[test]
+    fn the_annotations_of_the_last_release_read_as_fields_and_follow_them() {
+        let annotations = json!({
+            "hostgate.dev/claimed-by": "edge", "hostgate.dev/unbound-from": "hash",
+            "hostgate.dev/unverified-version": "true", "hostgate.dev/reset-at": now(),
+        });
+        let fields =
+            json!({"selectedBy": "edge", "unboundFrom": "hash", "unverifiedVersion": true, "resetAt": now()});
+        let old = host("box", json!({"metadata": {"annotations": annotations}}));
+        assert_eq!(Host::clone(&host("box", json!({"spec": fields}))).annotated(), *old);
+        assert!(Host { spec: HostSpec::default(), ..Host::clone(&old) }.annotated().annotations().is_empty());
     }
 }

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{cluster, condition::Condition, subject::ObjectKey};
+use super::{cluster, condition::Condition, names::annotation::ENDPOINT_HOST, subject::ObjectKey};
 
 pub const FINALIZER: &str = "hostgate.dev/cleanup";
 pub const DEFAULT_PORT: u16 = 6443;
@@ -40,6 +40,10 @@ pub struct HostgateClusterSpec {
     /// cluster can have only one control-plane Machine. A hosted control plane brings its own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub control_plane_endpoint: Option<ApiEndpoint>,
+    /// The Host whose own address is the endpoint. It is kept for the control plane. Written by hostgate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253))]
+    pub endpoint_host_name: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -208,7 +212,12 @@ impl HostgateCluster {
         self.status.as_ref()?.condition("Ready")
     }
 
-    pub fn endpoint_host(&self) -> Option<&str> {
+    /// 0.1.0 stored it as the annotation only.
+    pub fn endpoint_host_name(&self) -> Option<&str> {
+        self.spec.endpoint_host_name.as_ref().or(self.annotations().get(ENDPOINT_HOST)).map(String::as_str)
+    }
+
+    pub fn endpoint_address(&self) -> Option<&str> {
         self.spec.control_plane_endpoint.as_ref()?.host()
     }
 

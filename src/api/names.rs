@@ -45,10 +45,8 @@ pub mod annotation {
     pub const MEMBERS_JOINED: &str = "plans.hostgate.dev/members-joined";
     /// On a Cluster whose secret has been delivered: a digest of it, so that no other takes its place.
     pub const SECRET_DIGEST: &str = "plans.hostgate.dev/secret-digest";
-    /// On a Host whose plan has a version that only the machine vouches for, and so is given to no other.
-    pub const UNVERIFIED_VERSION: &str = "hostgate.dev/unverified-version";
 
-    /// On a HostgateCluster whose endpoint is this Host's own address.
+    /// On a HostgateCluster, beside the field `endpointHostName`.
     pub const ENDPOINT_HOST: &str = "hostgate.dev/endpoint-host";
     /// On a restored HostgateMachine: a person says that no box has run it. hostgate then removes this.
     pub const CLAIM_ANYWAY: &str = "hostgate.dev/claim-anyway";
@@ -68,15 +66,14 @@ pub mod annotation {
     /// On a request by a box that has used this token before. It must not undo that box's removal.
     pub const REJOIN: &str = "hostgate.dev/rejoin";
 
-    /// On a Host that a selector bound and that has no plan yet, so that the claim can be undone.
-    pub const CLAIMED_BY: &str = "hostgate.dev/claimed-by";
-    /// On a Host that a person has unbound: the hash of the plan that its machine may still report.
-    pub const UNBOUND_FROM: &str = "hostgate.dev/unbound-from";
     /// On a Host: who last did each thing to it, and when.
     pub const CHANGED_BY: &str = "hostgate.dev/changed-by";
     /// On a Host: the revision that hostgate moved it on from, so that a late write of a key fails.
     pub const FENCED_REVISION: &str = "hostgate.dev/fenced-revision";
-    /// On a Host: requests made up to this second are void.
+    /// On a Host, beside the fields `selectedBy`, `unboundFrom`, `unverifiedVersion` and `resetAt`.
+    pub const CLAIMED_BY: &str = "hostgate.dev/claimed-by";
+    pub const UNBOUND_FROM: &str = "hostgate.dev/unbound-from";
+    pub const UNVERIFIED_VERSION: &str = "hostgate.dev/unverified-version";
     pub const RESET_AT: &str = "hostgate.dev/reset-at";
     pub const ON_HOSTS: [&str; 6] =
         [CHANGED_BY, CLAIMED_BY, FENCED_REVISION, RESET_AT, UNBOUND_FROM, UNVERIFIED_VERSION];

@@ -70,15 +70,18 @@ pub async fn save(client: &Client, old: Option<&Host>, new: &Host) -> Result<Hos
         );
     }
     let key = ObjectKey::of(new);
-    let mut body = serde_json::to_value(new)?;
+    let mut body = serde_json::to_value(new.clone().annotated())?;
     let saved = match old {
         Some(old) => {
-            let mut patch = difference(&serde_json::to_value(old)?, body);
-            json_patch::merge(
-                &mut patch["metadata"],
-                &json!({ "resourceVersion": old.metadata.resource_version }),
-            );
-            api(client, &key.namespace).patch(&key.name, &written_by(HOSTGATE), &Patch::Merge(patch)).await
+            let mut patch = difference(&serde_json::to_value(old)?, body.clone());
+            // `old` may have read these from annotations, so they are not known to be stored.
+            let fields = ["selectedBy", "unboundFrom", "unverifiedVersion", "resetAt"];
+            for field in fields.into_iter().filter(|field| !body["spec"][field].is_null()) {
+                patch["spec"][field] = body["spec"][field].clone();
+            }
+            patch["metadata"]["resourceVersion"] = json!(old.metadata.resource_version);
+            let params = written_by(HOSTGATE).validation_strict();
+            api(client, &key.namespace).patch(&key.name, &params, &Patch::Merge(patch)).await
         }
         None => {
             json_patch::merge(&mut body, &type_meta());

@@ -1,12 +1,9 @@
 //! What happened between two revisions of a Host. A heartbeat is nothing.
 
-use kube::ResourceExt;
-
 use super::action::Action;
 use crate::api::{
     host::Host,
     identity::{Certificate, Identity},
-    names::annotation::RESET_AT,
 };
 
 #[derive(Debug)]
@@ -35,7 +32,7 @@ pub fn between(old: Option<&Host>, new: Option<&Host>) -> Vec<Change> {
 }
 
 fn reset(old: &Host, new: &Host) -> Option<Change> {
-    let [before, after] = [old, new].map(|host| host.annotations().get(RESET_AT));
+    let [before, after] = [old, new].map(|host| host.spec.reset_at);
     let has_lost_its_identity = old.spec.identity.is_some() && new.spec.identity.is_none();
     // Without SecureAccess, a reset only drops the report.
     let has_lost_its_report = after.is_none() && old.status.report.is_some() && new.status.report.is_none();

@@ -153,9 +153,8 @@ fn key_in_scope(facts: &Facts<'_>, token: &Token) -> Result<(), Denial> {
 
 /// A request that the old machine left waiting must not take the name back.
 fn not_from_before_a_reset(facts: &Facts<'_>) -> Result<(), Denial> {
-    let reset = facts.host.and_then(|host| host.annotations().get(annotation::RESET_AT));
     let is_later =
-        reset.is_none_or(|time| time.parse().is_ok_and(|time: Timestamp| facts.request.created > time));
+        facts.host.and_then(|host| host.spec.reset_at).is_none_or(|reset| facts.request.created > reset);
     Reason::NotOwner.unless(is_later, || {
         format!("the request is older than the reset of the Host {}; send a new one", facts.request.host)
     })

@@ -2,15 +2,13 @@
 
 use std::sync::Arc;
 
-use kube::ResourceExt;
-
 use super::{newcomers::Evidence, roll};
 use crate::{
     api::{
         Cluster, Plan, Role,
         cluster::Phase,
         host::Host,
-        names::annotation::{INITIAL_HOST, MEMBERS_JOINED, PLAN_UID, UNVERIFIED_VERSION},
+        names::annotation::{INITIAL_HOST, MEMBERS_JOINED, PLAN_UID},
         settings::Settings,
     },
     server::pool::{binding, claims::allocate::surplus, state::ReadyRule},
@@ -26,7 +24,7 @@ pub enum Step {
 
 fn with_plan(host: &Arc<Host>, plan: Option<Plan>) -> (Arc<Host>, Host) {
     let mut planned = binding::committed(Host::clone(host));
-    planned.annotations_mut().remove(UNVERIFIED_VERSION);
+    planned.spec.unverified_version = None;
     planned.spec.plan = plan;
     (host.clone(), planned)
 }
@@ -172,7 +170,7 @@ fn welcome<'a>(
     let (host, plan) = newcomers.into_iter().find_map(|host| Some((host, evidence.plan_for(host).ok()?)))?;
     let is_verified = plan.version.as_deref().is_none_or(|version| evidence.vouches_for(version));
     let (old, mut new) = with_plan(host, Some(plan));
-    new.annotations_mut().extend((!is_verified).then(|| (UNVERIFIED_VERSION.into(), "true".into())));
+    new.spec.unverified_version = (!is_verified).then_some(true);
     Some(Step::Write(vec![(old, new)]))
 }
 

@@ -4,9 +4,7 @@
 
 use std::sync::Arc;
 
-use kube::ResourceExt;
-
-use crate::api::{Cluster, Plan, host::Host, names::annotation::UNVERIFIED_VERSION};
+use crate::api::{Cluster, Plan, host::Host};
 
 #[derive(Debug, PartialEq)]
 pub enum Progress<'a> {
@@ -48,7 +46,7 @@ pub fn progress<'a>(cluster: &Cluster, hosts: &'a [Arc<Host>]) -> Progress<'a> {
 
 /// The version in a Host's plan, unless that is only the machine's own word.
 pub fn verified_version(host: &Host) -> Option<&str> {
-    host.plan()?.version.as_deref().filter(|_| !host.annotations().contains_key(UNVERIFIED_VERSION))
+    host.plan()?.version.as_deref().filter(|_| host.spec.unverified_version != Some(true))
 }
 
 /// During a roll a new Host starts on the old version, and takes its turn like the others.

@@ -1,12 +1,9 @@
 //! Every way in which a Host's binding changes.
 
-use kube::ResourceExt;
-
 use super::state::Dirt;
 use crate::api::{
     host::Host,
     machine::{CleanupOrder, MachineClaim},
-    names::annotation::CLAIMED_BY,
 };
 
 /// Bound for good, as a token or the agent's `--cluster` asks.
@@ -18,13 +15,13 @@ pub fn bound(mut host: Host, cluster: &str) -> Host {
 /// Bound by a Cluster's selector, which can be undone.
 pub fn claimed(host: Host, cluster: &str) -> Host {
     let mut host = bound(host, cluster);
-    host.annotations_mut().insert(CLAIMED_BY.into(), cluster.into());
+    host.spec.selected_by = Some(cluster.into());
     host
 }
 
 /// No longer a claim that can be undone, because the machine may now run the Cluster.
 pub fn committed(mut host: Host) -> Host {
-    host.annotations_mut().remove(CLAIMED_BY);
+    host.spec.selected_by = None;
     host
 }
 
@@ -37,7 +34,7 @@ pub fn unbound(host: Host) -> Host {
 
 /// Bound by a selector, and free to go back to the pool because it was given nothing to run.
 pub fn is_only_claimed(host: &Host) -> bool {
-    let claimed_by = host.annotations().get(CLAIMED_BY).map(String::as_str);
+    let claimed_by = host.spec.selected_by.as_deref();
     let is_idle = host.spec.plan.is_none() && host.spec.machine.is_none() && Dirt::of(host).is_none();
     is_idle && claimed_by.is_some() && claimed_by == host.cluster_name()
 }

@@ -5,11 +5,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use k8s_openapi::api::rbac::v1::ClusterRole;
-use kube::{Api, Client, ResourceExt};
+use kube::{Api, Client};
 use serde_json::json;
 
 use crate::{
-    api::{Plan, Role, host::Host, names::annotation, subject::ObjectKey},
+    api::{Plan, Role, host::Host, subject::ObjectKey},
     store::hosts,
 };
 
@@ -56,8 +56,7 @@ impl<'a> Reset<'a> {
     pub async fn clear_identity(&self, void_until: Option<Timestamp>) -> Result<()> {
         let reset = |host| {
             let mut host = cleared(host, &self.siblings, self.options)?;
-            host.annotations_mut()
-                .extend(void_until.map(|time| (annotation::RESET_AT.into(), time.to_string())));
+            host.spec.reset_at = void_until.or(host.spec.reset_at);
             Ok(host)
         };
         hosts::edit(self.client, self.key, reset).await.map(drop)

@@ -1,11 +1,11 @@
 //! Returning a Host to the pool, for `hostgate host unbind`.
 
 use anyhow::{Result, bail};
-use kube::{Client, ResourceExt};
+use kube::Client;
 
 use super::binding;
 use crate::{
-    api::{host::Host, names::annotation::UNBOUND_FROM, subject::ObjectKey},
+    api::{host::Host, subject::ObjectKey},
     store::hosts,
 };
 
@@ -17,8 +17,8 @@ pub async fn unbind(client: &Client, key: &ObjectKey) -> Result<Option<String>> 
             claim.name
         ),
         None => {
-            let given_up = host.reported_plan().map(|plan| (UNBOUND_FROM.into(), plan.hash.clone()));
-            host.annotations_mut().extend(given_up);
+            host.spec.unbound_from =
+                host.reported_plan().map(|plan| plan.hash.clone()).or(host.spec.unbound_from);
             // An order that the agent cannot carry out would keep it dirty for ever.
             host.spec.cleanup.take_if(|order| order.plan.is_some());
             Ok(binding::unbound(host))

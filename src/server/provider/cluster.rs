@@ -93,7 +93,7 @@ async fn control_plane(
     cluster: &Cluster,
 ) -> Result<ControlPlane> {
     let kind = cluster.control_plane.as_ref().and_then(|reference| reference.kind.as_deref());
-    if own.endpoint_host().is_some() || kind.is_none_or(|kind| kind == "KubeadmControlPlane") {
+    if own.endpoint_address().is_some() || kind.is_none_or(|kind| kind == "KubeadmControlPlane") {
         return Ok(ControlPlane::OnMachines);
     }
     if own.has_a_hosted_control_plane() {
@@ -128,6 +128,7 @@ pub async fn reconcile(provider: &Provider, key: &ObjectKey) -> Result<Option<Du
         Step::Fill(endpoint, host) => {
             let mut change = json!({ "spec": { "controlPlaneEndpoint": endpoint } });
             if let Some(host) = host {
+                change["spec"]["endpointHostName"] = json!(host);
                 change["metadata"] = json!({ "annotations": { ENDPOINT_HOST: host } });
             }
             return status::patch(client, cache, &own, change).await.map(|_| None);

@@ -13,7 +13,18 @@ pub const WARNING: &str =
     "what hostgate wrote to this Host is kept; change that with `hostgate host reset` or `unbind`";
 
 /// A manifest has no say in these.
-const RECORDS: [&str; 6] = ["identity", "plan", "planContext", "machine", "cleanup", "failedBootstraps"];
+const RECORDS: [&str; 10] = [
+    "identity",
+    "plan",
+    "planContext",
+    "machine",
+    "cleanup",
+    "failedBootstraps",
+    "selectedBy",
+    "unverifiedVersion",
+    "unboundFrom",
+    "resetAt",
+];
 /// Either hostgate or a manifest sets these, so they stay unless it does.
 const SETTINGS: [&str; 2] = ["clusterName", "tpm"];
 
@@ -28,7 +39,9 @@ pub fn with_what_hostgate_wrote(sent: &Value, stored: &Value, is_by_hostgate: bo
     let (spec, metadata) = (&stored["spec"], &stored["metadata"]);
     let mut kept = sent.clone();
     // A backup may be restored over a Host that no box has joined yet.
-    let has_joined = !spec["identity"].is_null() || !metadata["annotations"][RESET_AT].is_null();
+    let has_joined = [&spec["identity"], &spec["resetAt"], &metadata["annotations"][RESET_AT]]
+        .iter()
+        .any(|it| !it.is_null());
     let records = RECORDS.into_iter().filter(|field| has_joined || !spec[field].is_null());
     // A merge would mix the fields of two identities.
     json_patch::merge(&mut kept, &json!({ "spec": fields(&Value::Null, records.clone()) }));

@@ -11,7 +11,7 @@ use crate::{
         host::{Host, Presence},
         infrastructure::{FINALIZER, HostClaim, HostgateCluster, HostgateMachine, MachineReason as Reason},
         machine::RunPhase,
-        names::annotation::{CLAIM_ANYWAY, ENDPOINT_HOST},
+        names::annotation::CLAIM_ANYWAY,
         owner_machine::{self, Machine},
     },
     server::pool::{binding, claims::candidates::Demand, state::ReadyRule},
@@ -103,7 +103,7 @@ impl Facts {
         let has_endpoint = self
             .infrastructure_cluster
             .as_ref()
-            .is_some_and(|own| own.endpoint_host().is_some() || own.has_a_hosted_control_plane());
+            .is_some_and(|own| own.endpoint_address().is_some() || own.has_a_hosted_control_plane());
         let lacks_endpoint = cluster.infrastructure_kind() == Some("HostgateCluster") && !has_endpoint;
         if !cluster.is_infrastructure_provisioned || lacks_endpoint {
             return Err(waiting("the Cluster's infrastructure is not provisioned yet"));
@@ -126,10 +126,7 @@ impl Facts {
                 .map_err(|fault| rest(Reason::WaitingForHost, format!("spec.hostSelector: {fault}")))?,
             host_name: machine.host_name(),
             is_control_plane: self.owner.as_deref().is_some_and(owner_machine::is_control_plane),
-            endpoint_host: self
-                .infrastructure_cluster
-                .as_ref()
-                .and_then(|own| Some(own.annotations().get(ENDPOINT_HOST)?.as_str())),
+            endpoint_host: self.infrastructure_cluster.as_ref().and_then(|own| own.endpoint_host_name()),
             waiting: 1 + unclaimed.clone().count(),
             named_by_others: unclaimed.filter_map(|other| other.host_name()).collect(),
             claimed_by_others: &self.claimed_by_others,

@@ -10,7 +10,6 @@ use crate::{
     api::{
         host::Host,
         infrastructure::{self, HostgateMachine},
-        names::annotation::ENDPOINT_HOST,
         owner_machine::{self, Machine},
         subject::ObjectKey,
     },
@@ -58,9 +57,7 @@ pub async fn facts(
     if cluster.is_some() && (is_for_a_successor || !machine.is_provisioned()) {
         nearby = hosts.children_of(&cluster_key);
         if let Some(selector) = &machine.spec.host_selector {
-            let endpoint =
-                infrastructure_cluster.as_ref().and_then(|own| own.annotations().get(ENDPOINT_HOST));
-            let endpoint = endpoint.map(String::as_str);
+            let endpoint = infrastructure_cluster.as_ref().and_then(|own| own.endpoint_host_name());
             nearby.extend(
                 hosts.read(|all| candidates::in_the_pool(all, &cluster_key.namespace, selector, endpoint)),
             );

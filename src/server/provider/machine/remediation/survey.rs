@@ -15,7 +15,7 @@ use crate::{
     api::{
         host::{Host, Presence},
         infrastructure::{HostgateMachine, REPLACEABLE, ReplaceableReason as Reason},
-        names::annotation::{CLONED_FROM, ENDPOINT_HOST, SKIP_REMEDIATION},
+        names::annotation::{CLONED_FROM, SKIP_REMEDIATION},
         owner_machine::{self, Machine, is_control_plane},
         subject::ObjectKey,
     },
@@ -168,12 +168,9 @@ fn unpromised(provider: &Provider, own: &Peer, mut spares: Vec<Arc<Host>>, now: 
 fn could_take(provider: &Provider, Peer { machine, owner, .. }: &Peer, host: &Host) -> bool {
     let selector = machine.spec.host_selector.clone().and_then(|selector| Selector::try_from(selector).ok());
     let clusters = provider.infrastructure_clusters.children_of(&machine.parent());
-    let endpoint = clusters
-        .iter()
-        .find_map(|own| own.annotations().get(ENDPOINT_HOST))
-        .filter(|_| is_control_plane(owner));
-    let required =
-        endpoint.map(String::as_str).or(machine.host_name().filter(|_| machine.spec.claim.is_none()));
+    let endpoint =
+        clusters.iter().find_map(|own| own.endpoint_host_name()).filter(|_| is_control_plane(owner));
+    let required = endpoint.or(machine.host_name().filter(|_| machine.spec.claim.is_none()));
     host.spec.machine.is_none()
         && host.cluster_name().map_or(selector.is_some(), |bound| Some(bound) == machine.cluster_name())
         && selector.is_none_or(|selector| selector.matches(host.labels()))
