@@ -16,7 +16,6 @@ use crate::{
         subject::ObjectKey,
     },
     k8s::error,
-    server::pool::binding,
     store::hosts,
 };
 
@@ -53,7 +52,7 @@ impl<'a> Plain<'a> {
         let namespace = self.agent.namespace.as_deref().unwrap_or(self.client.default_namespace());
         let host = ObjectKey::new(namespace, name_for(self.agent)?);
         let old = call(hosts::get(self.client, &host)).await?;
-        let mut new = old.clone().unwrap_or_default();
+        let mut new = old.clone().unwrap_or_else(|| Host::named(&host));
         let refuse = |why: String| Err(Kind::Fatal.because(format!("the Host {host} {why}")));
         match (new.cluster_name(), self.cluster) {
             _ if new.is_revoked() => return refuse("is revoked".into()),
@@ -67,10 +66,9 @@ impl<'a> Plain<'a> {
                     "is bound to the Cluster {bound}; run `hostgate host unbind`, or choose another --name"
                 ));
             }
-            (None, Some(wanted)) => new = binding::bound(new, wanted),
+            (None, Some(wanted)) => new.spec.cluster_name = Some(wanted.into()),
             _ => {}
         }
-        (new.metadata.namespace, new.metadata.name) = (Some(host.namespace.clone()), Some(host.name.clone()));
         if old.as_ref() != Some(&new) {
             call(hosts::save(self.client, old.as_ref(), &new)).await?;
         }

@@ -5,7 +5,10 @@ use kube::ResourceExt;
 use super::{Effect, row::Row};
 use crate::{
     api::{host::Host, subject::ObjectKey},
-    server::pool::{binding, state::Dirt},
+    server::pool::{
+        life::{self, Transition},
+        state::Dirt,
+    },
 };
 
 pub fn decide(namespace: &str, row: &Row, stored: Option<&Host>) -> Result<(Effect, Host), String> {
@@ -15,7 +18,7 @@ pub fn decide(namespace: &str, row: &Row, stored: Option<&Host>) -> Result<(Effe
     }
     if let Some(cluster) = row.cluster.as_deref().filter(|wanted| host.cluster_name() != Some(wanted)) {
         may_bind(&host, cluster)?;
-        host = binding::bound(host, cluster);
+        host = life::apply(&host, Transition::Bind { cluster }).map_err(|refusal| refusal.to_string())?;
     }
     for (key, value) in &row.labels {
         host.labels_mut().insert(key.clone(), value.clone());

@@ -15,11 +15,10 @@ use crate::{
         denial::{Denial, Reason},
         host::Host,
         identity::{Identity, Key},
-        names::annotation,
         subject::ObjectKey,
         time,
     },
-    server::pool::binding,
+    server::pool::life::{self, Transition},
 };
 
 pub struct Facts<'a> {
@@ -246,7 +245,7 @@ fn join(facts: &Facts<'_>, token: &Token) -> Result<Grant, Denial> {
             (identity.current, identity.pending) = (None, Some(Key::new(&request.key)));
             identity.recovery_token_id = Some(token.id.clone()).filter(|id| *id != identity.token_id);
             // The old disk's plan may be to start the cluster. The new one gets its own, as any newcomer.
-            (host.spec.plan, host.spec.plan_context) = (None, None);
+            host = life::apply(&host, Transition::WithdrawPlan).unwrap_or(host);
             true
         }
         None => {
@@ -281,7 +280,9 @@ fn adopted(mut host: Host, name: &ObjectKey, token: &Token) -> Host {
         host.labels_mut().entry(key.clone()).or_insert_with(|| value.clone());
     }
     match &token.scope.cluster {
-        Some(cluster) if host.cluster_name().is_none() => binding::bound(host, cluster),
+        Some(cluster) if host.cluster_name().is_none() => {
+            life::apply(&host, Transition::Bind { cluster }).unwrap_or(host)
+        }
         _ => host,
     }
 }

@@ -11,7 +11,11 @@ use crate::{
         names::annotation::{INITIAL_HOST, MEMBERS_JOINED, PLAN_UID},
         settings::Settings,
     },
-    server::pool::{binding, claims::allocate::surplus, state::ReadyRule},
+    server::pool::{
+        claims::allocate::surplus,
+        life::{self, Transition},
+        state::ReadyRule,
+    },
 };
 
 #[derive(Debug, PartialEq)]
@@ -22,11 +26,11 @@ pub enum Step {
     Write(Vec<(Arc<Host>, Host)>),
 }
 
-fn with_plan(host: &Arc<Host>, plan: Option<Plan>) -> (Arc<Host>, Host) {
-    let mut planned = binding::committed(Host::clone(host));
-    planned.spec.unverified_version = None;
-    planned.spec.plan = plan;
-    (host.clone(), planned)
+/// `None` if the Host's phase does not allow it.
+fn with_plan(host: &Arc<Host>, plan: Option<Plan>) -> Option<(Arc<Host>, Host)> {
+    let transition =
+        plan.map_or(Transition::WithdrawPlan, |plan| Transition::Plan { plan, is_verified: true });
+    Some((host.clone(), life::apply(host, transition).ok()?))
 }
 
 /// A claim that the Cluster does not need goes back before a plan makes it final. After the release, a Host that
@@ -70,7 +74,7 @@ pub fn while_waiting(cluster: &Cluster, hosts: &[Arc<Host>], rule: &ReadyRule) -
             _ => Some(Plan::new(cluster.name(), uid, role, cluster.kubernetes_version())),
         };
         if host.plan() != wanted.as_ref() {
-            writes.push(with_plan(host, wanted));
+            writes.extend(with_plan(host, wanted));
         }
     }
     // Whoever must give up the initial role goes first, then whoever takes it.
@@ -96,7 +100,7 @@ pub fn once_released(cluster: &Cluster, hosts: &[Arc<Host>], rule: &ReadyRule) -
     }
     welcome(cluster, hosts.iter().filter(|host| host.plan().is_none()), rule, &evidence).or_else(|| {
         let roll::Progress::Next(host, plan) = roll::progress(cluster, hosts) else { return None };
-        Some(Step::Write(vec![with_plan(host, Some(plan))]))
+        Some(Step::Write(vec![with_plan(host, Some(plan))?]))
     })
 }
 
@@ -109,7 +113,7 @@ fn withdraw_unused(hosts: &[Arc<Host>]) -> Option<Step> {
                 && !host.may_run_a_plan();
         host.spec.plan.is_some() && host.spec.cleanup.is_none() && host.runs_bootstrap() && has_done_nothing
     };
-    Some(Step::Write(vec![with_plan(hosts.iter().find(is_unused)?, None)]))
+    Some(Step::Write(vec![with_plan(hosts.iter().find(is_unused)?, None)?]))
 }
 
 fn is_due_a_plan(host: &Host, rule: &ReadyRule) -> bool {
@@ -169,9 +173,7 @@ fn welcome<'a>(
     newcomers.sort_by_key(|host| !cluster.names_as_initial(host.name()));
     let (host, plan) = newcomers.into_iter().find_map(|host| Some((host, evidence.plan_for(host).ok()?)))?;
     let is_verified = plan.version.as_deref().is_none_or(|version| evidence.vouches_for(version));
-    let (old, mut new) = with_plan(host, Some(plan));
-    new.spec.unverified_version = (!is_verified).then_some(true);
-    Some(Step::Write(vec![(old, new)]))
+    Some(Step::Write(vec![(host.clone(), life::apply(host, Transition::Plan { plan, is_verified }).ok()?)]))
 }
 
 #[cfg(test)]

@@ -16,7 +16,10 @@ use crate::{
         error::{Outdated, is_lost_race},
         written_by,
     },
-    server::pool::{binding, state::ReadyRule},
+    server::pool::{
+        life::{self, Transition},
+        state::ReadyRule,
+    },
     store::{caches::Caches, clusters, hosts},
 };
 
@@ -44,7 +47,7 @@ impl Planner {
             let rule = ReadyRule::now(&self.caches.hosts, self.host_timeout);
             let latest = confirmed.as_deref().unwrap_or(cluster);
             if let Some(host) = assign::spare_to_unbind(latest, &hosts, &rule) {
-                match self.save(host, &binding::unbound(Host::clone(host))).await {
+                match self.save(host, &life::apply(host, Transition::GiveBack)?).await {
                     Err(error) if !is_lost_race(&error) => {
                         stuck.push(host.metadata.name.clone());
                         outcome = Err(error);

@@ -3,7 +3,6 @@
 use anyhow::{Result, bail, ensure};
 use kube::{Client, ResourceExt, api::ListParams};
 
-use super::binding;
 use crate::{
     api::{
         host::Host,
@@ -14,6 +13,7 @@ use crate::{
     },
     crypto::random::random_text,
     k8s::error::is_lost_race,
+    server::pool::life::{self, Transition},
     store::{hosts, machines},
 };
 
@@ -32,7 +32,7 @@ pub async fn order(client: &Client, key: &ObjectKey) -> Result<bool> {
             }
         }
         let Some(order) = order_for(&host, &random_text(20)?)? else { return Ok(false) };
-        match hosts::save(client, Some(&host), &binding::ordered_to_clean(host.clone(), order)).await {
+        match hosts::save(client, Some(&host), &life::apply(&host, Transition::OrderCleaning(order))?).await {
             Err(error) if is_lost_race(&error) && tries_left > 0 => tries_left -= 1,
             saved => return saved.map(|_| true),
         }

@@ -1,9 +1,9 @@
-//! Hosts: the rule for their state, the controller of their `Ready` condition, and what a person can do to one.
+//! A Host's life. `life` has its phases and every change between them, and `state` says whether it is fit for use.
 
-pub mod binding;
 pub mod claims;
 pub mod clean;
 pub mod handover;
+pub mod life;
 pub mod ready;
 pub mod reset;
 pub mod revoke;

@@ -10,6 +10,7 @@ use serde_json::json;
 
 use crate::{
     api::{Plan, Role, host::Host, subject::ObjectKey},
+    server::pool::life::{self, Transition},
     store::hosts,
 };
 
@@ -103,7 +104,9 @@ fn cleared(mut host: Host, siblings: &[Host], Options { role, unrevoke, pin }: O
         (Some(_), None) => bail!("the Host {name} has no plan, so no role to set; leave out --role"),
         (Some(role), Some(plan)) => {
             let cluster = host.cluster_name().unwrap_or_default();
-            host.spec.plan = Some(Plan::new(cluster, &plan.cluster_uid, role, plan.version.as_deref()));
+            let plan = Plan::new(cluster, &plan.cluster_uid, role, plan.version.as_deref());
+            let is_verified = host.spec.unverified_version != Some(true);
+            host = life::apply(&host, Transition::Plan { plan, is_verified })?;
         }
         (None, _) => {}
     }

@@ -13,7 +13,7 @@ use crate::{
         subject::ObjectKey,
     },
     k8s::clock,
-    server::pool::binding,
+    server::pool::life::{self, Transition},
     store::hosts,
 };
 
@@ -75,7 +75,7 @@ pub async fn reconcile(provider: &Provider, key: &ObjectKey) -> Result<()> {
         None => Fate::Keep,
     };
     if fate == Fate::Free {
-        return hosts::save_through(cache, client, &host, &binding::freed(Host::clone(&host))).await;
+        return hosts::save_through(cache, client, &host, &life::apply(&host, Transition::Release)?).await;
     }
     if (fate == Fate::Orphaned)
         != host.status.conditions.iter().any(|condition| condition.kind == MACHINE_GONE)

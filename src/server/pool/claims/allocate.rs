@@ -13,13 +13,18 @@ use crate::{
         terms::{Needs, Pool, Term},
     },
     server::pool::{
-        binding::{self, is_only_claimed},
+        life::{self, Transition},
         state::ReadyRule,
     },
 };
 
 /// A Host, and what it is to become.
 pub type Move = (Arc<Host>, Host);
+
+/// `None` if the Host's phase does not allow it.
+pub fn moved(host: &Arc<Host>, transition: Transition<'_>) -> Option<Move> {
+    Some((host.clone(), life::apply(host, transition).ok()?))
+}
 
 /// The Hosts in `refused` stay as they are.
 pub fn allocate(
@@ -37,12 +42,14 @@ pub fn allocate(
         |host: &Host| cluster.settings.plan_uid.is_some() && cluster.names_as_initial(host.name());
     let given_back = bound
         .iter()
-        .filter(|host| is_only_claimed(host) && !is_chosen(host) && (picked.is_none() || !is_there(host)))
-        .map(|host| (host.clone(), binding::unbound(Host::clone(host))));
+        .filter(|host| {
+            life::can_be_given_back(host) && !is_chosen(host) && (picked.is_none() || !is_there(host))
+        })
+        .filter_map(|host| moved(host, Transition::GiveBack));
     let claimed = picked
         .iter()
         .flatten()
-        .map(|host| (host.clone(), binding::claimed(Host::clone(host), cluster.name())));
+        .filter_map(|host| moved(host, Transition::Select { cluster: cluster.name() }));
     given_back.chain(claimed).filter(|(host, _)| !refused.contains_key(host.name())).collect()
 }
 
@@ -56,7 +63,8 @@ pub fn surplus<'a>(cluster: &Cluster, bound: &'a [Arc<Host>], rule: &ReadyRule) 
     // What Machines took from the pool comes on top of what the gate needs.
     let is_extra = |host: &Host| host.spec.machine.as_ref().is_some_and(|claim| claim.from_pool);
     let counted = || bound.iter().filter(|host| rule.counts(host) && !is_extra(host));
-    let spare = counted().rfind(|host| is_only_claimed(host) && !cluster.names_as_initial(host.name()));
+    let spare =
+        counted().rfind(|host| life::can_be_given_back(host) && !cluster.names_as_initial(host.name()));
     spare.filter(|_| counted().count() > cluster.min_hosts())
 }
 

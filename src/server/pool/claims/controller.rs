@@ -8,7 +8,7 @@ use kube::{Client, ResourceExt};
 use parking_lot::Mutex;
 
 use super::{
-    allocate::{Move, allocate},
+    allocate::{Move, allocate, moved},
     backlog::Backlog,
     refusals::{PASSED_OVER_FOR, Refusals},
 };
@@ -27,7 +27,7 @@ use crate::{
         queue::{Key, Queue, note_failure},
     },
     server::pool::{
-        binding::{freed, is_only_claimed, unbound},
+        life::{self, Transition},
         on_news,
         state::ReadyRule,
     },
@@ -95,7 +95,7 @@ impl Controller<'_> {
             if host.has_cleaned() {
                 tasks.add(Task::Free { host: ObjectKey::of(host) });
             }
-            if is_only_claimed(host) {
+            if life::can_be_given_back(host) {
                 tasks.add(Task::GiveBack { cluster, has_existed: false });
             }
         });
@@ -173,7 +173,7 @@ impl Controller<'_> {
     fn free(&self, host: &ObjectKey) -> Vec<Move> {
         let clean =
             self.caches.hosts.get(host).filter(|host| host.has_cleaned() && host.spec.machine.is_none());
-        clean.into_iter().map(|host| (host.clone(), freed(Host::clone(&host)))).collect()
+        Vec::from_iter(clean.and_then(|host| moved(&host, Transition::Release)))
     }
 
     fn give_back(&self, cluster: &ObjectKey, has_existed: bool) -> Vec<Move> {
@@ -181,14 +181,15 @@ impl Controller<'_> {
         if self.caches.clusters.get(cluster).map_or_else(|| self.caches.clusters.has(cluster), is_gated) {
             return Vec::new();
         }
-        let goes_back = |host: &Host| is_only_claimed(host) && (has_existed || !is_newly_restored(host));
+        let goes_back =
+            |host: &Host| life::can_be_given_back(host) && (has_existed || !is_newly_restored(host));
         let claimed = self.caches.hosts.children_of(cluster).into_iter().filter(|host| goes_back(host));
-        claimed.map(|host| (host.clone(), unbound(Host::clone(&host)))).collect()
+        claimed.filter_map(|host| moved(&host, Transition::GiveBack)).collect()
     }
 
     fn lacks_its_cluster(&self, cluster: &ObjectKey) -> bool {
         !self.caches.clusters.has(cluster)
-            && self.caches.hosts.children_of(cluster).iter().any(|host| is_only_claimed(host))
+            && self.caches.hosts.children_of(cluster).iter().any(|host| life::can_be_given_back(host))
     }
 }
 

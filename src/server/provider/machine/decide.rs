@@ -14,7 +14,11 @@ use crate::{
         names::annotation::CLAIM_ANYWAY,
         owner_machine::{self, Machine},
     },
-    server::pool::{binding, claims::candidates::Demand, state::ReadyRule},
+    server::pool::{
+        claims::candidates::Demand,
+        life::{self, Transition},
+        state::ReadyRule,
+    },
 };
 
 pub struct Facts {
@@ -156,20 +160,13 @@ impl Facts {
             let is_copy = record.is_some_and(|record| record.id == claim.id);
             is_ours && !is_copy && is_on_its_disk(host, claim) && host.spec.plan.is_none()
         };
-        match host.cluster_name() {
-            _ if !is_due => None,
-            // The box says that it runs this Machine. The CRD lets the binding go only with the old record.
-            Some(bound) if bound != cluster => {
-                host.run().map(|_| binding::unbound(binding::freed(host.clone())))
-            }
-            _ => Some(binding::held_by(
-                host.clone(),
-                cluster,
-                &self.machine.name_any(),
-                &claim.id,
-                Some(&claim.disk),
-            )),
-        }
+        let machine = &self.machine.name_any();
+        let transition = match host.cluster_name() {
+            // The CRD lets the binding go only with the old record, so this takes two writes.
+            Some(bound) if bound != cluster => Transition::Forget,
+            _ => Transition::Claim { cluster, machine, id: &claim.id, disk: &claim.disk },
+        };
+        is_due.then(|| life::apply(host, transition).ok())?
     }
 }
 

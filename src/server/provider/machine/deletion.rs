@@ -13,7 +13,7 @@ use crate::{
         names::annotation::DELETE_FOR_MOVE,
         owner_machine::awaits_infrastructure_deletion,
     },
-    server::pool::binding,
+    server::pool::life::{self, Transition},
 };
 
 pub fn is_for_a_move(object: &impl Resource) -> bool {
@@ -43,7 +43,7 @@ pub fn decide(facts: &Facts) -> Option<Step> {
         return Some(if is_unknown { cleaning(host) } else { Step::RemoveFinalizer });
     };
     let order = CleanupOrder { id: claim.id.clone(), plan: None, has_run: claim.begun || claim.provisioned };
-    let mut ordered = binding::ordered_to_clean(held, order);
+    let mut ordered = life::apply(&held, Transition::OrderCleaning(order)).ok()?;
     if ordered.spec.cleanup != host.spec.cleanup {
         let failures = host.spec.failed_bootstraps.unwrap_or_default().saturating_add(1);
         ordered.spec.failed_bootstraps = (!claim.provisioned).then_some(failures);

@@ -42,7 +42,7 @@ use crate::{
         events::{self, EventType},
         queue::note_failure,
     },
-    server::pool::binding,
+    server::pool::life::{self, Transition},
     store::hosts,
 };
 
@@ -178,7 +178,10 @@ impl Work<'_> {
         match stage {
             Stage::Reserve => {
                 let cluster = machine.cluster_name().unwrap_or_default();
-                let reserved = binding::held_by(host.clone(), cluster, &machine.name_any(), &id, None);
+                let reserved = life::apply(
+                    host,
+                    Transition::Reserve { cluster, machine: &machine.name_any(), id: &id },
+                )?;
                 if let Err(error) = self.save_host(host, &reserved).await {
                     // No write brings this Machine back, so it is a lost race that takes it to the next Host.
                     return Err(self.pass_over(key, error).err().unwrap_or_else(|| Outdated.into()));
