@@ -137,7 +137,7 @@ impl<'a> Sites<'a> {
                 "impersonate-extra-authentication.kubernetes.io%2fcredential-id",
                 text(&report["credentialID"]),
             );
-        let report = merged(report.clone(), json!({"time": now, "agent": {"time": now}}));
+        let report = merged(report.clone(), json!({"time": now}));
         let body = json!({
             "apiVersion": host["apiVersion"], "kind": "Host", "metadata": {"name": name}, "status": {"report": report},
         });

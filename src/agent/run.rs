@@ -70,7 +70,7 @@ impl<'a> Reporter<'a> {
                 no_provisioner: provisioning.lacks_provisioner(),
                 needs_secret: provisioning.needs_secret(),
                 handover: self.handover_id(),
-                ..machine.report(report.time.clone())
+                ..machine.report()
             };
             let report = Report { agent: Some(agent), ..report };
             let outcome = match &mut self.route {

@@ -52,7 +52,7 @@ pub fn consenting(name: &str, change: Value) -> Arc<Host> {
     let mut identity = Identity::default();
     issue(&mut identity, "key", "certificate");
     let agent = json!({
-        "time": "1", "runsBootstrap": true, "disk": "disk-1", "mainAddress": "192.0.2.1",
+        "runsBootstrap": true, "disk": "disk-1", "mainAddress": "192.0.2.1",
         // The base point of X25519.
         "sealingKey": "CQAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=",
     });

@@ -170,7 +170,7 @@ pub struct Report {
     /// The hash of the last plan that the host applied.
     #[schemars(length(max = 128))]
     pub applied_plan: Option<String>,
-    /// That plan, whole. Older agents send only its hash.
+    /// That plan, whole, unless the box has stored only its hash.
     pub plan: Option<Plan>,
     /// Why the provisioner failed on the present plan, or why the agent cannot write its state folder.
     #[schemars(length(max = 1024))]
@@ -186,7 +186,7 @@ pub struct Report {
 impl Report {
     /// `appliedPlan`, unless the agent says that it did nothing for it.
     pub fn applied_hash(&self) -> Option<&str> {
-        let is_only_noted = |agent: &AgentReport| agent.only_noted_plans && agent.time == self.time;
+        let is_only_noted = |agent: &AgentReport| agent.only_noted_plans;
         self.applied_plan.as_deref().filter(|_| !self.agent.as_ref().is_some_and(is_only_noted))
     }
 }
@@ -355,8 +355,7 @@ impl Host {
 
     /// The part of the last report that only the agent can have written.
     pub fn agent(&self) -> Option<&AgentReport> {
-        let report = self.report()?;
-        report.agent.as_ref().filter(|agent| agent.time.is_some() && agent.time == report.time)
+        self.report()?.agent.as_ref()
     }
 
     /// It ends up in kubeconfigs, certificates and commands, so nothing but an address may pass.
@@ -432,7 +431,7 @@ impl Host {
         self.plan().is_some_and(|plan| self.has_applied(plan))
     }
 
-    /// The version in the last plan that the machine applied. An older agent says it only for the present plan.
+    /// The version in the last plan that the machine applied.
     pub fn applied_version(&self) -> Option<&str> {
         let plan = self.spec.plan.as_ref().filter(|plan| self.has_applied(plan));
         plan.or_else(|| self.reported_plan())?.version.as_deref()

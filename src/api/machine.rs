@@ -44,9 +44,6 @@ pub struct CleanupOrder {
 #[serde(rename_all = "camelCase", default)]
 pub struct AgentReport {
     // Absent fields are sent as null, so that a merge patch clears them.
-    /// The same as the report's `time`. An older agent changes only that one, which voids this part.
-    #[schemars(length(max = 64))]
-    pub time: Option<String>,
     /// How often it reports, unless it runs only once.
     pub interval_seconds: Option<u32>,
     /// The agent was started with `--run-bootstrap`.

@@ -41,7 +41,7 @@ pub mod annotation {
         [MIN_HOSTS, HOST_SELECTOR, HOST_SOURCE, INITIAL_HOST, PLAN_UID, VERSION, WAIT_TIMEOUT];
 
     /// On a Cluster: members have joined the cluster of this initial Host. It outlives their Hosts.
-    /// The prefix is another, since earlier releases take an unknown `hostgate.dev/` key for a typo.
+    /// The prefix is another, since admission checks each `hostgate.dev/` key of a Cluster as a setting.
     pub const MEMBERS_JOINED: &str = "plans.hostgate.dev/members-joined";
     /// On a Cluster whose secret has been delivered: a digest of it, so that no other takes its place.
     pub const SECRET_DIGEST: &str = "plans.hostgate.dev/secret-digest";

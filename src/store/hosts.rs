@@ -53,7 +53,7 @@ pub async fn for_each(
     let field_selector = cluster.map(|cluster| format!("spec.clusterName={cluster}"));
     let listed =
         match watch::for_each(&api, ListParams { field_selector, ..params.clone() }, &mut visit).await {
-            // Kubernetes 1.30, or the CRD of an earlier release, cannot select by that field.
+            // Kubernetes 1.30 cannot select by that field.
             Err(kube::Error::Api(status)) if status.code == 400 => watch::for_each(&api, params, visit).await,
             listed => listed,
         };
@@ -96,12 +96,8 @@ pub async fn save(client: &Client, old: Option<&Host>, new: &Host) -> Result<Hos
 /// The same, for a controller: its cache learns of the write at once.
 pub async fn save_through(cache: &Cache<Host>, client: &Client, old: &Host, new: &Host) -> Result<()> {
     let saved = cache.refresh(save(client, Some(old), new).await?);
-    // An outdated CRD or another webhook can drop part of a write, which would then be repeated for ever.
-    ensure!(
-        saved.spec == new.spec,
-        "the API server did not keep a change to the Host {}; apply today's Host CRD",
-        new.name()
-    );
+    // Another webhook can drop part of a write, which would then be repeated for ever.
+    ensure!(saved.spec == new.spec, "a webhook has undone a change to the Host {}", new.name());
     Ok(())
 }
 
@@ -145,7 +141,7 @@ pub async fn patch_status_of(client: &Client, host: &Host, status: Value) -> Res
     let patch =
         json!({ "metadata": { "resourceVersion": host.metadata.resource_version }, "status": status });
     let written = api(client, &key.namespace)
-        .patch_status(&key.name, &written_by(HOSTGATE), &Patch::Merge(patch))
+        .patch_status(&key.name, &written_by(HOSTGATE).validation_strict(), &Patch::Merge(patch))
         .await;
     written.map(Lenient::salvaged).with_context(|| format!("cannot write the status of the Host {key}"))
 }

@@ -29,9 +29,7 @@ fn each_start_has_a_new_sealing_key_and_the_same_disk() {
     let token = site.token("");
     let [first, second] = ["--once", "--once --run-bootstrap"].map(|flags| {
         site.agent("box", &token, flags).run().ok();
-        let mut report = report(&site);
-        assert_eq!(report["agent"]["time"].as_str().unwrap(), report["time"]);
-        report["agent"].take()
+        report(&site)["agent"].take()
     });
     assert_eq!([&first["runsBootstrap"], &first["cleans"]], [false, false]);
     assert_eq!([&second["runsBootstrap"], &second["cleans"]], [true, false]);

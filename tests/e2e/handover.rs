@@ -72,7 +72,7 @@ fn a_host_stays_at_the_old_address_while_that_works_and_never_goes_back() {
 
     let missed = site.cli(&format!("host handover off outdated --server={new} --timeout=1s"));
     let table = missed.ends(1, "2 host(s) would not follow");
-    assert!(table.contains("its agent is too old") && table.contains("off "), "{table}");
+    assert!(table.contains("has sent no sealing key") && table.contains("off "), "{table}");
     site.cli(&format!("host handover typo --server={new}")).ends(1, "there is no Host");
 
     await_reports(&site, "box");

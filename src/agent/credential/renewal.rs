@@ -28,7 +28,7 @@ impl Validity {
         })
     }
 
-    /// The time of issue of a certificate that is in use `now`, where an older agent did not record it.
+    /// The time of issue of a certificate that is in use `now`, where the state folder does not have it.
     pub fn estimate_issue(&self, now: Timestamp) -> Timestamp {
         self.not_before.checked_add(USUAL_BACKDATING).unwrap_or(now).min(now)
     }

@@ -120,8 +120,7 @@ impl<'a> Machine<'a> {
         self.ask(decide).unwrap_or(Step::Rest)
     }
 
-    /// `time` is that of the report around it.
-    pub fn report(&self, time: Option<String>) -> AgentReport {
+    pub fn report(&self) -> AgentReport {
         let (record, failure) = (self.store.get(), self.memory.lock().failure.clone());
         let (cleaned, cleanup_error) = match self.step() {
             Step::Cleaned(id) => (Some(id), None),
@@ -132,7 +131,6 @@ impl<'a> Machine<'a> {
             _ => (None, None),
         };
         AgentReport {
-            time,
             runs_bootstrap: self.settings.run_bootstrap,
             cleans: self.settings.cleanup.is_some(),
             attempted_plan: record.attempted_plan.or_else(|| self.worker.last_plan_input()),

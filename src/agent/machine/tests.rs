@@ -97,7 +97,7 @@ fn host(change: Value) -> Host {
 
 /// The Host once hostgate has sealed this cloud-config to the agent.
 fn delivery(machine: &Machine, id: &str, config: Value) -> Host {
-    let AgentReport { disk, sealing_key, .. } = machine.report(None);
+    let AgentReport { disk, sealing_key, .. } = machine.report();
     let (key, data) = (sealing_key.unwrap(), format!("## template: jinja\n#cloud-config\n{config:#}"));
     let sealed = seal(&key, &ObjectKey::of(&host(json!({}))), Purpose::Bootstrap { id }, data.as_bytes());
     host(json!({
@@ -133,7 +133,7 @@ async fn run_until(machine: &Machine<'_>, is_reached: impl Fn() -> bool) {
 }
 
 fn phase(machine: &Machine) -> Option<RunPhase> {
-    machine.report(None).run.map(|run| run.phase)
+    machine.report().run.map(|run| run.phase)
 }
 
 #[tokio::test]
@@ -170,12 +170,12 @@ async fn a_run_is_carried_out_in_cloud_inits_order_and_undone_to_what_it_created
     }
     let kept = ["etc/hosts", "etc/motd", "opt/shared/theirs"].map(|path| site.read(path).unwrap());
     assert_eq!(kept, ["old\nnew\n", "n", ""]);
-    let report = machine.report(None);
+    let report = machine.report();
     assert_eq!((report.run, report.cleaned.as_deref(), report.last_run_failed), (None, Some("m1"), false));
 
     let restarted = site.start();
-    assert_eq!(restarted.report(None).disk, report.disk);
-    assert_ne!(restarted.report(None).sealing_key, report.sealing_key);
+    assert_eq!(restarted.report().disk, report.disk);
+    assert_ne!(restarted.report().sealing_key, report.sealing_key);
     assert_eq!(obey(&restarted, order("m1", None)).await, Some(Ok(())));
     assert_eq!(obey(&restarted, delivery(&restarted, "m1", json!({"runcmd": [SUCCEED]}))).await, None);
     assert_eq!(
@@ -197,10 +197,10 @@ async fn a_stale_success_file_does_not_count_and_a_failure_tells_no_secret() {
         why.ends_with("/state/bootstrap.log on the host; kubeadm said: [ERROR Join]: abcdef.***"),
         "{why}"
     );
-    assert_eq!(machine.report(None).run.unwrap().message, Some(why));
+    assert_eq!(machine.report().run.unwrap().message, Some(why));
     assert_eq!(obey(&machine, delivery(&machine, "m1", json!({"runcmd": [SUCCEED]}))).await, None);
     assert_eq!(obey(&machine, order("m1", None)).await, Some(Ok(())));
-    assert!(machine.report(None).last_run_failed);
+    assert!(machine.report().last_run_failed);
 }
 
 #[tokio::test]
@@ -261,7 +261,7 @@ async fn a_run_that_is_cut_short_has_failed_for_every_later_agent() {
 
     let restarted = site.start();
     assert_eq!(obey(&restarted, delivery(&restarted, "m1", config)).await, None);
-    assert!(restarted.report(None).run.unwrap().message.unwrap().contains("cut short"));
+    assert!(restarted.report().run.unwrap().message.unwrap().contains("cut short"));
     assert_eq!(site.read("begun").unwrap(), "once\n");
 
     let unconsenting = site.start_with(|settings| settings.run_bootstrap = false);
@@ -278,11 +278,11 @@ async fn an_order_ends_its_own_run_and_no_other() {
     run_until(&machine, || {
         if site.path("begun").exists() && !is_ordered.replace(true) {
             machine.offer(&order("m0", None));
-            assert_eq!(machine.report(None).cleaned.as_deref(), Some("m0"));
+            assert_eq!(machine.report().cleaned.as_deref(), Some("m0"));
             assert_eq!(phase(&machine), Some(RunPhase::Running));
             machine.offer(&order("m1", None));
         }
-        machine.report(None).cleaned.is_some()
+        machine.report().cleaned.is_some()
     })
     .await;
     assert_eq!((phase(&machine), site.read("calls").unwrap().lines().count()), (None, 1));
@@ -310,7 +310,7 @@ async fn a_failed_cleaning_is_shown_and_tried_again() {
     );
     machine.offer(&order("m1", None));
     run_until(&machine, || {
-        let report = machine.report(None);
+        let report = machine.report();
         if let Some(why) = report.cleanup_error {
             assert!(why.contains("wipe ended with exit status: 1") && !why.contains("hunter2"), "{why}");
             assert!(report.run.is_some() && site.path("a").exists());
@@ -351,7 +351,7 @@ async fn a_plan_is_undone_once_never_beside_the_provisioner_and_then_forgotten()
     survivor.kill().and_then(|()| survivor.wait()).unwrap();
     assert_eq!(site.read("calls"), None);
 
-    run_until(&machine, || machine.report(None).cleaned.is_some()).await;
+    run_until(&machine, || machine.report().cleaned.is_some()).await;
     assert_eq!(machine.run_once().await, Some(Ok(())));
     assert_eq!(site.read("calls").unwrap(), "wipe\n");
     assert_eq!((site.folder.state().applied_plan, site.folder.state().adopts), (None, false));
@@ -364,7 +364,7 @@ async fn a_plan_that_an_older_agent_attempted_is_not_taken_for_a_clean_disk() {
     site.write("state/plan.json", r#"{"hash": "h1"}"#);
     let machine = site.start();
     machine.offer(&order("o1", Some("h1")));
-    let report = machine.report(None);
+    let report = machine.report();
     assert!(report.cleaned.is_none() && report.cleanup_error.unwrap().contains("--cleanup"));
 }
 

@@ -6,7 +6,6 @@ use k8s_openapi::{
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use kube::{Api, Client, ResourceExt, api::ListParams};
-use serde_json::json;
 
 use super::{Finding, Findings};
 use crate::{api::owner_machine, cli::install::Features, k8s::watch::is_served};
@@ -47,9 +46,6 @@ async fn crds(client: &Client) -> Result<&'static str> {
             "the CRD {name} lacks Cluster API's contract label"
         );
     }
-    let hosts = json!(api.get_opt("hosts.hostgate.dev").await?);
-    let field = hosts.pointer("/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/machine");
-    ensure!(field.is_some(), "the Host CRD is too old to hold a Machine");
     Ok("the provider's CRDs are installed")
 }
 

@@ -2,7 +2,7 @@
 //!
 //! The worst mistake is a second `initial`, which starts a second cluster. So in doubt a Host gets no plan.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
 use super::roll;
 use crate::api::{Cluster, Plan, Role, host::Host, names::annotation::MEMBERS_JOINED};
@@ -62,33 +62,18 @@ impl<'a> Evidence<'a> {
         self.hosts.iter().any(|host| self.applied_plan(host).is_some_and(|plan| plan.role == Role::Member))
     }
 
-    /// The plan of this cluster that a machine has applied. An older agent sends only the hash, so plans are tried.
+    /// The plan of this cluster that a machine has applied.
     pub fn applied_plan(&self, host: &Host) -> Option<Plan> {
-        host.report()?.applied_hash()?;
-        let plan = |role, version| Plan::new(self.cluster.name(), self.uid, role, version);
-        if let Some(known) = host.plan().filter(|plan| host.has_applied(plan)).or(host.reported_plan()) {
-            return (known.cluster_uid == self.uid).then(|| plan(known.role, known.version.as_deref()));
-        }
-        let spellings: Vec<String> =
-            self.known_versions().iter().flat_map(|bare| [format!("v{bare}"), (*bare).into()]).collect();
-        let versions = spellings.iter().map(|version| Some(version.as_str())).chain([None]);
-        let mut guesses =
-            versions.flat_map(|version| [Role::Initial, Role::Member].map(|role| plan(role, version)));
-        guesses.find(|guess| host.has_applied(guess))
+        let known = host.plan().filter(|plan| host.has_applied(plan)).or(host.reported_plan())?;
+        (known.cluster_uid == self.uid)
+            .then(|| Plan::new(self.cluster.name(), self.uid, known.role, known.version.as_deref()))
     }
 
     /// Whether the Cluster, or a plan that hostgate made, has this version.
     pub fn vouches_for(&self, version: &str) -> bool {
-        self.known_versions().contains(version.trim_start_matches('v'))
-    }
-
-    /// Without the `v`.
-    fn known_versions(&self) -> BTreeSet<&'a str> {
         let planned = self.hosts.iter().filter_map(|host| roll::verified_version(host));
-        planned
-            .chain(self.cluster.kubernetes_version())
-            .map(|version| version.trim_start_matches('v'))
-            .collect()
+        let mut known = planned.chain(self.cluster.kubernetes_version());
+        known.any(|known| known.trim_start_matches('v') == version.trim_start_matches('v'))
     }
 
     /// A machine that says nothing, or sends a hash that cannot be placed, gets the benefit of the doubt.

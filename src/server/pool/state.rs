@@ -9,7 +9,6 @@ use crate::{
     api::{
         condition::Condition,
         host::{Host, MACHINE_GONE, Presence, READY},
-        machine::AgentReport,
     },
     k8s::{cache::Cache, clock, outages::Outages},
 };
@@ -219,10 +218,9 @@ pub fn is_news(old: &Host, new: &Host, now: Timestamp, timeout: Duration) -> boo
         let applied = host.report().map(|report| (&report.applied_plan, &report.plan));
         // Conditions quote the error, so another text is news.
         let reported = (host.last_credential(), applied, host.plan_error());
-        let agent = host.agent().map(|agent| AgentReport { time: None, ..agent.clone() });
         let sealed = (&host.status.bootstrap, &host.status.plan_secret, &host.status.handover);
         let status = (&host.status.conditions, sealed, host.is_cloned(), &host.unreadable);
-        (names, &host.spec, status, host.presence(now, timeout), reported, agent)
+        (names, &host.spec, status, host.presence(now, timeout), reported, host.agent())
     });
     old != new
 }
@@ -248,7 +246,7 @@ mod tests {
     use super::*;
     use crate::api::{
         Plan, Role,
-        fixtures::{TIMEOUT, host, merged, now},
+        fixtures::{TIMEOUT, host, now},
         no_provisioner::NoProvisioner,
     };
 
@@ -300,7 +298,7 @@ mod tests {
             (json!({"onlyNotedPlans": true}), false, None, None),
         ] {
             let report = json!({
-                "time": "1", "agent": merged(agent, json!({"time": "1"})),
+                "agent": agent,
                 "appliedPlan": is_reported.then_some(&plan.hash),
             });
             let host = host("box", json!({"spec": {"plan": plan}, "status": {"report": report}}));
@@ -327,8 +325,8 @@ mod tests {
         let saying = |text: &str| {
             [
                 json!({"planError": text}),
-                json!({"time": "1", "agent": {"time": "1", "cleanupError": text}}),
-                json!({"time": "1", "agent": {"time": "1", "run": {"id": "1", "phase": "Failed", "message": text}}}),
+                json!({"agent": {"cleanupError": text}}),
+                json!({"agent": {"run": {"id": "1", "phase": "Failed", "message": text}}}),
             ]
             .map(|report| host("box", json!({"status": {"report": report}})))
         };

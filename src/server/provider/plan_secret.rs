@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
     Api, Client, Resource, ResourceExt,
@@ -162,11 +162,7 @@ pub async fn reconcile(provider: &Provider, key: &ObjectKey) -> Result<Option<Du
     };
     if (&sealed, &error) != (stored, &host.status.plan_secret_error) {
         let change = json!({ "planSecret": sealed, "planSecretError": error });
-        let written = cache.refresh(hosts::patch_status_of(client, &host, change).await?);
-        ensure!(
-            written.status.plan_secret == sealed,
-            "the API server did not keep the secret; apply today's Host CRD"
-        );
+        cache.refresh(hosts::patch_status_of(client, &host, change).await?);
     }
     Ok((need == Need::Later || error.is_some()).then_some(RECHECK))
 }

@@ -25,7 +25,7 @@ impl Key {
 
     fn report(&self, site: &Site<'_>, sender: &Api, host: &str, disk: &str) -> Reply {
         let time = jiff::Timestamp::now();
-        let agent = json!({"time": time, "runsBootstrap": true, "sealingKey": self.public, "disk": disk});
+        let agent = json!({"runsBootstrap": true, "sealingKey": self.public, "disk": disk});
         site.report_as(sender, host, json!({"time": time, "agent": agent}))
     }
 

@@ -43,7 +43,7 @@ impl ScriptedBox<'_> {
     #[track_caller]
     pub fn says(&mut self, change: Value) -> Value {
         let time = k8s_openapi::jiff::Timestamp::now();
-        self.agent = merged(merged(self.agent.take(), change), json!({"time": time}));
+        self.agent = merged(self.agent.take(), change);
         let report = json!({"time": time, "agent": self.agent, "agentVersion": "0.2.0"});
         self.site.update_status_as(&self.api, &self.name, json!({"status": {"report": report}})).ok()
     }

@@ -1,4 +1,4 @@
-//! `handover.json`. It is a file of its own, which an older agent leaves alone.
+//! `handover.json`: the API server to go to when the own one is gone.
 
 use std::{
     fs,

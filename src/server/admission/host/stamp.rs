@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// The fields of a report that only the host itself can move.
-const GUARDED: [&str; 4] = ["receivedAt", "credentialID", "agent", "time"];
+const GUARDED: [&str; 3] = ["receivedAt", "credentialID", "agent"];
 
 pub fn decide(write: &Write<'_>, now: Timestamp) -> Verdict {
     let patch = if write.user.is_host() { by_a_host(write, now) } else { by_another(write, now) };
@@ -65,10 +65,6 @@ fn stamped(mut status: Value, write: &Write<'_>, now: Timestamp) -> Result<Value
     let report = &mut status["report"];
     set(report, "receivedAt", json!(now));
     set(report, "credentialID", json!(write.user.credential_id()));
-    // A merge patch by an older agent keeps the part that a newer one once sent.
-    if report["agent"]["time"] != report["time"] {
-        set(report, "agent", Value::Null);
-    }
     // The schema takes 1.0000000001 for an integer.
     let report: Report = serde_path_to_error::deserialize(&*report)
         .map_err(|fault| Refusal::Invalid(vec![printable(&format!("status.report.{fault}"), 300)]))?;
@@ -138,20 +134,11 @@ mod tests {
 
     #[test]
     fn a_person_can_neither_change_nor_void_what_only_the_agent_may_say() {
-        let report = json!({"time": "1", "agent": {"time": "1", "sealingKey": "own"}});
+        let report = json!({"agent": {"sealingKey": "own"}});
         let old = json!({"spec": {"identity": {}}, "status": {"report": report}});
-        for edit in [json!({"agent": {"sealingKey": "mine"}}), json!({"agent": null}), json!({"time": "2"})] {
+        for edit in [json!({"agent": {"sealingKey": "mine"}}), json!({"agent": null})] {
             assert_eq!(stamped_for_a_person(old.clone(), edit), report);
         }
-    }
-
-    #[test]
-    fn the_agents_part_is_dropped_by_a_report_that_does_not_renew_it() {
-        let old = json!({"status": {"report": {"time": "1", "agent": {"time": "1"}}}});
-        assert_eq!(
-            stamped_for_a_person(old, json!({"time": "2"})),
-            json!({"time": "2", "receivedAt": now()})
-        );
     }
 
     #[test]

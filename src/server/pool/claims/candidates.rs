@@ -229,7 +229,10 @@ mod tests {
             (said(json!({"attemptedPlan": "1"})), "a has a plan"),
             (json!({"status": {"report": {"credentialID": "retired"}}}), "a has not reported"),
             (said(json!({"runsBootstrap": false})), "a has an agent without --run-bootstrap"),
-            (json!({"status": {"report": {"time": "2"}}}), "a has an agent without --run-bootstrap"),
+            (
+                json!({"status": {"report": {"agent": {"runsBootstrap": false}}}}),
+                "a has an agent without --run-bootstrap",
+            ),
             (json!({"spec": {"identity": null}}), "a has an agent without --run-bootstrap"),
             (said(json!({"sealingKey": "AAAA"})), "a has sent no usable sealing key"),
         ] {

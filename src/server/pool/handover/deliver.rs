@@ -81,7 +81,7 @@ fn next<'a>(host: &'a Host, id: &str, now: Timestamp) -> Step<'a> {
             Step::Wait("it has not reported since it joined or was restored")
         }
         (None, None) if host.lacks_proof() => Step::Wait("it has yet to renew with a proof of its TPM"),
-        (None, None) => end(Verdict::NotReached, "its agent is too old; upgrade it"),
+        (None, None) => end(Verdict::NotReached, "it is cloned, or its agent has sent no sealing key"),
         (None, Some(recipient)) if sealed_to != Some(recipient) => Step::Seal { recipient },
         (None, Some(_)) if host.is_marked_ready() => {
             Step::Wait("its agent has not stored the handover; can the box reach that server? See its log")
@@ -168,9 +168,7 @@ impl Offer {
         // Not a compare-and-swap, which each report would defeat: text for a key that has gone is only removed.
         let written =
             hosts::patch_status(client, &ObjectKey::of(host), json!({ "handover": handover })).await;
-        let has_landed = written.context("cannot write the Host's status")?.status.handover.is_some();
-        ensure!(has_landed, "the API server did not keep the handover; apply today's Host CRD");
-        Ok(())
+        written.map(drop).context("cannot write the Host's status")
     }
 }
 
@@ -203,7 +201,11 @@ mod tests {
             (consenting("a", labelled.clone()), "h", "Stored"),
             (consenting("a", labelled), "newer", "Seal"),
             (consenting("a", json!({"spec": {"revoked": true}})), "h", "Skipped"),
-            (consenting("a", json!({"status": {"report": {"time": "2"}}})), "h", "too old"),
+            (
+                consenting("a", json!({"status": {"report": {"agent": {"sealingKey": null}}}})),
+                "h",
+                "no sealing key",
+            ),
             (host("a", json!({})), "h", "a kubeconfig of yours"),
             (host("a", json!({"status": null})), "h", "Skipped"),
         ] {

@@ -73,9 +73,6 @@ fn cleaning(host: &Host) -> Step {
         Some(Some(error)) => {
             format!("cleaning has failed on the Host {}, and is retried: {error}", host.name())
         }
-        None if host.report().is_some() => {
-            format!("the agent of the Host {} is too old to clean; upgrade it", host.name())
-        }
         _ => format!("waiting for the Host {} to clean itself", host.name()),
     };
     Step::Rest(MachineReason::CleaningUp, message)

@@ -14,7 +14,7 @@ mod tests;
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 
@@ -198,8 +198,7 @@ impl Work<'_> {
             }
             Stage::Seal => {
                 let written = hosts::patch_status_of(client, host, json!({ "bootstrap": sealed })).await?;
-                let has_landed = self.provider.caches.hosts.refresh(written).status.bootstrap.is_some();
-                ensure!(has_landed, "the API server did not keep the sealed data; apply today's Host CRD");
+                self.provider.caches.hosts.refresh(written);
                 self.provider.deliveries.note(ObjectKey::of(&**machine));
             }
         }
