@@ -1,17 +1,6 @@
-//! The source address of the default route. As `ip route get` does, it asks the kernel, and sends no packet.
+//! The source address of the default route.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-
-use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, recv, send, socket_with};
-
-// From <linux/netlink.h> and <linux/rtnetlink.h>.
-const NLM_F_REQUEST: u16 = 1;
-const RTM_NEWROUTE: u16 = 24;
-const RTM_GETROUTE: u16 = 26;
-const RTA_DST: u16 = 1;
-const RTA_PREFSRC: u16 = 7;
-/// Of `nlmsghdr` and `rtmsg`.
-const HEADERS_BYTES: usize = 16 + 12;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 
 /// IPv4 if it has a default route, else IPv6.
 pub fn main_address() -> Option<IpAddr> {
@@ -24,47 +13,13 @@ pub fn main_address() -> Option<IpAddr> {
     far.into_iter().filter_map(source_for).find(is_usable)
 }
 
+/// Connecting a UDP socket only looks the route up, and sends no packet.
 fn source_for(destination: IpAddr) -> Option<IpAddr> {
-    let kernel = socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, None).ok()?;
-    send(&kernel, &question(destination), SendFlags::empty()).ok()?;
-    // The kernel has answered by the time that `send` returns.
-    let mut answer = [0; 4096];
-    let (length, _) = recv(&kernel, &mut answer[..], RecvFlags::DONTWAIT).ok()?;
-    source_in(answer.get(..length)?)
-}
-
-fn question(destination: IpAddr) -> Vec<u8> {
-    let (family, address) = match destination {
-        IpAddr::V4(v4) => (AddressFamily::INET, v4.octets().to_vec()),
-        IpAddr::V6(v6) => (AddressFamily::INET6, v6.octets().to_vec()),
-    };
-    let attribute_bytes = 4 + address.len();
-    [
-        &((HEADERS_BYTES + attribute_bytes) as u32).to_ne_bytes()[..],
-        &RTM_GETROUTE.to_ne_bytes(),
-        &NLM_F_REQUEST.to_ne_bytes(),
-        &[0; 8],
-        &[family.as_raw() as u8, address.len() as u8 * 8],
-        &[0; 10],
-        &(attribute_bytes as u16).to_ne_bytes(),
-        &RTA_DST.to_ne_bytes(),
-        &address,
-    ]
-    .concat()
-}
-
-fn source_in(answer: &[u8]) -> Option<IpAddr> {
-    let number = |at: usize| Some(u16::from_ne_bytes(*answer.get(at..)?.first_chunk()?));
-    let mut at = (number(4)? == RTM_NEWROUTE).then_some(HEADERS_BYTES)?;
-    loop {
-        let length = usize::from(number(at)?);
-        let value = answer.get(at + 4..at + length)?;
-        if number(at + 2)? == RTA_PREFSRC {
-            let v4 = <[u8; 4]>::try_from(value).map(IpAddr::from);
-            return v4.or(<[u8; 16]>::try_from(value).map(IpAddr::from)).ok();
-        }
-        at += length.next_multiple_of(4);
-    }
+    let any: IpAddr =
+        if destination.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let socket = UdpSocket::bind((any, 0)).ok()?;
+    socket.connect((destination, 9)).ok()?;
+    Some(socket.local_addr().ok()?.ip())
 }
 
 #[cfg(test)]
