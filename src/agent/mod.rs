@@ -6,6 +6,7 @@
 mod credential;
 mod facts;
 mod firmware;
+pub(crate) mod job;
 pub(crate) mod machine;
 mod plain;
 mod plan;

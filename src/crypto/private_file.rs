@@ -1,12 +1,17 @@
 //! Files that hold secrets.
 
-use std::{fs::File, io::Write, os::unix::fs::OpenOptionsExt, path::Path};
+use std::{
+    fs::{self, File},
+    io::{self, ErrorKind, Write},
+    os::unix::fs::OpenOptionsExt,
+    path::Path,
+};
 
 use anyhow::Context;
 
 /// Replaces a file in one step. It has mode 0600, and survives a power cut once this returns.
 pub fn write_private(path: &Path, contents: &[u8]) -> anyhow::Result<()> {
-    let write = || -> std::io::Result<()> {
+    let write = || -> io::Result<()> {
         let path = std::path::absolute(path)?;
         let folder = path.parent().unwrap_or(&path);
         // tempfile's own calls put the random name into their errors, so that one fault would look like many.
@@ -18,4 +23,15 @@ pub fn write_private(path: &Path, contents: &[u8]) -> anyhow::Result<()> {
         File::open(folder)?.sync_all()
     };
     write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// A file that is not there counts as removed.
+pub fn remove_file(path: &Path) -> anyhow::Result<()> {
+    let is_absent =
+        |error: &io::Error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory);
+    // A read-only file system refuses even to remove what is not there.
+    let removed = path.symlink_metadata().and_then(|_| fs::remove_file(path));
+    removed
+        .or_else(|error| if is_absent(&error) { Ok(()) } else { Err(error) })
+        .with_context(|| format!("cannot remove {}", path.display()))
 }

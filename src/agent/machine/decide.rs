@@ -1,7 +1,9 @@
 //! What to do next, from what this machine has stored and what its Host says.
 
-use super::record::Record;
-use crate::api::{host::Host, machine::CleanupOrder};
+use crate::{
+    agent::job::journal::Record,
+    api::{host::Host, machine::CleanupOrder},
+};
 
 pub struct Facts<'a> {
     pub host: &'a Host,

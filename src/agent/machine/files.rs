@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeSet,
     fs::{self, OpenOptions, Permissions},
-    io::{self, ErrorKind, Write},
+    io::{ErrorKind, Write},
     os::unix::fs::{OpenOptionsExt, PermissionsExt, fchown},
     path::{Path, PathBuf},
 };
@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use rustix::fs::OFlags;
 
 use super::cloud_config::File;
-use crate::api::text::quoted;
+use crate::{api::text::quoted, crypto::private_file::remove_file};
 
 /// The files and folders that writing these would create, each after its parent.
 pub fn to_create(root: &Path, files: &[File]) -> BTreeSet<PathBuf> {
@@ -69,14 +69,4 @@ pub fn remove_created(created: &[PathBuf]) -> Result<()> {
         }
     }
     Ok(())
-}
-
-pub fn remove_file(path: &Path) -> Result<()> {
-    let is_absent =
-        |error: &io::Error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory);
-    // A read-only file system refuses even to remove what is not there.
-    let removed = path.symlink_metadata().and_then(|_| fs::remove_file(path));
-    removed
-        .or_else(|error| if is_absent(&error) { Ok(()) } else { Err(error) })
-        .with_context(|| format!("cannot remove {}", path.display()))
 }

@@ -17,12 +17,14 @@ use super::{
     cloud_config::{self, Variables},
     decide::{Facts, Step, admits_plans, decide},
     pace::{self, Outlook},
-    record::{Begun, Record, Store},
     route::main_address,
     work::{PLAN_INPUT, System, Worker},
 };
 use crate::{
-    agent::state::Folder,
+    agent::{
+        job::journal::{Begun, Record, Store},
+        state::Folder,
+    },
     api::{
         host::Host,
         machine::{AgentReport, Run},

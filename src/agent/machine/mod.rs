@@ -6,9 +6,7 @@ mod files;
 mod lifecycle;
 mod output;
 pub(super) mod pace;
-mod record;
 pub(super) mod route;
-mod runner;
 #[cfg(test)]
 mod tests;
 mod work;

@@ -10,14 +10,14 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use tokio::{process::Command, time::timeout};
 
-use super::{
-    cloud_config::CloudConfig,
-    files::{self, remove_file},
-    output::summary,
-    record::{Begun, Store},
-    runner::{Runner, is_locked},
+use super::{cloud_config::CloudConfig, files, output::summary};
+use crate::{
+    agent::job::{
+        journal::{Begun, Store},
+        runner::{Runner, is_locked},
+    },
+    crypto::private_file::{remove_file, write_private},
 };
-use crate::crypto::private_file::write_private;
 
 const SUCCESS_FILE: &str = "run/cluster-api/bootstrap-success.complete";
 /// kubeadm writes one of these first, at `init` and at `join`.

@@ -15,7 +15,7 @@ use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Signal, getpgid, getpgrp, kill_process_group};
 use tokio::{process::Command, time::sleep};
 
-use super::files::remove_file;
+use crate::crypto::private_file::remove_file;
 
 pub struct Runner {
     input: PathBuf,

@@ -1,0 +1,4 @@
+//! Jobs change the box: a provisioner, a bootstrap or a cleaning. One runner starts them, and one journal records them.
+
+pub mod journal;
+pub mod runner;
