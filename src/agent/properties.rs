@@ -13,7 +13,7 @@ use tokio::runtime::Runtime;
 
 use super::{
     credential::{keys::Keys, send::Connections},
-    state::Folder,
+    state::folder::Folder,
 };
 use crate::{
     api::{Plan, Role, fixtures::seeded},

@@ -11,7 +11,7 @@ use std::{
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::state::Folder;
+use super::state::folder::Folder;
 use crate::api::{Plan, host::Host, machine::Run, no_provisioner::NoProvisioner, subject::ObjectKey};
 
 const FILE: &str = "status.json";

@@ -11,7 +11,7 @@ use super::{
     plain::Plain,
     plan::Provisioning,
     pulse::Recorder,
-    state::Folder,
+    state::folder::Folder,
     trouble::{Kind, Trouble, fatal},
 };
 use crate::{

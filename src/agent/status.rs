@@ -10,7 +10,7 @@ pub use super::pulse::Work;
 use super::{
     credential::keys::public_half,
     pulse::{self, LastError, Pulse},
-    state::{Credential, Folder},
+    state::{folder::Folder, identity::Credential},
 };
 use crate::api::{identity::sha256_hex, time};
 

@@ -5,7 +5,7 @@ use testbed::{Process, Site, Task, Token, text};
 
 use crate::support::{
     BINARY,
-    disk::edit_state,
+    disk::edit_journal,
     provisioner::{Provisioner, await_applied, await_reports},
     site,
 };
@@ -107,7 +107,7 @@ fn a_plan_that_fills_the_disk_runs_once_and_counts_when_it_can_be_recorded() {
 }
 
 #[test]
-fn the_report_has_the_whole_applied_plan_also_after_an_older_agent_has_run() {
+fn the_report_has_the_whole_applied_plan_also_where_only_its_hash_was_stored() {
     let site = site();
     site.add_cluster("edge", &[("version", "v1.33.0")]);
     let (token, provisioner) = (site.token("--cluster=edge"), Provisioner::new(&site));
@@ -119,7 +119,7 @@ fn the_report_has_the_whole_applied_plan_also_after_an_older_agent_has_run() {
 
     // The first run learns the plan from the answer to its report, and the second sends it.
     for left_behind in [json!(null), json!({"hash": "earlier", "version": "v1.32.0"})] {
-        edit_state(&site, "box", json!({ "plan": left_behind }));
+        edit_journal(&site, "box", json!({ "plan": left_behind }));
         for expected in [&Value::Null, &plan] {
             site.agent("box", &token, &format!("{} --once", provisioner.flags())).run().ok();
             assert_eq!(&reported(), expected);
@@ -127,7 +127,7 @@ fn the_report_has_the_whole_applied_plan_also_after_an_older_agent_has_run() {
     }
     assert_eq!(provisioner.runs(), ["initial v1.33.0"]);
 
-    edit_state(&site, "box", json!({"plan": {"version": null}}));
+    edit_journal(&site, "box", json!({"plan": {"version": null}}));
     site.enrol("box", &token);
     assert_eq!((text(&reported()["hash"]), &reported()["version"]), (text(&plan["hash"]), &Value::Null));
 }

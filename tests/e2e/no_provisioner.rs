@@ -5,7 +5,7 @@ use testbed::{Installation, Site, Token, condition, merged, text, until};
 
 use crate::support::{
     BINARY,
-    disk::edit_state,
+    disk::{edit_journal, edit_state},
     provisioner::{Provisioner, await_applied, await_reports},
     site, words,
 };
@@ -28,14 +28,15 @@ fn note_plan(site: &Site<'_>, name: &str, plan: &Value) {
     edit_record(site, name, json!({"onlyNotedPlans": true}));
 }
 
+/// Also turns the journal back into the format 1 of 0.1.0.
 fn edit_record(site: &Site<'_>, name: &str, change: Value) {
-    let file = format!("{}/machine.json", site.disk(name));
-    site.sandbox.write(&file, merged(site.sandbox.read(&file).parse().unwrap(), change).to_string());
+    edit_journal(site, name, merged(change, json!({"format": 1})));
 }
 
 /// The only trace of a provisioner that an agent without `machine.json` has run.
 fn leave_input(site: &Site<'_>, name: &str, plan: &Value) {
     site.sandbox.write(&format!("{}/plan.json", site.disk(name)), plan.to_string());
+    edit_record(site, name, json!({}));
 }
 
 #[test]
@@ -152,7 +153,7 @@ fn with_run_bootstrap_it_gets_a_machine_unless_a_provisioner_may_have_run() {
     for &name in all() {
         let plan = await_plan(&site, name);
         match name {
-            "adopted" => edit_state(&site, name, json!({"adopts": true})),
+            "adopted" => edit_journal(&site, name, json!({"adopts": true})),
             "failed" => edit_record(&site, name, json!({"attemptedPlan": plan["hash"]})),
             "failed-earlier" => leave_input(&site, name, &plan),
             "noted" => note_plan(&site, name, &plan),

@@ -17,7 +17,10 @@ use crate::{
     agent::{
         Agent,
         facts::{host_name, name_for},
-        state::{Credential, Credentials, Folder},
+        state::{
+            folder::Folder,
+            identity::{Credential, Credentials},
+        },
         trouble::{Kind, Trouble, fatal},
     },
     api::{

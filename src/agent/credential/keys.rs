@@ -9,7 +9,7 @@ use rustls::sign::CertifiedKey;
 use super::tpm_key::TpmKey;
 use crate::{
     agent::{
-        state::{Credential, HOW_TO_MEND, KeyHandle},
+        state::identity::{Credential, HOW_TO_MEND, KeyHandle},
         tpm::{Tpm, WrappedKey},
         trouble::{Kind, Trouble},
     },

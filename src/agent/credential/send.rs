@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     agent::{
-        state::{Credential, Credentials},
+        state::identity::{Credential, Credentials},
         trouble::{Kind, Trouble, call},
     },
     api::{

@@ -1,48 +1,50 @@
-//! `machine.json`: what has been done to this machine. An older agent would drop it from `state.json`.
+//! `machine.json`, the journal: what each job has done to this box. A job is written here before it starts.
 
-use std::{
-    fs,
-    io::ErrorKind,
-    path::{Path, PathBuf},
-};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use parking_lot::Mutex;
+use anyhow::{Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    api::machine::RunPhase,
-    crypto::{private_file::write_private, random::random_text},
-};
+use crate::api::{Plan, machine::RunPhase};
 
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
+pub const CUT_SHORT: &str = "it was cut short: the agent stopped, or the machine restarted";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Record {
+pub struct Journal {
     format: u32,
     /// The random id of this state folder.
     pub disk: String,
     /// The bootstrap that has begun, until it is cleaned.
-    pub run: Option<Begun>,
+    pub run: Option<Bootstrap>,
     pub last_run_failed: bool,
     /// The ids that have been cleaned or called off. None of them runs again.
     pub finished: Vec<String>,
     /// The last of those that was called off, since nothing of it had run here.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dismissed: Option<String>,
     /// The hash of the plan that the provisioner was last given.
     pub attempted_plan: Option<String>,
-    /// An agent of 0.1.0 recorded plans as applied for want of a provisioner. Nothing was done for them.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub only_noted_plans: bool,
+    #[serde(flatten)]
+    pub applied: AppliedPlan,
     /// A plan was cleaned away, so an `--adopt` that is still on the command line is no longer true.
     pub is_adoption_spent: bool,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AppliedPlan {
+    #[serde(rename = "appliedPlan", skip_serializing_if = "Option::is_none")]
+    pub hash: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    plan: Option<Plan>,
+    /// `--adopt` was given, perhaps to a run that ended before there was a plan.
+    pub adopts: bool,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Begun {
+pub struct Bootstrap {
     pub id: String,
     pub phase: RunPhase,
     pub message: Option<String>,
@@ -50,9 +52,12 @@ pub struct Begun {
     pub has_changed: bool,
     /// The files and folders that were not there before, each after its parent.
     pub created: Vec<PathBuf>,
+    /// Its last command has started in a systemd unit of its own, and goes on if the agent restarts.
+    #[serde(default)]
+    pub outlives_agent: bool,
 }
 
-impl Begun {
+impl Bootstrap {
     pub fn new(id: &str) -> Self {
         Self {
             id: id.into(),
@@ -60,11 +65,85 @@ impl Begun {
             message: None,
             has_changed: false,
             created: Vec::new(),
+            outlives_agent: false,
         }
     }
 }
 
-impl Record {
+impl AppliedPlan {
+    /// `None` if only its hash is known.
+    pub fn whole(&self) -> Option<&Plan> {
+        self.plan.as_ref().filter(|plan| Some(&plan.hash) == self.hash.as_ref())
+    }
+
+    pub fn set(&mut self, plan: &Plan) {
+        self.hash = Some(plan.hash.clone());
+        self.plan = Some(plan.clone());
+    }
+
+    /// The first release stored only the hash. This fills in the rest, if the Host's plan is that one.
+    pub fn learn_plan(&mut self, offered: &Plan) {
+        if self.whole().is_none() && self.hash.as_ref() == Some(&offered.hash) {
+            self.set(offered);
+        }
+    }
+}
+
+/// What the state folder holds of plans outside a journal of format 1.
+pub struct Format1Plans {
+    /// From `state.json`.
+    pub applied: AppliedPlan,
+    /// The hash in `plan.json`, if there is that file. It is empty if the file cannot be read.
+    pub last_input: Option<String>,
+}
+
+impl Journal {
+    /// For a folder without a journal.
+    pub fn new(disk: String, plans: Format1Plans) -> Self {
+        Self { disk, ..Self::default() }.migrated(plans, false)
+    }
+
+    /// Never starts afresh on a damaged file: a live Node would pass for a clean machine.
+    pub fn parse(json: &[u8], plans: Format1Plans) -> Result<Self> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Header {
+            format: u32,
+            #[serde(default)]
+            only_noted_plans: bool,
+        }
+        let damaged = |error: serde_json::Error| {
+            anyhow!(
+                "it is damaged at line {}; restore it, or clean the machine by hand and remove it",
+                error.line()
+            )
+        };
+        let Header { format, only_noted_plans } = serde_json::from_slice(json).map_err(damaged)?;
+        ensure!(
+            format <= FORMAT,
+            "it has the format {format}, and this agent knows {FORMAT}; upgrade the agent"
+        );
+        let journal: Self = serde_json::from_slice(json).map_err(damaged)?;
+        Ok(if format == FORMAT { journal } else { journal.migrated(plans, only_noted_plans) })
+    }
+
+    /// An agent of 0.1.0 without a provisioner recorded plans as applied, and said so in `only_noted_plans`.
+    fn migrated(
+        self,
+        Format1Plans { mut applied, last_input }: Format1Plans,
+        only_noted_plans: bool,
+    ) -> Self {
+        if only_noted_plans && last_input.is_none() && !applied.adopts {
+            applied = AppliedPlan::default();
+        }
+        let attempted_plan = self.attempted_plan.or(last_input.filter(|hash| !hash.is_empty()));
+        Self { format: FORMAT, applied, attempted_plan, ..self }
+    }
+
+    pub fn running_bootstrap(&self) -> Option<&Bootstrap> {
+        self.run.as_ref().filter(|run| run.phase == RunPhase::Running)
+    }
+
     pub fn end_run(&mut self, outcome: Result<(), String>) {
         if let Some(run) = self.run.as_mut().filter(|run| run.phase == RunPhase::Running) {
             self.last_run_failed = outcome.is_err();
@@ -74,70 +153,12 @@ impl Record {
     }
 }
 
-pub struct Store {
-    path: PathBuf,
-    /// With whether it is on disk.
-    record: Mutex<(Record, bool)>,
-}
-
-impl Store {
-    pub fn open(state_dir: &Path) -> Result<Self> {
-        let path = state_dir.join("machine.json");
-        let read = match fs::read(&path) {
-            Ok(json) => parse(&json).map(|record| (record, true)),
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                Ok((Record { format: FORMAT, disk: random_text(26)?, ..Record::default() }, false))
-            }
-            Err(error) => Err(error.into()),
-        };
-        let (mut record, is_stored) = read.with_context(|| format!("cannot read {}", path.display()))?;
-        record.end_run(Err("it was cut short: the agent stopped, or the machine restarted".into()));
-        Ok(Self { path, record: Mutex::new((record, is_stored)) })
-    }
-
-    pub fn get(&self) -> Record {
-        self.record.lock().0.clone()
-    }
-
-    /// The change takes effect only if it reaches the disk.
-    pub fn update(&self, change: impl FnOnce(&mut Record)) -> Result<()> {
-        let mut record = self.record.lock();
-        let mut changed = (record.0.clone(), true);
-        change(&mut changed.0);
-        if changed != *record {
-            // After a failure each update writes, so that the reports show when the disk works again.
-            record.1 = false;
-            write_private(&self.path, &serde_json::to_vec_pretty(&changed.0)?)?;
-            *record = changed;
-        }
-        Ok(())
-    }
-
-    pub fn update_run(&self, change: impl FnOnce(&mut Begun)) -> Result<()> {
-        self.update(|record| record.run.as_mut().map_or((), change))
-    }
-}
-
-/// Never starts afresh on a damaged file: a live Node would pass for a clean machine.
-fn parse(json: &[u8]) -> Result<Record> {
-    #[derive(Deserialize)]
-    struct Header {
-        format: u32,
-    }
-    let damaged = |error: serde_json::Error| {
-        anyhow!(
-            "it is damaged at line {}; restore it, or clean the machine by hand and remove it",
-            error.line()
-        )
-    };
-    let Header { format } = serde_json::from_slice(json).map_err(damaged)?;
-    ensure!(format == FORMAT, "it has the format {format}, and this agent knows {FORMAT}; upgrade the agent");
-    serde_json::from_slice(json).map_err(damaged)
-}
-
 #[cfg(test)]
 mod tests {
+    use serde_json::{Value, json};
+
     use super::*;
+    use crate::api::{Role, fixtures::merged};
 
     /// Every later release must open this.
     const FORMAT_1: &str = r#"{
@@ -146,23 +167,38 @@ mod tests {
         "attemptedPlan": "hash", "isAdoptionSpent": true
     }"#;
 
-    #[test]
-    fn format_1_opens_whole() {
-        let reread = serde_json::to_value(parse(FORMAT_1.as_bytes()).unwrap()).unwrap();
-        assert_eq!(reread, serde_json::from_str::<serde_json::Value>(FORMAT_1).unwrap());
+    fn plans(hash: &str) -> Format1Plans {
+        Format1Plans {
+            applied: AppliedPlan { hash: Some(hash.into()), plan: None, adopts: true },
+            last_input: None,
+        }
     }
 
     #[test]
-    fn a_damaged_or_newer_file_is_an_error_and_is_kept() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("machine.json");
-        for (json, words) in
-            [("", "damaged"), (r#"{"format": 1}"#, "damaged"), (r#"{"format": 2}"#, "upgrade")]
-        {
-            fs::write(&path, json).unwrap();
-            let error = format!("{:#}", Store::open(folder.path()).err().unwrap());
-            assert!(error.contains("machine.json") && error.contains(words), "{error}");
-            assert_eq!(fs::read_to_string(&path).unwrap(), json);
-        }
+    fn format_1_opens_whole_and_takes_the_applied_plan_from_the_state_only_once() {
+        let migrated = json!(Journal::parse(FORMAT_1.as_bytes(), plans("first")).unwrap());
+        let added =
+            json!({"format": 2, "appliedPlan": "first", "adopts": true, "run": {"outlivesAgent": false}});
+        let mut expected = merged(FORMAT_1.parse().unwrap(), added);
+        expected["dismissed"] = Value::Null;
+        assert_eq!(migrated, expected);
+        assert_eq!(json!(Journal::parse(migrated.to_string().as_bytes(), plans("stale")).unwrap()), migrated);
+    }
+
+    #[test]
+    fn the_whole_plan_counts_only_while_it_has_the_applied_hash() {
+        let [first, second] =
+            ["v1.33.0", "v1.34.0"].map(|version| Plan::new("edge", "uid", Role::Member, Some(version)));
+        let mut applied = AppliedPlan::default();
+        applied.learn_plan(&first);
+        assert_eq!(applied, AppliedPlan::default());
+        applied.set(&first);
+        assert_eq!(applied.whole(), Some(&first));
+
+        applied.hash = Some(second.hash.clone());
+        applied.learn_plan(&first);
+        assert_eq!(applied.whole(), None);
+        applied.learn_plan(&second);
+        assert_eq!(applied.whole(), Some(&second));
     }
 }

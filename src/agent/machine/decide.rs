@@ -1,14 +1,13 @@
 //! What to do next, from what this machine has stored and what its Host says.
 
 use crate::{
-    agent::job::journal::Record,
+    agent::job::journal::Journal,
     api::{host::Host, machine::CleanupOrder},
 };
 
 pub struct Facts<'a> {
     pub host: &'a Host,
-    pub record: &'a Record,
-    pub applied_plan: Option<&'a str>,
+    pub journal: &'a Journal,
     pub sealing_key: &'a str,
     /// `--run-bootstrap`.
     pub consents: bool,
@@ -41,42 +40,42 @@ pub fn decide(facts: &Facts) -> Step {
     }
 }
 
-fn run(&Facts { host, record, applied_plan, sealing_key, consents, .. }: &Facts) -> Step {
+fn run(&Facts { host, journal, sealing_key, consents, .. }: &Facts) -> Step {
     let Some(claim) = &host.spec.machine else { return Step::Rest };
-    if record.finished.contains(&claim.id) || record.run.as_ref().is_some_and(|run| run.id == claim.id) {
+    if journal.finished.contains(&claim.id) || journal.run.as_ref().is_some_and(|run| run.id == claim.id) {
         return Step::Rest;
     }
     if !consents {
         return Step::CannotRun("the agent was started without --run-bootstrap");
     }
-    if record.run.is_some() {
+    if journal.run.is_some() {
         return Step::CannotRun("the machine has not been cleaned since its last Machine");
     }
-    if applied_plan.is_some() {
+    if journal.applied.hash.is_some() {
         return Step::CannotRun("the machine has applied a plan, and has not been cleaned since");
     }
     let sealed = host.status.bootstrap.as_ref();
     match (&claim.disk, sealed.filter(|sealed| sealed.id == claim.id && sealed.recipient == sealing_key)) {
-        (Some(disk), _) if *disk != record.disk => Step::CannotRun("its data is for another disk"),
+        (Some(disk), _) if *disk != journal.disk => Step::CannotRun("its data is for another disk"),
         (Some(_), Some(_)) => Step::Run(claim.id.clone()),
         _ => Step::Await(claim.id.clone()),
     }
 }
 
-fn clean_run(&Facts { record, consents, has_own_cleanup, .. }: &Facts, id: &String) -> Step {
-    match record.run.as_ref().filter(|run| run.id == *id) {
+fn clean_run(&Facts { journal, consents, has_own_cleanup, .. }: &Facts, id: &String) -> Step {
+    match journal.run.as_ref().filter(|run| run.id == *id) {
         Some(run) if run.has_changed && !consents && !has_own_cleanup => Step::CannotClean(
             "the agent has no command to clean with; start it with --run-bootstrap or --cleanup",
         ),
         Some(_) => Step::UndoRun(id.clone()),
-        None if record.finished.contains(id) => Step::Cleaned(id.clone()),
+        None if journal.finished.contains(id) => Step::Cleaned(id.clone()),
         None => Step::Dismiss(id.clone()),
     }
 }
 
-fn clean_plan(&Facts { record, applied_plan, has_own_cleanup, .. }: &Facts, id: &String, hash: &str) -> Step {
-    let known = [applied_plan, record.attempted_plan.as_deref()];
-    if record.finished.contains(id) {
+fn clean_plan(&Facts { journal, has_own_cleanup, .. }: &Facts, id: &String, hash: &str) -> Step {
+    let known = [journal.applied.hash.as_deref(), journal.attempted_plan.as_deref()];
+    if journal.finished.contains(id) {
         Step::Cleaned(id.clone())
     } else if known == [None, None] {
         Step::Dismiss(id.clone())
@@ -94,7 +93,7 @@ fn clean_plan(&Facts { record, applied_plan, has_own_cleanup, .. }: &Facts, id: 
 /// A machine is built by a plan or by a Machine, and by neither while it is being cleaned or has a copy.
 pub fn admits_plans(facts: &Facts) -> bool {
     !facts.consents
-        && facts.record.run.is_none()
+        && facts.journal.run.is_none()
         && facts.host.spec.cleanup.is_none()
         && !facts.host.is_cloned()
 }
@@ -113,13 +112,13 @@ mod tests {
                 "spec": {"machine": {"name": "a", "id": "m1", "disk": "d1"}},
                 "status": {"bootstrap": {"id": "m1", "recipient": "k1", "ciphertext": ""}},
             },
-            "record": {"format": 1, "disk": "d1", "lastRunFailed": false, "finished": [], "isAdoptionSpent": false},
+            "journal": {"format": 1, "disk": "d1", "lastRunFailed": false, "finished": [], "isAdoptionSpent": false},
             "consents": true,
         });
         let case = merged(base, change.clone());
         ask(&Facts {
             host: &fixtures::host("box", case["host"].clone()),
-            record: &serde_json::from_value(case["record"].clone()).unwrap(),
+            journal: &serde_json::from_value(case["journal"].clone()).unwrap(),
             applied_plan: case["applied"].as_str(),
             sealing_key: "k1",
             consents: case["consents"] == true,
@@ -136,7 +135,7 @@ mod tests {
     }
 
     fn ran(id: &str, phase: &str, has_changed: bool) -> Value {
-        json!({"record": {"run": {"id": id, "phase": phase, "hasChanged": has_changed, "created": []}}})
+        json!({"journal": {"run": {"id": id, "phase": phase, "hasChanged": has_changed, "created": []}}})
     }
 
     #[track_caller]
@@ -156,7 +155,7 @@ mod tests {
     fn data_runs_once_and_only_where_it_was_meant_to() {
         let table = vec![
             (json!({}), Run("m1".into())),
-            (json!({"record": {"finished": ["m0"]}}), Run("m1".into())),
+            (json!({"journal": {"finished": ["m0"]}}), Run("m1".into())),
             (spec(json!({"machine": null})), Rest),
             (spec(json!({"machine": {"disk": null}})), Await("m1".into())),
             (sealed(Value::Null), Await("m1".into())),
@@ -169,7 +168,7 @@ mod tests {
             (ran("m0", "Failed", false), CannotRun("last Machine")),
             (ran("m1", "Running", true), Rest),
             (ran("m1", "Failed", false), Rest),
-            (json!({"record": {"finished": ["m0", "m1", "m2"]}}), Rest),
+            (json!({"journal": {"finished": ["m0", "m1", "m2"]}}), Rest),
             (
                 merged(ran("m1", "Succeeded", true), spec(json!({"machine": {"id": "m2"}}))),
                 CannotRun("last Machine"),
@@ -190,7 +189,7 @@ mod tests {
             (json!({}), Dismiss("m1".into())),
             (json!({"applied": "h1", "cleanup": true}), Dismiss("m1".into())),
             (ran("m0", "Succeeded", true), Dismiss("m1".into())),
-            (json!({"record": {"finished": ["m1"]}}), Cleaned("m1".into())),
+            (json!({"journal": {"finished": ["m1"]}}), Cleaned("m1".into())),
         ];
         check(spec(json!({"cleanup": {"id": "m1"}})), table);
         check(
@@ -201,7 +200,7 @@ mod tests {
 
     #[test]
     fn a_plan_is_undone_only_by_an_order_with_its_hash() {
-        let attempted = |hash: &str| json!({"record": {"attemptedPlan": hash}});
+        let attempted = |hash: &str| json!({"journal": {"attemptedPlan": hash}});
         let table = vec![
             (json!({"applied": "h1"}), UndoPlan("o1".into())),
             (attempted("h1"), UndoPlan("o1".into())),
@@ -211,7 +210,7 @@ mod tests {
             (json!({"applied": "h1", "cleanup": false}), CannotClean("with --cleanup")),
             (json!({"cleanup": false}), Dismiss("o1".into())),
             (ran("m1", "Succeeded", true), Dismiss("o1".into())),
-            (json!({"applied": "h1", "record": {"finished": ["o1"]}}), Cleaned("o1".into())),
+            (json!({"applied": "h1", "journal": {"finished": ["o1"]}}), Cleaned("o1".into())),
         ];
         check(merged(spec(json!({"cleanup": {"id": "o1", "plan": "h1"}})), json!({"cleanup": true})), table);
     }

@@ -18,12 +18,12 @@ use super::{
     decide::{Facts, Step, admits_plans, decide},
     pace::{self, Outlook},
     route::main_address,
-    work::{PLAN_INPUT, System, Worker},
+    work::{System, Worker},
 };
 use crate::{
     agent::{
-        job::journal::{Begun, Record, Store},
-        state::Folder,
+        job::journal::{AppliedPlan, Bootstrap, Journal},
+        state::folder::Folder,
     },
     api::{
         host::Host,
@@ -45,7 +45,6 @@ pub struct Settings {
 pub struct Machine<'a> {
     settings: Settings,
     folder: &'a Folder,
-    store: Store,
     worker: Worker,
     key: Key,
     /// As the last report returned it.
@@ -69,25 +68,11 @@ struct Memory {
 impl<'a> Machine<'a> {
     pub fn open(settings: Settings, system: System, state_dir: &Path, folder: &'a Folder) -> Result<Self> {
         let state_dir = state_dir.canonicalize().context("cannot find the state folder")?;
-        let store = Store::open(&state_dir)?;
-        if let Err(error) = store.update(|_| {}) {
-            tracing::warn!("this host cannot get a Machine yet: {}", explain(&error));
-        }
-        if store.get().only_noted_plans {
-            // An older agent may have run a provisioner since, and leaves only its input behind.
-            if state_dir.join(PLAN_INPUT).try_exists().unwrap_or(true) || folder.state().adopts {
-                // If this cannot be stored, the next start tries again.
-                let _ = store.update(|record| record.only_noted_plans = false);
-            } else {
-                folder.update_eventually(|state| state.applied_plan = None);
-            }
-        }
         let cleanup = settings.cleanup.as_ref().map(std::path::absolute).transpose()?;
         Ok(Self {
             worker: Worker::new(system, state_dir, cleanup, settings.time_limit),
             settings,
             folder,
-            store,
             key: Key::generate()?,
             host: watch::Sender::default(),
             memory: Mutex::new(Memory { free_since: Instant::now(), claim: None, failure: None }),
@@ -103,15 +88,10 @@ impl<'a> Machine<'a> {
 
     /// `None` before the first report.
     fn ask<T>(&self, question: impl FnOnce(&Facts) -> T) -> Option<T> {
-        let (host, mut record) = (self.host.borrow(), self.store.get());
-        let host = host.as_ref()?;
-        if host.spec.cleanup.is_some() && record.attempted_plan.is_none() {
-            record.attempted_plan = self.worker.last_plan_input();
-        }
+        let host = self.host.borrow();
         Some(question(&Facts {
-            host,
-            record: &record,
-            applied_plan: self.folder.state().applied_plan.as_deref(),
+            host: host.as_ref()?,
+            journal: &self.folder.journal(),
             sealing_key: self.key.public(),
             consents: self.settings.run_bootstrap,
             has_own_cleanup: self.settings.cleanup.is_some(),
@@ -123,7 +103,7 @@ impl<'a> Machine<'a> {
     }
 
     pub fn report(&self) -> AgentReport {
-        let (record, failure) = (self.store.get(), self.memory.lock().failure.clone());
+        let (journal, failure) = (self.folder.journal(), self.memory.lock().failure.clone());
         let (cleaned, cleanup_error) = match self.step() {
             Step::Cleaned(id) => (Some(id), None),
             Step::CannotClean(why) => (None, Some(why.into())),
@@ -135,15 +115,14 @@ impl<'a> Machine<'a> {
         AgentReport {
             runs_bootstrap: self.settings.run_bootstrap,
             cleans: self.settings.cleanup.is_some(),
-            attempted_plan: record.attempted_plan.or_else(|| self.worker.last_plan_input()),
+            attempted_plan: journal.attempted_plan,
             sealing_key: Some(self.key.public().into()),
             // Data must not be promised to an id that a restart would lose.
-            disk: self.store.update(|_| {}).is_ok().then_some(record.disk),
+            disk: self.folder.error().is_none().then_some(journal.disk),
             main_address: main_address().map(|address| address.to_string()),
-            run: record.run.map(|Begun { id, phase, message, .. }| Run { id, phase, message }),
-            last_run_failed: record.last_run_failed,
-            only_noted_plans: record.only_noted_plans,
-            found_nothing: cleaned.is_some() && cleaned == record.dismissed,
+            run: journal.run.map(|Bootstrap { id, phase, message, .. }| Run { id, phase, message }),
+            last_run_failed: journal.last_run_failed,
+            found_nothing: cleaned.is_some() && cleaned == journal.dismissed,
             cleaned,
             cleanup_error,
             ..AgentReport::default()
@@ -177,7 +156,7 @@ impl<'a> Machine<'a> {
         let (step, memory) = (self.step(), self.memory.lock());
         let claim = memory.claim.as_ref().filter(|_| matches!(step, Step::Await(_)));
         let outlook = self.ask(|facts| Outlook {
-            is_free: facts.consents && facts.record.run.is_none(),
+            is_free: facts.consents && facts.journal.run.is_none(),
             free_for: memory.free_since.elapsed(),
             claimed_for: claim.map(|(_, since)| since.elapsed()),
             expected_until: facts.host.status.machine_expected_until,
@@ -199,26 +178,13 @@ impl<'a> Machine<'a> {
 
     /// Whether `--adopt` counts. After a cleaning it does not, until the agent has once run without it.
     pub fn admits_adoption(&self, is_asked: bool) -> bool {
-        // If this cannot be stored, the next report tries again.
-        let _ = self.store.update(|record| record.is_adoption_spent &= is_asked);
-        is_asked && !self.store.get().is_adoption_spent
+        self.folder.record_eventually(|journal| journal.is_adoption_spent &= is_asked);
+        is_asked && !self.folder.journal().is_adoption_spent
     }
 
     /// While this is held, no cleaning starts.
     pub async fn turn(&self) -> impl Sized {
         self.turn.lock().await
-    }
-
-    /// Call this before the provisioner: a plan that fails halfway needs cleaning too.
-    pub fn note_attempt(&self, plan_hash: &str) -> Result<()> {
-        self.store.update(|record| {
-            (record.attempted_plan, record.only_noted_plans) = (Some(plan_hash.into()), false)
-        })
-    }
-
-    /// Call this before an adopted plan counts as applied, or it would pass for one that was only noted.
-    pub fn note_adoption(&self) -> Result<()> {
-        self.store.update(|record| record.only_noted_plans = false)
     }
 
     /// Takes each step as it comes due, for ever.
@@ -276,7 +242,7 @@ impl<'a> Machine<'a> {
 
     async fn bootstrap(&self, id: &str) -> Result<(), String> {
         let host = self.host.borrow().clone().ok_or("no report has been answered")?;
-        if let Err(error) = self.store.update(|record| record.run = Some(Begun::new(id))) {
+        if let Err(error) = self.folder.record(|journal| journal.run = Some(Bootstrap::new(id))) {
             tracing::warn!("cannot begin the bootstrap: {}", explain(&error));
             return Err(shown(&error));
         }
@@ -286,7 +252,7 @@ impl<'a> Machine<'a> {
             outcome = self.carry_out(id, &host) => outcome.map_err(|error| shown(&error)),
             () = self.until(|now| matches!(now, Step::UndoRun(_))) => Err("it was ended by the order to clean".into()),
         };
-        while let Err(error) = self.store.update(|record| record.end_run(outcome.clone())) {
+        while let Err(error) = self.folder.record(|journal| journal.end_run(outcome.clone())) {
             tracing::warn!("cannot record how the bootstrap ended: {}", explain(&error));
             sleep(Duration::from_secs(5)).await;
         }
@@ -307,32 +273,33 @@ impl<'a> Machine<'a> {
         let variables = Variables { host: host.clone(), local_ipv4 };
         let config = tokio::task::spawn_blocking(move || cloud_config::parse(&data, &variables)).await;
         let config = config.map_err(|_| anyhow!(REFUSED))?.context(REFUSED)?;
-        self.worker.bootstrap(&config, &host.name, &self.store).await
+        self.worker.bootstrap(&config, &host.name, self.folder).await
     }
 
     async fn undo_run(&self, id: &str) -> Result<()> {
         tracing::info!(id, "cleaning up after the Machine");
-        self.worker.undo_run(&self.store.get().run.context("no run has begun")?).await?;
-        self.finish(id, |record| record.run = None)
+        self.worker.undo_run(&self.folder.journal().run.context("no run has begun")?).await?;
+        self.finish(id, |journal| journal.run = None)
     }
 
     async fn undo_plan(&self, id: &str) -> Result<()> {
         tracing::info!(id, "cleaning up after the plan");
         self.worker.undo_plan().await?;
-        // In this order, a crash at any point ends in another cleaning or in a machine that is known to be clean.
-        self.store.update(|record| record.is_adoption_spent = true)?;
-        self.folder.update(|state| (state.applied_plan, state.adopts) = (None, false))?;
-        self.finish(id, |record| record.attempted_plan = None)
+        self.finish(id, |journal| {
+            journal.attempted_plan = None;
+            journal.applied = AppliedPlan::default();
+            journal.is_adoption_spent = true;
+        })
     }
 
     fn dismiss(&self, id: &str) -> Result<(), String> {
-        self.conclude(id, self.finish(id, |record| record.dismissed = Some(id.into())))
+        self.conclude(id, self.finish(id, |journal| journal.dismissed = Some(id.into())))
     }
 
-    fn finish(&self, id: &str, forget: impl FnOnce(&mut Record)) -> Result<()> {
-        self.store.update(|record| {
-            forget(record);
-            record.finished.push(id.into());
+    fn finish(&self, id: &str, forget: impl FnOnce(&mut Journal)) -> Result<()> {
+        self.folder.record(|journal| {
+            forget(journal);
+            journal.finished.push(id.into());
         })
     }
 

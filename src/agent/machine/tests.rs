@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 
 use super::*;
 use crate::{
-    agent::state::Folder,
+    agent::state::folder::Folder,
     api::{
         fixtures,
         host::Host,
@@ -30,14 +30,12 @@ const SUCCEED: &str = "mkdir -p run/cluster-api; touch run/cluster-api/bootstrap
 
 struct Site {
     root: tempfile::TempDir,
-    folder: Folder,
 }
 
 impl Site {
     /// Its `root` is whoever runs the test, and its kubeadm only records its arguments.
     fn new() -> Self {
-        let root = tempfile::tempdir().unwrap();
-        let site = Self { folder: Folder::open(&root.path().join("state")).unwrap(), root };
+        let site = Self { root: tempfile::tempdir().unwrap() };
         let owner = site.root.path().metadata().unwrap();
         site.write("etc/passwd", &format!("rooted:x:1:1\nroot:x:{}:0\n", owner.uid()));
         site.write("etc/group", &format!("root:x:{}:\n", owner.gid()));
@@ -80,7 +78,10 @@ impl Site {
             Settings { run_bootstrap: true, cleanup: None, time_limit: Duration::from_mins(1) };
         change(&mut settings);
         let system = System { root: self.root.path().into(), kubeadm: self.path("kubeadm") };
-        Machine::open(settings, system, &self.path("state"), &self.folder).unwrap()
+        let folder = Box::leak(Folder::open(&self.path("state")).unwrap().into());
+        // So that a test can start the next agent while it still looks at this one.
+        Folder::unlock(folder);
+        Machine::open(settings, system, &self.path("state"), folder).unwrap()
     }
 
     /// A process as a killed agent leaves it: it holds the lock on this file, as its standard input.
@@ -339,9 +340,9 @@ async fn a_missing_kubeadm_is_nothing_to_reset_unless_it_has_run() {
 async fn a_plan_is_undone_once_never_beside_the_provisioner_and_then_forgotten() {
     let site = Site::new();
     let cleanup = Some(site.program("wipe", "echo wipe >> calls"));
+    site.write("state/state.json", r#"{"format": 1, "appliedPlan": "h1", "adopts": true}"#);
     let machine =
         site.start_with(|settings| *settings = Settings { run_bootstrap: false, cleanup, ..*settings });
-    site.folder.update(|state| (state.applied_plan, state.adopts) = (Some("h1".into()), true)).unwrap();
 
     let provisioning = machine.turn().await;
     assert!(timeout(Duration::from_millis(200), obey(&machine, order("o1", Some("h1")))).await.is_err());
@@ -354,7 +355,7 @@ async fn a_plan_is_undone_once_never_beside_the_provisioner_and_then_forgotten()
     run_until(&machine, || machine.report().cleaned.is_some()).await;
     assert_eq!(machine.run_once().await, Some(Ok(())));
     assert_eq!(site.read("calls").unwrap(), "wipe\n");
-    assert_eq!((site.folder.state().applied_plan, site.folder.state().adopts), (None, false));
+    assert_eq!(Folder::open(&site.path("state")).unwrap().journal().applied, Default::default());
     assert_eq!([true, false, true].map(|is_asked| machine.admits_adoption(is_asked)), [false, false, true]);
 }
 
@@ -366,6 +367,28 @@ async fn a_plan_that_an_older_agent_attempted_is_not_taken_for_a_clean_disk() {
     machine.offer(&order("o1", Some("h1")));
     let report = machine.report();
     assert!(report.cleaned.is_none() && report.cleanup_error.unwrap().contains("--cleanup"));
+}
+
+#[tokio::test]
+async fn a_folder_of_format_1_in_the_middle_of_a_run_or_its_cleaning_runs_nothing_again_and_is_cleaned() {
+    for (phase_then, phase_now) in [("Running", RunPhase::Failed), ("Succeeded", RunPhase::Succeeded)] {
+        let site = Site::new();
+        let run =
+            json!({"id": "m1", "phase": phase_then, "hasChanged": true, "created": [site.path("made")]});
+        let old = json!({"format": 1, "disk": "d", "run": run, "lastRunFailed": false, "finished": [], "isAdoptionSpent": false});
+        site.write("state/machine.json", &old.to_string());
+        site.write("made", "");
+        let mut survivor = site.survivor("state/running");
+        let machine = site.start();
+        assert_eq!(obey(&machine, delivery(&machine, "m1", json!({"runcmd": [SUCCEED]}))).await, None);
+        assert_eq!((phase(&machine), machine.report().disk.as_deref()), (Some(phase_now), Some("d")));
+        assert_eq!(obey(&machine, order("m1", None)).await, Some(Ok(())));
+        assert_eq!(survivor.wait().unwrap().signal(), Some(9));
+        assert_eq!(
+            ["made", SUCCESS_FILE, "calls"].map(|path| site.path(path).exists()),
+            [false, false, true]
+        );
+    }
 }
 
 #[test]

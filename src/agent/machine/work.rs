@@ -12,9 +12,12 @@ use tokio::{process::Command, time::timeout};
 
 use super::{cloud_config::CloudConfig, files, output::summary};
 use crate::{
-    agent::job::{
-        journal::{Begun, Store},
-        runner::{Runner, is_locked},
+    agent::{
+        job::{
+            journal::Bootstrap,
+            runner::{Runner, is_locked},
+        },
+        state::folder::{Folder, PLAN_INPUT},
     },
     crypto::private_file::{remove_file, write_private},
 };
@@ -27,7 +30,6 @@ const KUBEADM_TRACES: [&str; 2] = ["etc/kubernetes/kubelet.conf", "etc/kubernete
 const SCRIPT: &str = "bootstrap.sh";
 const BOOTSTRAP_OUTPUT: &str = "bootstrap.log";
 const CLEANUP_OUTPUT: &str = "cleanup.log";
-pub const PLAN_INPUT: &str = "plan.json";
 
 /// The machine to change. A test gives a folder as its root.
 pub struct System {
@@ -56,7 +58,7 @@ impl Worker {
     }
 
     /// As under cloud-init, a failed command stops nothing. Only the success file tells how it went.
-    pub async fn bootstrap(&self, config: &CloudConfig, instance_id: &str, store: &Store) -> Result<()> {
+    pub async fn bootstrap(&self, config: &CloudConfig, instance_id: &str, folder: &Folder) -> Result<()> {
         let (root, output) = (&self.system.root, self.state_dir.join(BOOTSTRAP_OUTPUT));
         let success_file = root.join(SUCCESS_FILE);
         // kubeadm would fail on it, and the cleaning after that would wipe a cluster that hostgate never built.
@@ -65,12 +67,15 @@ impl Worker {
                 "this box is a Node already, and nothing was changed: it has /{trace}; run `kubeadm reset` on it"
             );
         }
+        let note = |change: &dyn Fn(&mut Bootstrap)| {
+            folder.record(|journal| journal.run.iter_mut().for_each(change))
+        };
         write_private(&output, b"")?;
-        store.update_run(|run| run.has_changed = true)?;
+        note(&|run| run.has_changed = true)?;
         remove_file(&success_file)?;
         let steps = async {
             self.script(config.bootcmd.as_deref(), &[("INSTANCE_ID", instance_id)], &output).await?;
-            store.update_run(|run| run.created.extend(files::to_create(root, &config.files)))?;
+            note(&|run| run.created.extend(files::to_create(root, &config.files)))?;
             config.files.iter().try_for_each(|file| files::write(root, file))?;
             self.script(config.runcmd.as_deref(), &[], &output).await
         };
@@ -99,7 +104,7 @@ impl Worker {
         Ok(Some(status))
     }
 
-    pub async fn undo_run(&self, run: &Begun) -> Result<()> {
+    pub async fn undo_run(&self, run: &Bootstrap) -> Result<()> {
         if run.has_changed {
             self.clean().await?;
             remove_file(&self.system.root.join(SUCCESS_FILE))?;
@@ -117,12 +122,6 @@ impl Worker {
         );
         self.clean().await?;
         self.remove_own(&[PLAN_INPUT, CLEANUP_OUTPUT])
-    }
-
-    /// The hash of the plan that the provisioner last got, which is the only trace that an older agent leaves.
-    pub fn last_plan_input(&self) -> Option<String> {
-        let input = std::fs::read(self.state_dir.join(PLAN_INPUT)).ok()?;
-        Some(serde_json::from_slice::<serde_json::Value>(&input).ok()?["hash"].as_str()?.into())
     }
 
     async fn clean(&self) -> Result<()> {

@@ -14,7 +14,7 @@ use crate::{
     agent::{
         Agent, facts,
         machine::{Machine, pace},
-        state::{Folder, State},
+        state::folder::Folder,
     },
     api::{
         Plan, PlanDetails,
@@ -84,9 +84,9 @@ impl<'a> Provisioning<'a> {
     pub fn offer(&self, host: &Host) {
         let offer = Offer::of(host, self.machine.key()).filter(|_| self.machine.admits_plans());
         let adopts = self.machine.admits_adoption(self.agent.adopt);
-        self.folder.update_eventually(|state| {
-            state.adopts |= adopts;
-            offer.as_ref().inspect(|offer| state.learn_plan(&offer.plan));
+        self.folder.record_eventually(|journal| {
+            journal.applied.adopts |= adopts;
+            offer.as_ref().inspect(|offer| journal.applied.learn_plan(&offer.plan));
         });
         let is_new = self.offer.send_if_modified(|known| std::mem::replace(known, offer.clone()) != offer);
         if is_new && self.lacks_provisioner() && self.unapplied().is_some() {
@@ -112,7 +112,7 @@ impl<'a> Provisioning<'a> {
 
     fn unapplied(&self) -> Option<Offer> {
         let offer = self.offer.borrow().clone();
-        offer.filter(|offer| Some(&offer.plan.hash) != self.folder.state().applied_plan.as_ref())
+        offer.filter(|offer| Some(&offer.plan.hash) != self.folder.journal().applied.hash.as_ref())
     }
 
     /// The plan to apply now.
@@ -122,8 +122,8 @@ impl<'a> Provisioning<'a> {
 
     /// Whether the next plan is only to be recorded.
     fn adopts(&self) -> bool {
-        let State { adopts, applied_plan, .. } = self.folder.state();
-        applied_plan.is_none() && (adopts || (self.agent.adopt && self.machine.admits_adoption(true)))
+        let applied = self.folder.journal().applied;
+        applied.hash.is_none() && (applied.adopts || (self.agent.adopt && self.machine.admits_adoption(true)))
     }
 
     /// What is to run for the next plan.
@@ -166,10 +166,10 @@ impl<'a> Provisioning<'a> {
             .clone()
             .filter(|(hash, _)| self.unapplied().is_some_and(|offer| offer.plan.hash == *hash));
         let is_overdue = self.waiting_since.lock().is_some_and(|since| since.elapsed() >= pace::EAGER_FOR);
-        let saved = self.folder.saved_state();
+        let saved = self.folder.saved_journal().unwrap_or_else(|| self.folder.journal()).applied;
         Report {
-            plan: saved.whole_plan().cloned(),
-            applied_plan: saved.applied_plan,
+            plan: saved.whole().cloned(),
+            applied_plan: saved.hash,
             plan_error: disk_error.or(failure.map(|(_, why)| why)).or(is_overdue.then(|| NO_SECRET.into())),
             ..facts::report()
         }
@@ -189,25 +189,28 @@ impl<'a> Provisioning<'a> {
         }
         // A run whose outcome cannot be recorded would be repeated by every restart.
         self.folder.check_writable().map_err(Failure::Disk)?;
-        let (state, plan) = (self.folder.state(), &offer.plan);
+        let plan = &offer.plan;
         let is_adopted = self.adopts();
         if let Some(provisioner) = self.provisioner() {
             if let Some(why) = &offer.obstacle {
                 return Err(self.fail(&offer, &anyhow::anyhow!("cannot get the Cluster's secret: {why}")));
             }
-            self.machine.note_attempt(&plan.hash).map_err(|error| self.fail(&offer, &error))?;
-            let details = PlanDetails { previous: state.whole_plan().cloned(), ..offer.details.clone() };
+            // A plan that fails halfway needs cleaning too.
+            let noted = self.folder.record(|journal| journal.attempted_plan = Some(plan.hash.clone()));
+            noted.map_err(|error| Failure::Disk(error.to_string()))?;
+            let details = PlanDetails {
+                previous: self.folder.journal().applied.whole().cloned(),
+                ..offer.details.clone()
+            };
             tracing::info!(role = %plan.role, version = plan.version, hash = plan.hash, "provisioning");
             provisioner
                 .apply(&plan.clone().with_details(details))
                 .await
                 .map_err(|error| self.fail(&offer, &anyhow::Error::from_boxed(error)))?;
-        } else {
-            self.machine.note_adoption().map_err(|error| self.fail(&offer, &error))?;
         }
         *self.failure.lock() = None;
         tracing::info!(hash = plan.hash, adopted = is_adopted, "the plan is applied");
-        self.folder.update_eventually(|state| state.set_applied(plan));
+        self.folder.record_eventually(|journal| journal.applied.set(plan));
         self.folder.catch_up().map_err(Failure::Disk)
     }
 

@@ -1,4 +1,4 @@
-//! The state folder. `state.json` is the truth and is replaced in one step; `kubeconfig` is derived from it.
+//! The state folder. `state.json` and the journal are each replaced in one step, and `kubeconfig` is derived.
 //!
 //! A disk that is full or read-only stops only what must be recorded first. Reports go on, and carry the error.
 
@@ -10,13 +10,22 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use parking_lot::Mutex;
+use serde::Serialize;
+use serde_json::Value;
 
-use super::State;
-use crate::{crypto::private_file::write_private, k8s::error::explain};
+use super::identity::State;
+use crate::{
+    agent::job::journal::{CUT_SHORT, Format1Plans, Journal},
+    crypto::{private_file::write_private, random::random_text},
+    k8s::error::explain,
+};
 
 const STATE: &str = "state.json";
+const JOURNAL: &str = "machine.json";
+/// The standard input of the provisioner.
+pub const PLAN_INPUT: &str = "plan.json";
 
 pub struct Folder {
     path: PathBuf,
@@ -25,11 +34,29 @@ pub struct Folder {
 }
 
 struct Contents {
-    state: State,
-    /// What a restart would find. It lags behind `state` while the disk fails.
-    saved: State,
+    state: Stored<State>,
+    journal: Stored<Journal>,
     /// Why the last write failed, until one succeeds.
     error: Option<String>,
+}
+
+struct Stored<T> {
+    file: &'static str,
+    value: T,
+    /// What a restart would find. It lags behind `value` while the disk fails.
+    saved: Option<T>,
+}
+
+impl<T: Clone + PartialEq + Serialize> Stored<T> {
+    fn is_saved(&self) -> bool {
+        self.saved.as_ref() == Some(&self.value)
+    }
+
+    fn write(&mut self, folder: &Path) -> Result<()> {
+        write_private(&folder.join(self.file), &serde_json::to_vec_pretty(&self.value)?)?;
+        self.saved = Some(self.value.clone());
+        Ok(())
+    }
 }
 
 impl Folder {
@@ -44,8 +71,16 @@ impl Folder {
             format!("another agent is using {shown}; stop it, or choose another --state-dir")
         })?;
         let state = read_state(path)?;
-        let mut contents = Contents { saved: state.clone(), state, error: None };
-        contents.note_outcome(&write_kubeconfig(path, &contents.state));
+        let (mut journal, is_stored) = read_journal(path, &state)?;
+        if journal.running_bootstrap().is_some_and(|run| !run.outlives_agent) {
+            journal.end_run(Err(CUT_SHORT.into()));
+        }
+        let mut contents = Contents {
+            state: Stored { file: STATE, saved: Some(state.clone()), value: state },
+            journal: Stored { file: JOURNAL, saved: is_stored.then(|| journal.clone()), value: journal },
+            error: None,
+        };
+        contents.flush(path);
         Ok(Self { path: path.into(), contents: Mutex::new(contents), _lock: lock })
     }
 
@@ -61,33 +96,42 @@ impl Folder {
         Ok((read_state(path)?, is_in_use))
     }
 
-    pub fn state(&self) -> State {
-        self.contents.lock().state.clone()
+    #[cfg(test)]
+    pub fn unlock(&self) {
+        self._lock.unlock().unwrap();
     }
 
-    /// The state without the changes that have yet to reach the disk.
-    pub fn saved_state(&self) -> State {
-        self.contents.lock().saved.clone()
+    pub fn state(&self) -> State {
+        self.contents.lock().state.value.clone()
+    }
+
+    pub fn journal(&self) -> Journal {
+        self.contents.lock().journal.value.clone()
+    }
+
+    /// The journal without the changes that have yet to reach the disk.
+    pub fn saved_journal(&self) -> Option<Journal> {
+        self.contents.lock().journal.saved.clone()
     }
 
     /// For what must be on disk before the agent acts on it. The change takes effect only if it gets there.
     pub fn update(&self, change: impl FnOnce(&mut State)) -> Result<()> {
-        let mut contents = self.contents.lock();
-        let mut changed = contents.state.clone();
-        change(&mut changed);
-        contents.save(&self.path, changed).map_err(anyhow::Error::msg)
+        self.commit(|contents| &mut contents.state, change)
+    }
+
+    /// The same, for the journal.
+    pub fn record(&self, change: impl FnOnce(&mut Journal)) -> Result<()> {
+        self.commit(|contents| &mut contents.journal, change)
     }
 
     /// For what has happened already. The change takes effect at once, and reaches the disk when it can.
     pub fn update_eventually(&self, change: impl FnOnce(&mut State)) {
-        let mut contents = self.contents.lock();
-        let before = contents.state.clone();
-        change(&mut contents.state);
-        if contents.state != before {
-            let changed = contents.state.clone();
-            // `catch_up` returns the error, and tries again.
-            let _ = contents.save(&self.path, changed);
-        }
+        self.change(|contents| &mut contents.state, change);
+    }
+
+    /// The same, for the journal.
+    pub fn record_eventually(&self, change: impl FnOnce(&mut Journal)) {
+        self.change(|contents| &mut contents.journal, change);
     }
 
     /// Why the last write failed, if it did.
@@ -96,43 +140,98 @@ impl Folder {
     }
 
     pub fn check_writable(&self) -> Result<(), String> {
-        self.update(|_| {}).map_err(|error| error.to_string())
+        self.record(|_| {}).map_err(|error| error.to_string())
     }
 
     /// Writes again if the last write failed. Returns the error that remains.
     pub fn catch_up(&self) -> Result<(), String> {
-        let mut contents = self.contents.lock();
-        if contents.error.is_some() {
-            let state = contents.state.clone();
-            contents.save(&self.path, state)?;
+        if self.error().is_some() {
+            self.check_writable()?;
         }
-        contents.error.clone().map_or(Ok(()), Err)
+        self.error().map_or(Ok(()), Err)
+    }
+
+    fn commit<T>(&self, file: fn(&mut Contents) -> &mut Stored<T>, change: impl FnOnce(&mut T)) -> Result<()>
+    where
+        T: Clone + PartialEq + Serialize,
+    {
+        let mut contents = self.contents.lock();
+        let stored = file(&mut contents);
+        let before = stored.value.clone();
+        change(&mut stored.value);
+        if let Err(error) = stored.write(&self.path) {
+            stored.value = before;
+            contents.note_outcome(Some(describe(&error)));
+            bail!(describe(&error));
+        }
+        contents.flush(&self.path);
+        Ok(())
+    }
+
+    fn change<T: Clone + PartialEq>(
+        &self,
+        file: fn(&mut Contents) -> &mut Stored<T>,
+        change: impl FnOnce(&mut T),
+    ) {
+        let mut contents = self.contents.lock();
+        let value = &mut file(&mut contents).value;
+        let before = value.clone();
+        change(value);
+        if *value != before {
+            contents.flush(&self.path);
+        }
     }
 }
 
 impl Contents {
-    fn save(&mut self, folder: &Path, state: State) -> Result<(), String> {
-        let write = || write_private(&folder.join(STATE), &serde_json::to_vec_pretty(&state)?);
-        let written = write();
-        if let Err(error) = &written {
-            self.note_outcome(&written);
-            return Err(describe(error));
-        }
-        self.note_outcome(&write_kubeconfig(folder, &state));
-        (self.saved, self.state) = (state.clone(), state);
-        Ok(())
+    /// Writes all that lags behind.
+    fn flush(&mut self, folder: &Path) {
+        let mut write = || {
+            if !self.state.is_saved() {
+                self.state.write(folder)?;
+            }
+            if !self.journal.is_saved() {
+                self.journal.write(folder)?;
+            }
+            write_kubeconfig(folder, &self.state.value)
+        };
+        let error = write().err().map(|error| describe(&error));
+        self.note_outcome(error);
     }
 
     /// Logs an error once, however often it recurs.
-    fn note_outcome(&mut self, outcome: &Result<()>) {
-        let error = outcome.as_ref().err().map(describe);
-        match &error {
-            _ if error == self.error => {}
-            Some(error) => tracing::warn!("{error}"),
-            None => tracing::info!("the state folder can be written again"),
+    fn note_outcome(&mut self, error: Option<String>) {
+        match (&self.error, &error) {
+            (None, Some(error)) => tracing::warn!("{error}"),
+            (Some(_), None) => tracing::info!("the state folder can be written again"),
+            _ => {}
         }
         self.error = error;
     }
+}
+
+/// With whether it is on disk.
+fn read_journal(folder: &Path, state: &State) -> Result<(Journal, bool)> {
+    let plans = Format1Plans {
+        applied: state.applied_before_the_journal.clone(),
+        last_input: last_plan_input(folder),
+    };
+    let journal = match fs::read(folder.join(JOURNAL)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            Ok((Journal::new(random_text(26)?, plans), false))
+        }
+        json => json.map_err(anyhow::Error::from).and_then(|json| Ok((Journal::parse(&json, plans)?, true))),
+    };
+    journal.with_context(|| format!("cannot read {}/{JOURNAL}", folder.display()))
+}
+
+/// The first release's agent leaves no other trace of a provisioner that failed.
+fn last_plan_input(folder: &Path) -> Option<String> {
+    let input = match fs::read(folder.join(PLAN_INPUT)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return None,
+        json => serde_json::from_slice::<Value>(&json.unwrap_or_default()).unwrap_or_default(),
+    };
+    Some(input["hash"].as_str().unwrap_or_default().into())
 }
 
 fn read_state(folder: &Path) -> Result<State> {
@@ -148,7 +247,9 @@ fn describe(error: &anyhow::Error) -> String {
 }
 
 fn write_kubeconfig(folder: &Path, state: &State) -> Result<()> {
-    let (Some(current), path) = (&state.current, folder.join("kubeconfig")) else { return Ok(()) };
+    let (Some(current), path) = (&state.credentials().current, folder.join("kubeconfig")) else {
+        return Ok(());
+    };
     let Some(login) = current.login() else {
         // It holds the key that the host had before it moved to a TPM.
         let is_left_over = path.exists() && current.key.wrapped().is_some();
@@ -182,15 +283,32 @@ mod tests {
         let path = parent.path().join("state");
         let folder = Folder::open(&path).unwrap();
         fs::remove_dir(&path).unwrap();
-        let error = folder.update(|state| state.adopts = true).unwrap_err().to_string();
-        assert!(error.contains("state.json: No such file"), "{error}");
-        folder.update_eventually(|state| state.applied_plan = Some("hash".into()));
+        let error = folder.record(|journal| journal.applied.adopts = true).unwrap_err().to_string();
+        assert!(error.contains("machine.json: No such file"), "{error}");
+        folder.record_eventually(|journal| journal.applied.hash = Some("hash".into()));
         assert_eq!(folder.catch_up(), Err(error));
-        assert!(folder.state().applied_plan.is_some() && folder.saved_state().applied_plan.is_none());
+        assert!(
+            folder.journal().applied.hash.is_some() && folder.saved_journal().unwrap().applied.hash.is_none()
+        );
 
         fs::create_dir(&path).unwrap();
         assert_eq!(folder.catch_up(), Ok(()));
-        let reread = State::parse(&fs::read(path.join(STATE)).unwrap()).unwrap();
-        assert_eq!((reread.applied_plan.as_deref(), reread.adopts), (Some("hash"), false));
+        drop(folder);
+        let reread = Folder::open(&path).unwrap().journal().applied;
+        assert_eq!((reread.hash.as_deref(), reread.adopts), (Some("hash"), false));
+    }
+
+    #[test]
+    fn a_damaged_or_newer_journal_is_an_error_and_is_kept() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("machine.json");
+        for (json, words) in
+            [("", "damaged"), (r#"{"format": 1}"#, "damaged"), (r#"{"format": 3}"#, "upgrade")]
+        {
+            fs::write(&path, json).unwrap();
+            let error = format!("{:#}", Folder::open(folder.path()).err().unwrap());
+            assert!(error.contains("machine.json") && error.contains(words), "{error}");
+            assert_eq!(fs::read_to_string(&path).unwrap(), json);
+        }
     }
 }

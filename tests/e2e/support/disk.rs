@@ -16,6 +16,11 @@ pub fn edit_state(site: &Site<'_>, machine: &str, change: Value) {
     site.sandbox.write(&file(site, machine), testbed::merged(state(site, machine), change).to_string());
 }
 
+pub fn edit_journal(site: &Site<'_>, machine: &str, change: Value) {
+    let file = format!("{}/machine.json", site.disk(machine));
+    site.sandbox.write(&file, testbed::merged(site.sandbox.read(&file).parse().unwrap(), change).to_string());
+}
+
 /// Makes the agent renew once, at its next start. The certificate must be from `sign_for("4m")`: the signer
 /// backdates it by five minutes, so it is over half used if its issue counts from its start.
 pub fn make_renewal_due(site: &Site<'_>, machine: &str) {

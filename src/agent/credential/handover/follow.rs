@@ -17,7 +17,7 @@ use crate::{
             request,
             send::Connections,
         },
-        state::{Credential, Credentials, PendingRequest},
+        state::identity::{Credential, Credentials, PendingRequest},
         trouble::{Kind, Trouble},
     },
     api::{
@@ -173,7 +173,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::agent::state::KeyHandle;
+    use crate::agent::state::identity::KeyHandle;
 
     #[test]
     fn the_newest_certified_key_goes_first_and_no_certificate_changes_its_namespace() {

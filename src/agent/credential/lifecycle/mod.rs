@@ -21,7 +21,7 @@ pub use requesting::shorter_lifetime;
 use super::{bootstrap::Bootstrap, renewal::Validity};
 use crate::{
     agent::{
-        state::{Credential, Credentials, KeyHandle},
+        state::identity::{Credential, Credentials, KeyHandle},
         trouble::{Kind, Trouble},
     },
     api::{csr::MIN_LIFETIME_SECONDS, subject::ObjectKey},

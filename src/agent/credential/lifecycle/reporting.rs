@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Action, Facts, Lifecycle, Receipt, Reply, Retry, Round, Setback, Slot, Step, Wait, out_of_step};
 use crate::{
     agent::{
-        state::Credential,
+        state::identity::Credential,
         trouble::{Kind, Trouble},
     },
     k8s::endpoint::Endpoint,

@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::{Action, Answer, Facts, Lifecycle, Receipt, Request, Retry, Setback, Step, out_of_step};
 use crate::{
     agent::{
-        state::{Credential, Credentials, KeyHandle, PendingRequest},
+        state::identity::{Credential, Credentials, KeyHandle, PendingRequest},
         trouble::{Kind, Trouble},
     },
     api::{

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::{agent::state::PendingRequest, api::denial::LifetimeLimit};
+use crate::{agent::state::identity::PendingRequest, api::denial::LifetimeLimit};
 
 const YEAR: i64 = 365 * 86_400;
 
