@@ -1,25 +1,49 @@
-//! Runs the commands of a bootstrap or a cleaning, one at a time, even across a `kill -9` of the agent.
+//! Runs a job's command, so that no two run at once, even across a `kill -9` of the agent.
 //!
-//! A command's standard input is an empty file, locked for as long as the command or its children hold it.
+//! The command's standard input is a file that stays locked for as long as the command or its children hold it.
 
 use std::{
-    fs::{self, File, OpenOptions, TryLockError},
+    env,
+    fs::{self, File, TryLockError},
     io,
-    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
     process::ExitStatus,
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
-use rustix::process::{Pid, Signal, getpgid, getpgrp, kill_process_group};
+use anyhow::{Result, bail};
+use rustix::process::{Pid, Signal, geteuid, getpgid, getpgrp, getppid, kill_process_group};
 use tokio::{process::Command, time::sleep};
 
-use crate::crypto::private_file::remove_file;
+use crate::crypto::private_file::write_private;
+
+const SYSTEMD_RUN: &str = "systemd-run";
+const POLL_EVERY: Duration = Duration::from_millis(100);
 
 pub struct Runner {
     input: PathBuf,
-    working_dir: PathBuf,
+}
+
+/// Whether the agent is a systemd service, whose restart would end every process in its unit.
+pub fn jobs_get_own_units() -> bool {
+    let is_a_service = env::var_os("INVOCATION_ID").is_some() && getppid().is_some_and(Pid::is_init);
+    is_a_service && geteuid().is_root() && exists(SYSTEMD_RUN.as_ref())
+}
+
+/// A scope is a unit whose process is still our child, with our environment and files.
+pub fn command(program: &Path) -> Command {
+    // systemd-run would turn a missing program into an exit status.
+    if !jobs_get_own_units() || !exists(program) {
+        return Command::new(program);
+    }
+    let mut scope = Command::new(SYSTEMD_RUN);
+    let unit = format!("--unit=hostgate-job-{:08x}", fastrand::u32(..));
+    scope.args(["--scope", "--collect", "--quiet", &unit, "--"]).arg(program);
+    scope
+}
+
+fn exists(program: &Path) -> bool {
+    env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|folder| folder.join(program).is_file())
 }
 
 /// A command and its children, which are killed unless the command has ended by itself.
@@ -33,54 +57,63 @@ impl Drop for Group {
 }
 
 impl Runner {
-    /// `state_dir` has no symbolic links, so that it reads as in `/proc`.
-    pub fn new(state_dir: &Path, working_dir: &Path) -> Self {
-        Self { input: state_dir.join("running"), working_dir: working_dir.into() }
+    pub fn new(input: PathBuf) -> Self {
+        Self { input }
     }
 
-    /// Appends all output to the private file `output`. The inner error is that of starting the program.
-    pub async fn run(&self, mut command: Command, output: &Path) -> Result<io::Result<ExitStatus>> {
-        self.end_survivors().await?;
-        let private = |path: &Path| {
-            let file = OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(path);
-            file.with_context(|| format!("cannot write {}", path.display()))
-        };
-        let (input, output) = (private(&self.input)?, private(output)?);
+    pub fn input(&self) -> &Path {
+        &self.input
+    }
+
+    /// The inner error is that of starting the program. Dropping this kills the command and its children.
+    pub async fn run(&self, mut command: Command, input: &[u8]) -> Result<io::Result<ExitStatus>> {
+        write_private(&self.input, input)?;
+        let input = File::open(&self.input)?;
         input.try_lock()?;
-        command.current_dir(&self.working_dir).process_group(0);
-        let child = command.stdin(input).stdout(output.try_clone()?).stderr(output).spawn();
+        let child = command.process_group(0).stdin(input.try_clone()?).spawn();
         drop(command);
-        let status = match child {
-            Ok(mut child) => {
-                let mut group = Group(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
-                let status = child.wait().await?;
-                group.0 = None;
-                Ok(status)
-            }
-            Err(error) => Err(error),
+        let mut child = match child {
+            Ok(child) => child,
+            Err(error) => return Ok(Err(error)),
         };
-        // A daemon that it started may keep the file, and is no survivor.
-        remove_file(&self.input)?;
-        Ok(status)
+        let mut group = Group(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
+        let status = child.wait().await?;
+        group.0 = None;
+        // A daemon that it started may keep the file, and is no part of the job.
+        input.unlock()?;
+        Ok(Ok(status))
+    }
+
+    /// Whether a command still runs, which an earlier agent may have started.
+    pub fn is_running(&self) -> bool {
+        File::open(&self.input).is_ok_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
+    }
+
+    /// How long ago the last command started.
+    pub fn age(&self) -> Duration {
+        let started = fs::metadata(&self.input).and_then(|input| input.modified());
+        started.ok().and_then(|time| time.elapsed().ok()).unwrap_or_default()
+    }
+
+    pub async fn await_survivors(&self) {
+        while self.is_running() {
+            sleep(POLL_EVERY).await;
+        }
     }
 
     /// Kills what is left of a command that did not end by itself, and waits until it is gone.
     pub async fn end_survivors(&self) -> Result<()> {
         for _ in 0..50 {
-            if !is_locked(&self.input) {
-                return remove_file(&self.input);
+            if !self.is_running() {
+                return Ok(());
             }
-            for group in groups_holding(&self.input) {
+            for group in groups_holding(&self.input.canonicalize()?) {
                 let _ = kill_process_group(group, Signal::KILL);
             }
-            sleep(Duration::from_millis(100)).await;
+            sleep(POLL_EVERY).await;
         }
         bail!("an earlier command still holds {}; stop it, or restart the machine", self.input.display())
     }
-}
-
-pub fn is_locked(path: &Path) -> bool {
-    File::open(path).is_ok_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
 }
 
 /// A stored process id could be another process's by now. An open file cannot.

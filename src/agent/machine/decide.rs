@@ -21,6 +21,8 @@ pub enum Step {
     /// A Machine has claimed the Host, and its data is not yet sealed to this process.
     Await(String),
     Run(String),
+    /// Wait for the end of a run that an earlier agent began.
+    Resume(String),
     CannotRun(&'static str),
     /// Clean up after the run with this id.
     UndoRun(String),
@@ -41,6 +43,9 @@ pub fn decide(facts: &Facts) -> Step {
 }
 
 fn run(&Facts { host, journal, sealing_key, consents, .. }: &Facts) -> Step {
+    if let Some(run) = journal.running_bootstrap().filter(|run| run.outlives_agent) {
+        return Step::Resume(run.id.clone());
+    }
     let Some(claim) = &host.spec.machine else { return Step::Rest };
     if journal.finished.contains(&claim.id) || journal.run.as_ref().is_some_and(|run| run.id == claim.id) {
         return Step::Rest;
@@ -119,7 +124,6 @@ mod tests {
         ask(&Facts {
             host: &fixtures::host("box", case["host"].clone()),
             journal: &serde_json::from_value(case["journal"].clone()).unwrap(),
-            applied_plan: case["applied"].as_str(),
             sealing_key: "k1",
             consents: case["consents"] == true,
             has_own_cleanup: case["cleanup"] == true,
@@ -163,7 +167,7 @@ mod tests {
             (sealed(json!({"recipient": "k0"})), Await("m1".into())),
             (spec(json!({"machine": {"disk": "d0"}})), CannotRun("another disk")),
             (json!({"consents": false}), CannotRun("--run-bootstrap")),
-            (json!({"applied": "h1"}), CannotRun("applied a plan")),
+            (json!({"journal": {"appliedPlan": "h1"}}), CannotRun("applied a plan")),
             (ran("m0", "Succeeded", true), CannotRun("last Machine")),
             (ran("m0", "Failed", false), CannotRun("last Machine")),
             (ran("m1", "Running", true), Rest),
@@ -187,7 +191,7 @@ mod tests {
             (failed(json!({"consents": false})), CannotClean("--run-bootstrap or --cleanup")),
             (merged(ran("m1", "Failed", false), json!({"consents": false})), UndoRun("m1".into())),
             (json!({}), Dismiss("m1".into())),
-            (json!({"applied": "h1", "cleanup": true}), Dismiss("m1".into())),
+            (json!({"journal": {"appliedPlan": "h1"}, "cleanup": true}), Dismiss("m1".into())),
             (ran("m0", "Succeeded", true), Dismiss("m1".into())),
             (json!({"journal": {"finished": ["m1"]}}), Cleaned("m1".into())),
         ];
@@ -202,15 +206,15 @@ mod tests {
     fn a_plan_is_undone_only_by_an_order_with_its_hash() {
         let attempted = |hash: &str| json!({"journal": {"attemptedPlan": hash}});
         let table = vec![
-            (json!({"applied": "h1"}), UndoPlan("o1".into())),
+            (json!({"journal": {"appliedPlan": "h1"}}), UndoPlan("o1".into())),
             (attempted("h1"), UndoPlan("o1".into())),
-            (merged(attempted("h1"), json!({"applied": "h0"})), UndoPlan("o1".into())),
-            (json!({"applied": "h0"}), CannotClean("another plan")),
+            (merged(attempted("h1"), json!({"journal": {"appliedPlan": "h0"}})), UndoPlan("o1".into())),
+            (json!({"journal": {"appliedPlan": "h0"}}), CannotClean("another plan")),
             (attempted("h0"), CannotClean("another plan")),
-            (json!({"applied": "h1", "cleanup": false}), CannotClean("with --cleanup")),
+            (json!({"journal": {"appliedPlan": "h1"}, "cleanup": false}), CannotClean("with --cleanup")),
             (json!({"cleanup": false}), Dismiss("o1".into())),
             (ran("m1", "Succeeded", true), Dismiss("o1".into())),
-            (json!({"applied": "h1", "journal": {"finished": ["o1"]}}), Cleaned("o1".into())),
+            (json!({"journal": {"appliedPlan": "h1", "finished": ["o1"]}}), Cleaned("o1".into())),
         ];
         check(merged(spec(json!({"cleanup": {"id": "o1", "plan": "h1"}})), json!({"cleanup": true})), table);
     }

@@ -147,7 +147,7 @@ impl<'a> Machine<'a> {
                 self.news.notify_one();
             }
             Step::Cleaned(_) => self.news.notify_one(),
-            Step::Rest | Step::Run(_) | Step::UndoRun(_) | Step::UndoPlan(_) => {}
+            Step::Rest | Step::Run(_) | Step::Resume(_) | Step::UndoRun(_) | Step::UndoPlan(_) => {}
         }
     }
 
@@ -227,6 +227,7 @@ impl<'a> Machine<'a> {
         Some(match step {
             Step::Rest | Step::Await(_) | Step::CannotRun(_) => return None,
             Step::Run(id) => self.bootstrap(id).await,
+            Step::Resume(id) => self.see_through(id, self.worker.await_bootstrap()).await,
             Step::UndoRun(id) => self.conclude(id, self.undo_run(id).await),
             Step::UndoPlan(id) => {
                 let _turn = self.turn().await;
@@ -248,8 +249,13 @@ impl<'a> Machine<'a> {
         }
         tracing::info!(id, "running the bootstrap data");
         self.news.notify_one();
+        self.see_through(id, self.carry_out(id, &host)).await
+    }
+
+    /// Records how a bootstrap ends.
+    async fn see_through(&self, id: &str, run: impl Future<Output = Result<()>>) -> Result<(), String> {
         let outcome = tokio::select! {
-            outcome = self.carry_out(id, &host) => outcome.map_err(|error| shown(&error)),
+            outcome = run => outcome.map_err(|error| shown(&error)),
             () = self.until(|now| matches!(now, Step::UndoRun(_))) => Err("it was ended by the order to clean".into()),
         };
         while let Err(error) = self.folder.record(|journal| journal.end_run(outcome.clone())) {

@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 
 use super::*;
 use crate::{
-    agent::state::folder::Folder,
+    agent::{job::runner::Runner, state::folder::Folder},
     api::{
         fixtures,
         host::Host,
@@ -232,7 +232,7 @@ async fn a_run_past_its_time_is_killed_and_has_failed() {
     let machine = site.start_with(|settings| settings.time_limit = Duration::from_millis(300));
     let why = bootstrap(&machine, json!({"runcmd": [SUCCEED, "sleep 600"]})).await.unwrap_err();
     assert!(why.starts_with("it was killed after 300ms"), "{why}");
-    run_until(&machine, || !crate::agent::job::runner::is_locked(&site.path("state/running"))).await;
+    run_until(&machine, || !Runner::new(site.path("state/running")).is_running()).await;
 }
 
 #[tokio::test]

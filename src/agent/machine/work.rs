@@ -1,7 +1,9 @@
 //! Changes the machine: carries out a cloud-config, and cleans up.
 
 use std::{
-    io::ErrorKind,
+    fs::File,
+    io::{self, ErrorKind},
+    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
     process::ExitStatus,
     time::Duration,
@@ -14,8 +16,8 @@ use super::{cloud_config::CloudConfig, files, output::summary};
 use crate::{
     agent::{
         job::{
-            journal::Bootstrap,
-            runner::{Runner, is_locked},
+            journal::{Bootstrap, CUT_SHORT},
+            runner::{self, Runner},
         },
         state::folder::{Folder, PLAN_INPUT},
     },
@@ -27,6 +29,7 @@ const SUCCESS_FILE: &str = "run/cluster-api/bootstrap-success.complete";
 const KUBEADM_TRACES: [&str; 2] = ["etc/kubernetes/kubelet.conf", "etc/kubernetes/bootstrap-kubelet.conf"];
 
 // In the state folder.
+const INPUT: &str = "running";
 const SCRIPT: &str = "bootstrap.sh";
 const BOOTSTRAP_OUTPUT: &str = "bootstrap.log";
 const CLEANUP_OUTPUT: &str = "cleanup.log";
@@ -53,7 +56,7 @@ pub struct Worker {
 
 impl Worker {
     pub fn new(system: System, state_dir: PathBuf, cleanup: Option<PathBuf>, time_limit: Duration) -> Self {
-        let runner = Runner::new(&state_dir, &system.root);
+        let runner = Runner::new(state_dir.join(INPUT));
         Self { system, state_dir, cleanup, time_limit, runner }
     }
 
@@ -77,6 +80,7 @@ impl Worker {
             self.script(config.bootcmd.as_deref(), &[("INSTANCE_ID", instance_id)], &output).await?;
             note(&|run| run.created.extend(files::to_create(root, &config.files)))?;
             config.files.iter().try_for_each(|file| files::write(root, file))?;
+            note(&|run| run.outlives_agent = runner::jobs_get_own_units())?;
             self.script(config.runcmd.as_deref(), &[], &output).await
         };
         let ending = self.within_limit("it", steps, &output).await?;
@@ -84,6 +88,28 @@ impl Worker {
             ending.map_or("there is no runcmd".into(), |status| format!("runcmd ended with {status}"));
         ensure!(success_file.is_file(), "{ending}, and /{SUCCESS_FILE} was not made; {}", summary(&output));
         Ok(())
+    }
+
+    /// Sees a bootstrap to its end that an earlier agent began. Its exit status went with that agent.
+    pub async fn await_bootstrap(&self) -> Result<()> {
+        let output = self.state_dir.join(BOOTSTRAP_OUTPUT);
+        let time_left = self.time_limit.saturating_sub(self.runner.age());
+        if timeout(time_left, self.runner.await_survivors()).await.is_err() {
+            self.runner.end_survivors().await?;
+            return Err(self.timed_out("it", &output));
+        }
+        self.remove_own(&[SCRIPT])?;
+        ensure!(self.system.root.join(SUCCESS_FILE).is_file(), "{CUT_SHORT}; {}", summary(&output));
+        Ok(())
+    }
+
+    /// Appends all output to the private file `output`. The inner error is that of starting the program.
+    async fn run(&self, mut command: Command, output: &Path) -> Result<io::Result<ExitStatus>> {
+        self.runner.end_survivors().await?;
+        let file = File::options().append(true).create(true).mode(0o600).open(output);
+        let file = file.with_context(|| format!("cannot write {}", output.display()))?;
+        command.current_dir(&self.system.root).stdout(file.try_clone()?).stderr(file);
+        self.runner.run(command, b"").await
     }
 
     async fn script(
@@ -95,9 +121,9 @@ impl Worker {
         let Some(text) = text else { return Ok(None) };
         let path = self.state_dir.join(SCRIPT);
         write_private(&path, text.as_bytes())?;
-        let mut shell = Command::new("/bin/sh");
+        let mut shell = runner::command("/bin/sh".as_ref());
         shell.arg(&path).envs(env.iter().copied());
-        let status = self.runner.run(shell, output).await?.context("cannot run /bin/sh")?;
+        let status = self.run(shell, output).await?.context("cannot run /bin/sh")?;
         remove_file(&path)?;
         // At a shutdown, the shell can get its signal before the agent does.
         ensure!(status.code().is_some(), "it was cut short by {status}; {}", summary(output));
@@ -110,18 +136,18 @@ impl Worker {
             remove_file(&self.system.root.join(SUCCESS_FILE))?;
             files::remove_created(&run.created)?;
         }
-        self.remove_own(&[SCRIPT, BOOTSTRAP_OUTPUT, CLEANUP_OUTPUT])
+        self.remove_own(&[INPUT, SCRIPT, BOOTSTRAP_OUTPUT, CLEANUP_OUTPUT])
     }
 
     pub async fn undo_plan(&self) -> Result<()> {
         let input = self.state_dir.join(PLAN_INPUT);
         ensure!(
-            !is_locked(&input),
+            !Runner::new(input.clone()).is_running(),
             "an earlier provisioner still holds {}; let it end, or stop it",
             input.display()
         );
         self.clean().await?;
-        self.remove_own(&[PLAN_INPUT, CLEANUP_OUTPUT])
+        self.remove_own(&[INPUT, PLAN_INPUT, CLEANUP_OUTPUT])
     }
 
     async fn clean(&self) -> Result<()> {
@@ -131,11 +157,11 @@ impl Worker {
             None => (&self.system.kubeadm, &["reset", "--force"][..]),
         };
         let name = [&[&*program.to_string_lossy()], args].concat().join(" ");
-        let mut command = Command::new(program);
+        let mut command = runner::command(program);
         command.args(args);
         self.runner.end_survivors().await?;
         remove_file(&output)?;
-        match self.within_limit(&name, self.runner.run(command, &output), &output).await? {
+        match self.within_limit(&name, self.run(command, &output), &output).await? {
             Ok(status) => ensure!(status.success(), "{name} ended with {status}; {}", summary(&output)),
             Err(error) if error.kind() == ErrorKind::NotFound && self.cleanup.is_none() => ensure!(
                 self.kubeadm_trace().is_none(),
@@ -156,10 +182,12 @@ impl Worker {
         work: impl Future<Output = Result<T>>,
         output: &Path,
     ) -> Result<T> {
+        timeout(self.time_limit, work).await.map_err(|_| self.timed_out(name, output))?
+    }
+
+    fn timed_out(&self, name: &str, output: &Path) -> anyhow::Error {
         let limit = humantime::format_duration(self.time_limit);
-        timeout(self.time_limit, work).await.map_err(|_| {
-            anyhow!("{name} was killed after {limit}, the --provisioner-timeout; {}", summary(output))
-        })?
+        anyhow!("{name} was killed after {limit}, the --provisioner-timeout; {}", summary(output))
     }
 
     fn remove_own(&self, names: &[&str]) -> Result<()> {

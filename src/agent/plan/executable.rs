@@ -1,29 +1,28 @@
 //! The built-in provisioner: a program that gets the plan as JSON on its standard input.
 
 use std::{
-    fs::{File, TryLockError},
+    fs::File,
     io::Write,
     path::{Path, PathBuf},
-    process::Stdio,
     sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Context, Result, anyhow, bail};
 use parking_lot::Mutex;
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::fs::{CWD, Mode, mkfifoat};
 use serde::Serialize;
-use tokio::{
-    io::AsyncReadExt,
-    process::{ChildStderr, Command},
-    time::timeout,
-};
+use tokio::{io::AsyncReadExt, net::unix::pipe, time::timeout};
 
-use super::Provisioner;
+use super::provisioning::Provisioner;
 use crate::{
     BoxError, BoxFuture,
+    agent::{
+        job::runner::{self, Runner},
+        state::folder::PLAN_INPUT,
+    },
     api::{Plan, PlanDetails},
-    crypto::private_file::write_private,
+    crypto::private_file::{remove_file, write_private},
 };
 
 /// How much of the end of the program's standard error goes into a report.
@@ -33,7 +32,9 @@ const TAIL_BYTES: usize = 400;
 #[must_use]
 pub struct Executable {
     path: PathBuf,
-    plan_file: PathBuf,
+    runner: Runner,
+    /// Its standard error. A named pipe, so that the next agent can read on from a run that outlives this one.
+    errors: PathBuf,
     time_limit: Duration,
 }
 
@@ -48,27 +49,13 @@ struct Input<'a> {
     secret: Option<&'a str>,
 }
 
-struct Run {
-    /// The program and its children, until it has ended by itself.
-    group: Option<Pid>,
-    input: File,
-}
-
-impl Drop for Run {
-    fn drop(&mut self) {
-        // An error means that they are gone already.
-        let _ = self.group.map(|group| kill_process_group(group, Signal::KILL));
-        // A daemon that it started may have inherited the file.
-        let _ = self.input.unlock();
-    }
-}
-
 impl Executable {
     /// The program at `path`, for the agent with this state folder. It may run for 30 minutes.
     pub fn new(path: impl Into<PathBuf>, state_dir: impl AsRef<Path>) -> Self {
         Self {
             path: path.into(),
-            plan_file: state_dir.as_ref().join("plan.json"),
+            runner: Runner::new(state_dir.as_ref().join(PLAN_INPUT)),
+            errors: state_dir.as_ref().join("provisioner.pipe"),
             time_limit: Duration::from_mins(30),
         }
     }
@@ -78,49 +65,38 @@ impl Executable {
         Self { time_limit, ..self }
     }
 
-    /// The program holds this file's lock, which shows a run that has outlived a killed agent.
-    fn locked_input(&self, plan: &Plan) -> Result<File> {
-        if File::open(&self.plan_file)
-            .is_ok_and(|earlier| matches!(earlier.try_lock(), Err(TryLockError::WouldBlock)))
-        {
+    async fn run(&self, plan: &Plan) -> Result<()> {
+        if self.runner.is_running() && self.runner.age() < self.time_limit {
+            if let Ok(errors) = pipe::OpenOptions::new().open_receiver(&self.errors) {
+                tokio::spawn(relay(errors, Arc::default()));
+            }
             bail!(
                 "an earlier run still holds {}; let it end, stop it, or remove that file",
-                self.plan_file.display()
+                self.runner.input().display()
             );
         }
-        self.write_input(plan, plan.details().and_then(PlanDetails::secret))?;
-        let input = File::open(&self.plan_file)?;
-        input.try_lock()?;
-        Ok(input)
-    }
-
-    fn write_input(&self, plan: &Plan, secret: Option<&str>) -> Result<()> {
-        let line = serde_json::to_string(&Input { plan, details: plan.details(), secret })? + "\n";
-        write_private(&self.plan_file, line.as_bytes())
-    }
-
-    async fn run(&self, plan: &Plan) -> Result<()> {
-        let outcome = self.run_on(self.locked_input(plan)?).await;
-        // The secret stays on the disk no longer than it must. Failing at that is no reason to provision again.
-        if plan.details().is_some_and(|details| details.secret().is_some()) {
-            let _ = self.write_input(plan, None);
+        self.runner.end_survivors().await?;
+        let secret = plan.details().and_then(PlanDetails::secret);
+        let outcome = self.run_on(&input(plan, secret)?).await;
+        // Failing at these is no reason to provision again.
+        let _ = remove_file(&self.errors);
+        if secret.is_some() {
+            let _ = write_private(self.runner.input(), &input(plan, None)?);
         }
         outcome
     }
 
-    async fn run_on(&self, input: File) -> Result<()> {
-        let path = self.path.display();
-        let mut command = Command::new(&self.path);
-        command.process_group(0).stdin(input.try_clone()?).stdout(std::io::stderr()).stderr(Stdio::piped());
-        let mut child = command.spawn().with_context(|| format!("cannot run {path}"))?;
-        let mut run = Run { group: child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)), input };
-        let tail = Arc::new(Mutex::new(Vec::new()));
-        let relay =
-            tokio::spawn(relay(child.stderr.take().context("no pipe from the provisioner")?, tail.clone()));
-        let status = timeout(self.time_limit, child.wait()).await;
+    async fn run_on(&self, input: &[u8]) -> Result<()> {
+        let (path, tail) = (self.path.display(), Arc::<Mutex<Vec<u8>>>::default());
+        let (writer, reader) =
+            self.make_pipe().with_context(|| format!("cannot make {}", self.errors.display()))?;
+        let relay = tokio::spawn(relay(reader, tail.clone()));
+        let mut command = runner::command(&self.path);
+        command.stdout(std::io::stderr()).stderr(writer);
+        let status = timeout(self.time_limit, self.runner.run(command, input)).await;
         let limit = humantime::format_duration(self.time_limit);
         let status = status.map_err(|_| anyhow!("{path} timed out after {limit}, and was killed"))??;
-        run.group = None;
+        let status = status.with_context(|| format!("cannot run {path}"))?;
         if status.success() {
             return Ok(());
         }
@@ -129,9 +105,21 @@ impl Executable {
         let said = String::from_utf8_lossy(&tail.lock()).split_whitespace().collect::<Vec<_>>().join(" ");
         bail!("{path} failed ({status}){}{said}", if said.is_empty() { "" } else { ": " })
     }
+
+    fn make_pipe(&self) -> Result<(File, pipe::Receiver)> {
+        remove_file(&self.errors)?;
+        mkfifoat(CWD, &self.errors, Mode::RUSR | Mode::WUSR)?;
+        // A writer that could also read gets no SIGPIPE while the agent is away.
+        let writer = File::options().read(true).write(true).open(&self.errors)?;
+        Ok((writer, pipe::OpenOptions::new().open_receiver(&self.errors)?))
+    }
 }
 
-async fn relay(mut pipe: ChildStderr, tail: Arc<Mutex<Vec<u8>>>) {
+fn input(plan: &Plan, secret: Option<&str>) -> Result<Vec<u8>> {
+    Ok((serde_json::to_string(&Input { plan, details: plan.details(), secret })? + "\n").into())
+}
+
+async fn relay(mut pipe: pipe::Receiver, tail: Arc<Mutex<Vec<u8>>>) {
     let mut buffer = [0; 4096];
     while let Ok(length @ 1..) = pipe.read(&mut buffer).await {
         let _ = std::io::stderr().write_all(&buffer[..length]);

@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::{agent_status, serve::at_least};
 use crate::{
-    agent::{Agent, Executable},
+    agent::{Agent, Executable, job::runner},
     api::syntax,
     cli::{Usage, logging::LogFormat, stop_signal, target::Target},
 };
@@ -124,9 +124,14 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     if let Some(path) = args.cleanup {
         agent = agent.cleanup(program("cleanup program", path)?);
     }
+    let mut run = Box::pin(async { if args.once { agent.run_once().await } else { agent.run().await } });
     tokio::select! {
-        outcome = async { if args.once { agent.run_once().await } else { agent.run().await } } => Ok(outcome?),
+        outcome = &mut run => Ok(outcome?),
         () = stop => {
+            if runner::jobs_get_own_units() {
+                // Dropping it would kill the job under way, which the next agent is to find.
+                std::mem::forget(run);
+            }
             ensure!(!args.once, "stopped before it had finished");
             Ok(())
         }

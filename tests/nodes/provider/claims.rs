@@ -221,3 +221,29 @@ fn a_box_that_consents_late_gets_its_machine_unless_it_has_run_or_adopted_a_plan
     fleet.add_machine("second", json!({}));
     fleet.await_machine("second", "WaitingForHost", "adopted has a plan; provisioned has a plan");
 }
+
+#[test]
+fn a_bootstrap_and_a_provisioner_outlive_a_restart_of_the_agents_unit() {
+    let fleet = super::shared();
+    let restart = "echo begun >>/var/lib/runs; cat /proc/self/cgroup >/run/unit; systemctl restart hostgate-agent; \
+                   sleep 3; echo went on >&2; echo ended >>/var/lib/runs";
+    let [machine, planned] = ["machine", "planned"].map(|name| fleet.lab.boot(name, lab::Boot::Systemd));
+    machine.enable_agent(&fleet.kubeconfig("--cluster=edge"), "--run-bootstrap --interval=500ms");
+    fleet.site.await_host("machine", "Reporting");
+    let succeed = "mkdir -p /run/cluster-api; touch /run/cluster-api/bootstrap-success.complete";
+    fleet.add_data("only", json!({"value": format!("#cloud-config\nruncmd: ['{restart}', '{succeed}']")}));
+    fleet.add_machine_without_data("only", json!({}));
+    fleet.await_machine("only", "Provisioned", "");
+
+    // Its exit status is lost with the agent, so it is run again once it has ended.
+    planned.write("/opt/provision", &format!("#!/bin/sh\n! grep -qs ended /var/lib/runs || exit 0\n{restart}\n"));
+    planned.sh("chmod +x /opt/provision").ok();
+    planned.enable_agent(&fleet.kubeconfig("--cluster=edge"), "--provisioner=/opt/provision --interval=500ms");
+    fleet.site.admin.await_object(&fleet.site.host_path("planned"), "has applied", |host| {
+        host["status"]["report"]["appliedPlan"].is_string()
+    });
+    for host in [&machine, &planned] {
+        assert_eq!(host.read("/var/lib/runs"), "begun\nended\n");
+        assert!(host.read("/run/unit").contains("hostgate-job-"), "{}", host.read("/run/unit"));
+    }
+}
