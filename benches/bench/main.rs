@@ -14,6 +14,7 @@ mod nodes;
 mod pool;
 mod reviews;
 mod sites;
+mod standby;
 mod tpm;
 mod usage;
 
@@ -32,7 +33,7 @@ mod server {
 
 type Arm = (&'static str, fn());
 
-const DEFAULT_ARMS: [Arm; 12] = [
+const DEFAULT_ARMS: [Arm; 13] = [
     ("creates", creates::run),
     ("reviews", reviews::run),
     ("joins", joins::at_full_speed),
@@ -42,6 +43,7 @@ const DEFAULT_ARMS: [Arm; 12] = [
     ("neighbour", pool::neighbour),
     ("annotations", pool::annotations),
     ("fleet", fleet::run),
+    ("standby", standby::run),
     ("commands", fleet::commands),
     ("frozen", frozen::run),
     ("agent", agent::run),

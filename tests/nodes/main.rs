@@ -6,6 +6,7 @@ mod cloud_init;
 mod clusters;
 mod joining;
 mod later_life;
+mod liveness;
 mod outages;
 mod plans;
 mod pods;

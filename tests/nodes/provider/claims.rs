@@ -232,13 +232,17 @@ fn a_bootstrap_and_a_provisioner_outlive_a_restart_of_the_agents_unit() {
     fleet.site.await_host("machine", "Reporting");
     let succeed = "mkdir -p /run/cluster-api; touch /run/cluster-api/bootstrap-success.complete";
     fleet.add_data("only", json!({"value": format!("#cloud-config\nruncmd: ['{restart}', '{succeed}']")}));
-    fleet.add_machine_without_data("only", json!({}));
+    fleet.add_bare_machine("only", json!({}), json!({}));
     fleet.await_machine("only", "Provisioned", "");
 
     // Its exit status is lost with the agent, so it is run again once it has ended.
-    planned.write("/opt/provision", &format!("#!/bin/sh\n! grep -qs ended /var/lib/runs || exit 0\n{restart}\n"));
+    planned.write(
+        "/opt/provision",
+        &format!("#!/bin/sh\n! grep -qs ended /var/lib/runs || exit 0\n{restart}\n"),
+    );
     planned.sh("chmod +x /opt/provision").ok();
-    planned.enable_agent(&fleet.kubeconfig("--cluster=edge"), "--provisioner=/opt/provision --interval=500ms");
+    planned
+        .enable_agent(&fleet.kubeconfig("--cluster=edge"), "--provisioner=/opt/provision --interval=500ms");
     fleet.site.admin.await_object(&fleet.site.host_path("planned"), "has applied", |host| {
         host["status"]["report"]["appliedPlan"].is_string()
     });
