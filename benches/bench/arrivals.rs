@@ -6,8 +6,9 @@ use serde_json::json;
 use testbed::{Installation, Server, condition};
 
 use crate::{
-    binary, fleet,
+    binary,
     measure::{judge, show},
+    serving,
     usage::{await_rest, cpu_milliseconds, writes},
 };
 
@@ -56,7 +57,7 @@ fn cost(hostgate: &Installation, server: &Server, machines: usize) -> [f64; 3] {
 
 pub fn run() {
     let hostgate = Installation::with_the_provider(binary());
-    let server = fleet::serve(&hostgate, 0);
+    let server = serving::serve(&hostgate, 0);
     let [_warm_up, few, many] = [5, 15, 150].map(|machines| cost(&hostgate, &server, machines));
     show("CPU a Machine: of 15, of 150", format!("{:.1} ms, {:.1} ms", few[0], many[0]));
     judge("150 / 15", many[0] / few[0], ..=1.5);

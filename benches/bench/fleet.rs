@@ -2,29 +2,17 @@
 
 use std::time::{Duration, Instant};
 
-use testbed::{Installation, Server, Site, within};
+use testbed::{Installation, Site, within};
 
 use crate::{
     binary,
     measure::{judge, milliseconds, show},
+    serving::{FLAGS, serve},
     sites::{HOSTS_IN_A_SITE, Sites, cluster_name},
     usage::{Profile, await_rest, peak_mebibytes, resident_mebibytes, writes},
 };
 
 const REPORTS: usize = 5000;
-/// Two cores cannot carry a report from each Host every 30 s.
-pub const FLAGS: &str = "--host-timeout=2h --leader-elect=false";
-
-/// A server that has listed this many Hosts, and has looked at each.
-pub fn serve(hostgate: &Installation, hosts: usize) -> Server {
-    let server = hostgate.serve(FLAGS);
-    within(Duration::from_mins(10), "all are listed", || {
-        (server.metric("hosts_ready") == hosts as f64).then_some(())
-    });
-    await_rest(&server);
-    server
-}
-
 pub fn run() {
     let hostgate = Installation::with_the_provider(binary());
     let (site, plane) = (hostgate.site(), &hostgate.plane);

@@ -10,8 +10,9 @@ use futures::future::join_all;
 use testbed::{Installation, RUNTIME, Site};
 
 use crate::{
-    binary, fleet,
+    binary,
     measure::{Samples, judge, milliseconds, show},
+    serving,
     sites::Sites,
 };
 
@@ -37,7 +38,7 @@ pub fn run() {
     let sites = Sites::prepare(&site);
     sites.add(0..SITES);
     let hosts = sites.hosts_of(0..SITES);
-    let server = fleet::serve(&hostgate, hosts.len());
+    let server = serving::serve(&hostgate, hosts.len());
     sites.report_all(hosts.iter());
     let while_frozen = || {
         let is_over = AtomicBool::new(false);

@@ -13,6 +13,7 @@ mod measure;
 mod nodes;
 mod pool;
 mod reviews;
+mod serving;
 mod sites;
 mod standby;
 mod tpm;

@@ -6,8 +6,9 @@ use serde_json::json;
 use testbed::{Installation, Site, condition, merged};
 
 use crate::{
-    binary, fleet,
+    binary,
     measure::{Arrivals, Samples, for_each, judge, milliseconds, show},
+    serving,
     usage::{await_rest, cpu_milliseconds, resident_mebibytes},
 };
 
@@ -60,7 +61,7 @@ fn waiting_machines(site: &Site<'_>, count: usize, selectors: Selectors) {
 
 fn compare(kind: &str, fill: Fill, selectors: Selectors) {
     let hostgate = Installation::with_the_provider(binary());
-    let server = fleet::serve(&hostgate, 0);
+    let server = serving::serve(&hostgate, 0);
     let [_warm_up, few, many] = [50, 150, 1500].map(|count| {
         let before = cpu_milliseconds(server.process.id());
         fill(&hostgate.site(), count, selectors);
@@ -98,7 +99,7 @@ fn release(site: &Site<'_>) -> f64 {
 
 pub fn neighbour() {
     let hostgate = Installation::with_the_provider(binary());
-    let (server, crowded, other) = (fleet::serve(&hostgate, 0), hostgate.site(), hostgate.site());
+    let (server, crowded, other) = (serving::serve(&hostgate, 0), hostgate.site(), hostgate.site());
     let mut idle = Vec::from_iter((0..25).map(|_| release(&other))).split_off(5);
     let busy: Samples = thread::scope(|scope| {
         let filling = scope.spawn(|| waiting_clusters(&crowded, 1500, Selectors::Own));
@@ -120,7 +121,7 @@ pub fn annotations() {
     let hostgate = Installation::with_the_provider(binary());
     let site = hostgate.site();
     let [few, many] = [0..500, 500..1500].map(|added| {
-        let (server, count) = (fleet::serve(&hostgate, 0), added.end);
+        let (server, count) = (serving::serve(&hostgate, 0), added.end);
         for_each(added, async |number| {
             let note: String = std::iter::repeat_with(fastrand::alphanumeric).take(100_000).collect();
             let annotated = json!({"metadata": {"annotations": {"example.com/note": note}}});
@@ -131,7 +132,7 @@ pub fn annotations() {
         });
         await_rest(&server);
         drop(server);
-        let server = fleet::serve(&hostgate, 0);
+        let server = serving::serve(&hostgate, 0);
         server.await_metric("clusters_waiting", count as u64);
         resident_mebibytes(server.process.id())
     });

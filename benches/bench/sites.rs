@@ -8,7 +8,7 @@ use hostgate::api::{Plan, Role};
 use serde_json::{Value, json};
 use testbed::{Reply, Site, merged, text};
 
-use crate::{creates, fleet, measure::for_each, usage::await_rest};
+use crate::{creates, measure::for_each, serving, usage::await_rest};
 
 pub const HOSTS_IN_A_SITE: usize = 10;
 /// In the names of the first site. Each copy has its number there instead.
@@ -42,7 +42,7 @@ pub fn cluster_name(number: usize) -> String {
 impl<'a> Sites<'a> {
     /// Builds the first site, whose Hosts have applied their plans, and deletes it again.
     pub fn prepare(site: &'a Site<'a>) -> Self {
-        let server = fleet::serve(site.hostgate, 0);
+        let server = serving::serve(site.hostgate, 0);
         let name = format!("edge-{ORIGINAL}");
         let cluster = merged(creates::cluster(site), Site::annotated(&[("min-hosts", "10")]));
         site.admin.create(&site.clusters(), &merged(cluster, json!({"metadata": {"name": name}}))).ok();

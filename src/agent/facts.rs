@@ -6,8 +6,9 @@ use jiff::Timestamp;
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, Networks, RefreshKind, System};
 
 use super::{
-    Agent, firmware,
+    firmware,
     machine::route::main_address,
+    settings::Agent,
     trouble::{Kind, Trouble},
 };
 use crate::api::{

@@ -5,9 +5,9 @@ use kube::Client;
 use serde_json::{Value, json};
 
 use super::{
-    Agent,
     credential::send,
     facts::name_for,
+    settings::Agent,
     trouble::{Kind, Trouble, call},
 };
 use crate::{

@@ -5,12 +5,12 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::{
-    Access, Agent,
     credential::Driver,
     machine::{Machine, System},
     plain::Plain,
     plan::Provisioning,
     pulse::Recorder,
+    settings::{Access, Agent},
     state::folder::Folder,
     trouble::{Kind, Trouble, fatal},
 };
@@ -18,6 +18,25 @@ use crate::{
     api::{host::Report, machine::AgentReport},
     k8s::backoff::Backoff,
 };
+
+/// Why the agent gave up, in plain words.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);
+
+impl Agent {
+    /// Runs through outages and denials. It returns only when a person is needed: its certificate was withdrawn,
+    /// or its settings cannot work.
+    pub async fn run(&self) -> Result<(), Error> {
+        for_ever(self).await.map_err(|trouble| Error(trouble.message))
+    }
+
+    /// Joins if need be, reports, carries out a plan, Machine or order that is already there, and returns. A denial
+    /// is an error.
+    pub async fn run_once(&self) -> Result<(), Error> {
+        once(self).await.map_err(|trouble| Error(trouble.message))
+    }
+}
 
 /// How reports reach the API server: with the host's own certificate, or with a client that it was given.
 enum Route<'a> {
@@ -140,7 +159,7 @@ fn open_machine<'a>(agent: &Agent, folder: &'a Folder) -> Result<Machine<'a>, Tr
     Machine::open(agent.machine.clone(), System::default(), &agent.state_dir, folder).map_err(fatal)
 }
 
-pub async fn for_ever(agent: &Agent) -> Result<(), Trouble> {
+async fn for_ever(agent: &Agent) -> Result<(), Trouble> {
     let folder = Folder::open(&agent.state_dir).map_err(fatal)?;
     let (mut reporter, machine) =
         (Reporter::new(agent, &folder, Some(agent.interval))?, open_machine(agent, &folder)?);
@@ -152,7 +171,7 @@ pub async fn for_ever(agent: &Agent) -> Result<(), Trouble> {
     }
 }
 
-pub async fn once(agent: &Agent) -> Result<(), Trouble> {
+async fn once(agent: &Agent) -> Result<(), Trouble> {
     let folder = Folder::open(&agent.state_dir).map_err(fatal)?;
     let (mut reporter, machine) = (Reporter::new(agent, &folder, None)?, open_machine(agent, &folder)?);
     let provisioning = Provisioning::new(agent, &folder, &machine);

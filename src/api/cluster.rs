@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 
 use super::{
     condition::Condition,
-    infrastructure::ApiEndpoint,
+    endpoint::ApiEndpoint,
     names::{GATE_MANAGER, annotation, label},
     settings::Settings,
     syntax,

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 pub use testbed::merged;
 
 use super::{
-    Cluster,
+    cluster::Cluster,
     host::Host,
     identity::{Certificate, Identity},
 };

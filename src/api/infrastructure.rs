@@ -6,7 +6,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{cluster, condition::Condition, names::annotation::ENDPOINT_HOST, subject::ObjectKey};
+use super::{
+    cluster, condition::Condition, endpoint::ApiEndpoint, names::annotation::ENDPOINT_HOST,
+    subject::ObjectKey,
+};
 
 pub const FINALIZER: &str = "hostgate.dev/cleanup";
 pub const DEFAULT_PORT: u16 = 6443;
@@ -44,23 +47,6 @@ pub struct HostgateClusterSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253))]
     pub endpoint_host_name: Option<String>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct ApiEndpoint {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 512))]
-    pub host: Option<String>,
-    /// 6443 if it is not given.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(range(min = 0, max = 65535))]
-    pub port: Option<i32>,
-}
-
-impl ApiEndpoint {
-    pub fn host(&self) -> Option<&str> {
-        self.host.as_deref().filter(|host| !host.is_empty())
-    }
 }
 
 /// A Cluster API Machine that runs on a Host.

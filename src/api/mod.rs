@@ -6,6 +6,7 @@ pub(crate) mod cluster;
 pub(crate) mod condition;
 pub(crate) mod csr;
 pub(crate) mod denial;
+pub(crate) mod endpoint;
 pub(crate) mod handover;
 pub(crate) mod host;
 pub(crate) mod identity;

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{PlanDetails, identity::sha256_hex, syntax};
+use super::{identity::sha256_hex, plan_context::PlanDetails, syntax};
 
 /// A Host's part in its Cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]

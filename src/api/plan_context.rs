@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt, net::IpAddr};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Plan;
+use super::plan::Plan;
 
 /// So few characters of a secret tell nothing, and turn up in other text by chance.
 const SHORTEST_BLANKED: usize = 8;

@@ -15,8 +15,8 @@ use super::{
 };
 use crate::{
     agent::{
-        Agent,
         facts::{host_name, name_for},
+        settings::Agent,
         state::{
             folder::Folder,
             identity::{Credential, Credentials},

@@ -12,8 +12,9 @@ use super::offer::Offer;
 use crate::{
     BoxError, BoxFuture,
     agent::{
-        Agent, facts,
+        facts,
         machine::{Machine, pace},
+        settings::Agent,
         state::folder::Folder,
     },
     api::{

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 
 use crate::cli::{
-    doctor::{self, Finding},
+    doctor::{self, findings::Finding},
     output::{Format, json, print, say},
     target::Target,
 };

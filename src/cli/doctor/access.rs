@@ -14,7 +14,7 @@ use kube::{
 use rcgen::KeyPair;
 use tokio::time::{Instant, sleep};
 
-use super::Findings;
+use super::findings::Findings;
 use crate::{
     api::{
         csr::{self, Csr, MIN_LIFETIME_SECONDS, Stage, signing_request},

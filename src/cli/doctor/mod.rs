@@ -1,6 +1,7 @@
 //! The checks of `hostgate doctor`. They try things for real, with a token and CSRs that are deleted afterwards.
 
 mod access;
+pub mod findings;
 mod old_agents;
 mod pods;
 mod provider;
@@ -11,32 +12,8 @@ use anyhow::Result;
 use k8s_openapi::api::rbac::v1::ClusterRole;
 use kube::{Api, Config};
 
-use crate::k8s::{client::connect, error::explain};
-
-pub enum Finding<'a> {
-    Passed(&'a str),
-    Skipped(&'a str),
-    Warning { problem: &'a str, fix: &'a str },
-    Failure { problem: &'a str, fix: &'a str },
-}
-
-/// Passes each finding on at once, since some checks take seconds.
-struct Findings<'a>(&'a mut dyn FnMut(Finding<'_>) -> Result<()>);
-
-impl Findings<'_> {
-    /// `Ok` says what holds, and `Err` what does not. Returns whether the check passed.
-    fn check(&mut self, outcome: Result<impl AsRef<str>>, fix: &str) -> Result<bool> {
-        match &outcome {
-            Ok(holds) => self.0(Finding::Passed(holds.as_ref()))?,
-            Err(error) => self.0(Finding::Failure { problem: &explain(error), fix })?,
-        }
-        Ok(outcome.is_ok())
-    }
-
-    fn warn(&mut self, problem: &str, fix: &str) -> Result<()> {
-        self.0(Finding::Warning { problem, fix })
-    }
-}
+use self::findings::{Finding, Findings};
+use crate::k8s::client::connect;
 
 pub async fn examine(config: &Config, show: &mut dyn FnMut(Finding<'_>) -> Result<()>) -> Result<()> {
     let (client, mut findings) = (connect(config.clone())?, Findings(show));

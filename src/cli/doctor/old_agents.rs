@@ -5,7 +5,7 @@ use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, PolicyRule};
 use kube::{Api, Client, ResourceExt, api::ListParams};
 use semver::Version;
 
-use super::{Findings, rights};
+use super::{findings::Findings, rights};
 use crate::{
     api::{host::Host, names::HOST_GROUP, subject::ObjectKey},
     store::hosts,

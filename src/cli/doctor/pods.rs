@@ -7,7 +7,7 @@ use k8s_openapi::api::{
 };
 use kube::{Api, Client, ResourceExt, api::ListParams};
 
-use super::Findings;
+use super::findings::Findings;
 use crate::k8s::error::explain;
 
 pub async fn check(client: &Client, findings: &mut Findings<'_>) -> Result<()> {

@@ -7,7 +7,7 @@ use k8s_openapi::{
 };
 use kube::{Api, Client, ResourceExt, api::ListParams};
 
-use super::{Finding, Findings};
+use super::findings::{Finding, Findings};
 use crate::{api::owner_machine, cli::install::Features, k8s::watch::is_served};
 
 const PLURALS: [&str; 4] =

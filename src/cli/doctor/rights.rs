@@ -10,7 +10,7 @@ use kube::{
     api::{ListParams, PostParams},
 };
 
-use super::{Findings, access::BYOH_FIX};
+use super::{access::BYOH_FIX, findings::Findings};
 use crate::api::names::{BYOH_HOST_GROUP, HOST_GROUP, TOKEN_GROUP};
 
 /// A verb, an API group, a resource with its subresource, and what that allows.

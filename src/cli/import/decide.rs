@@ -1,8 +1,9 @@
 //! What a row does to its Host. It only ever adds labels, binds and pins, so an identity or a plan is never touched.
 
 use kube::ResourceExt;
+use serde::Serialize;
 
-use super::{Effect, row::Row};
+use super::row::Row;
 use crate::{
     api::{host::Host, subject::ObjectKey},
     server::pool::{
@@ -10,6 +11,15 @@ use crate::{
         state::Dirt,
     },
 };
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Effect {
+    Created,
+    Updated,
+    Unchanged,
+}
 
 pub fn decide(namespace: &str, row: &Row, stored: Option<&Host>) -> Result<(Effect, Host), String> {
     let mut host = stored.cloned().unwrap_or_else(|| Host::named(&ObjectKey::new(namespace, &row.name)));

@@ -11,14 +11,14 @@ mod sheet;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, fmt, io::Read};
+use std::{collections::BTreeMap, io::Read};
 
 use anyhow::{Result, anyhow};
 use futures::{Stream, StreamExt, stream};
 use kube::Client;
-use serde::Serialize;
 
 use self::row::Row;
+pub use self::{decide::Effect, row::Fault};
 use crate::{
     api::{host::Host, subject::ObjectKey},
     k8s::error::is_lost_race,
@@ -27,34 +27,12 @@ use crate::{
 
 const WRITES_AT_ONCE: usize = 16;
 
-/// What is wrong with one line of the file.
-#[derive(Debug, PartialEq)]
-pub struct Fault {
-    line: usize,
-    message: String,
-}
-
-impl fmt::Display for Fault {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "line {}: {}", self.line, self.message)
-    }
-}
-
 pub struct Inventory {
     rows: Vec<Row>,
     pub ignored_columns: Vec<String>,
     /// The header's line, if a row above it could be taken for the header.
     pub chosen_header: Option<usize>,
     faults: Vec<Fault>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-pub enum Effect {
-    Created,
-    Updated,
-    Unchanged,
 }
 
 /// A row that has passed every check, and its Host as it was then.

@@ -1,9 +1,8 @@
 //! What one row asks for.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use super::{
-    Fault,
     cell::{have_one_shape, is_a_ditto, is_a_failed_formula, is_a_footer, is_prose},
     sheet::{Cells, Sheet},
 };
@@ -19,6 +18,19 @@ pub struct Row {
     pub cluster: Option<String>,
     pub labels: BTreeMap<String, String>,
     pub tpm: Option<String>,
+}
+
+/// What is wrong with one line of the file.
+#[derive(Debug, PartialEq)]
+pub struct Fault {
+    pub line: usize,
+    pub message: String,
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "line {}: {}", self.line, self.message)
+    }
 }
 
 pub fn read_all(sheet: &Sheet) -> (Vec<Row>, Vec<Fault>) {

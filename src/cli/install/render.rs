@@ -6,7 +6,7 @@ use anyhow::Result;
 use axum::http::Uri;
 use serde_json::{Value, json};
 
-use super::Features;
+use super::features::Features;
 use crate::{
     api::names::label,
     k8s::yaml,

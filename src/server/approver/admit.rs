@@ -13,7 +13,8 @@ use futures::future::join_all;
 use jiff::Timestamp;
 
 use super::{
-    Check, Opinion, Request,
+    check::{Check, Opinion},
+    csr::inspect::Request,
     decide::{Facts, Grant, Halt, decide},
     token::{Ledger, Room, Token, ledger},
     tpm::Evidence,

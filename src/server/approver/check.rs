@@ -1,6 +1,6 @@
 //! The embedding program's own say in a verdict.
 
-use super::Request;
+use super::csr::inspect::Request;
 use crate::{BoxError, BoxFuture};
 
 /// What a [`Check`] thinks of a request. It has no way to approve one.

@@ -8,13 +8,13 @@ use kube::{Api, Client, ResourceExt, api::ListParams};
 use tokio::time::timeout;
 
 use super::{
-    Approver, Request,
     admit::{Batch, Outcome, Store},
     announce::{self, Case},
-    csr::inspect::inspect,
+    csr::inspect::{Request, inspect},
     history,
     lanes::{Job, Lanes},
     record::Signed,
+    settings::Approver,
     token::{self, Ledger, Token},
     tpm::{self, Attestation},
 };
@@ -43,7 +43,14 @@ const BATCH_TIMEOUT: Duration = Duration::from_secs(45);
 /// How soon a request that waits for a person is denied, once its token or name is gone.
 const RECHECK: Duration = Duration::from_secs(10);
 
-pub async fn run(approver: &Approver) {
+impl Approver {
+    /// Runs until it is dropped, and retries every error. Several may run at once.
+    pub async fn run(&self) {
+        run(self).await;
+    }
+}
+
+async fn run(approver: &Approver) {
     announce::zero_the_counters();
     let (lanes, queue) = (Lanes::default(), Queue::default());
     let on_change = |change: Change<Csr>| {

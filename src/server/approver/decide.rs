@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::{
-    Request,
+    csr::inspect::Request,
     history::History,
     token::{Token, TpmPolicy},
     tpm::{Attestation, Evidence},

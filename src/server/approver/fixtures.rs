@@ -1,7 +1,7 @@
 //! A valid token and request for unit tests to change one field of.
 
 use super::{
-    Request,
+    csr::inspect::Request,
     history::History,
     token::{Ledger, Scope, Token},
 };

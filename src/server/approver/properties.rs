@@ -13,9 +13,8 @@ use proptest::{collection::vec, prelude::*, sample::Index};
 use testbed::pkcs10::{Draft, armor};
 
 use super::{
-    Request,
     admit::{Batch, Outcome, Store},
-    csr::pkcs10,
+    csr::{inspect::Request, pkcs10},
     fixtures,
     token::{Ledger, Token},
 };

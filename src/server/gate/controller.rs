@@ -7,8 +7,9 @@ use futures::future::join_all;
 use kube::{Client, Resource, api::Patch};
 
 use super::{
-    HostSource, Waker, condition,
+    condition,
     decide::{Finding, Reason, Verdict, decide, how_released},
+    source::{HostSource, Waker},
 };
 use crate::{
     api::{

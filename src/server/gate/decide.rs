@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::Readiness;
+use super::source::Readiness;
 use crate::api::{Cluster, cluster::HOSTS_READY, condition::Condition, text::printable};
 
 /// The end of a list wakes only the Clusters that have a host on it.

@@ -11,8 +11,9 @@ use crate::{
     api::{
         Cluster,
         condition::Condition,
+        endpoint::ApiEndpoint,
         host::{Host, READY},
-        infrastructure::{ApiEndpoint, DEFAULT_PORT, HOSTED_CONTROL_PLANE, HostgateCluster},
+        infrastructure::{DEFAULT_PORT, HOSTED_CONTROL_PLANE, HostgateCluster},
         names::annotation::{ENDPOINT_HOST, INITIAL_HOST, MANAGED_BY},
         subject::ObjectKey,
     },

@@ -13,7 +13,7 @@ use crate::{
         credential::{
             bootstrap::Bootstrap,
             keys::Keys,
-            lifecycle::{Answer, Reply, Request, Wait, shorter_lifetime},
+            lifecycle::{Answer, Reply, Request, Wait, requesting::shorter_lifetime},
             request,
             send::Connections,
         },

@@ -9,14 +9,13 @@
 //! `reporting` has the rules for the answer to a report, and `requesting` those for getting a certificate.
 
 mod reporting;
-mod requesting;
+pub mod requesting;
 #[cfg(test)]
 mod tests;
 
 use std::time::Duration;
 
 use jiff::Timestamp;
-pub use requesting::shorter_lifetime;
 
 use super::{bootstrap::Bootstrap, renewal::Validity};
 use crate::{

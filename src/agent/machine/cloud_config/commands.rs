@@ -1,7 +1,7 @@
 //! `bootcmd` and `runcmd`: each is one `/bin/sh` script, without `-e`.
 
 use super::{
-    Refusal,
+    refusal::Refusal,
     yaml::{Node, Value},
 };
 

@@ -3,8 +3,8 @@
 use std::path::{Component, Path, PathBuf};
 
 use super::{
-    Refusal, gzip,
-    refusal::shown,
+    gzip,
+    refusal::{Refusal, shown},
     yaml::{Node, Value, base64},
 };
 

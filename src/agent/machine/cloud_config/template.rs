@@ -9,7 +9,10 @@ use minijinja::{
 };
 use parking_lot::Mutex;
 
-use super::{Refusal, engine::evaluate, refusal::shown};
+use super::{
+    engine::evaluate,
+    refusal::{Refusal, shown},
+};
 use crate::api::{machine::provider_id, subject::ObjectKey};
 
 /// What a template can ask about.

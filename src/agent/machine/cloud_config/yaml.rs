@@ -8,7 +8,7 @@ use base64::{
 };
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, Tag};
 
-use super::Refusal;
+use super::refusal::Refusal;
 
 const MAX_DEPTH: usize = 16;
 /// Both with aliases expanded.

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use futures::{StreamExt, stream};
 use kube::{Client, ResourceExt};
 
+use super::names::keys;
 use crate::{
     api::{by_hand::Word, subject::ObjectKey, syntax},
     cli::{
@@ -65,7 +66,7 @@ pub async fn run(
 ) -> Result<()> {
     ensure!(key.is_none() || names.len() == 1, Usage("--key goes with one name"));
     let (joins, user) = (joins::unadmitted(client).await?, whoami::username(client).await);
-    let mut hosts = super::keys(client, names);
+    let mut hosts = keys(client, names);
     if names.is_empty() {
         let pending = joins.iter().filter(|join| join.may_be_approved).map(|join| &join.host);
         let here: BTreeSet<_> = pending.filter(|host| host.namespace == client.default_namespace()).collect();

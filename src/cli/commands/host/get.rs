@@ -4,7 +4,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use kube::Client;
 
-use super::{One, list};
+use super::{list, names::One};
 use crate::{
     api::nameplate::Nameplate,
     cli::{

@@ -5,6 +5,7 @@ mod get;
 mod handover;
 mod import;
 pub mod list;
+mod names;
 mod requests;
 mod reset;
 mod revoke;
@@ -12,10 +13,10 @@ mod revoke;
 use anyhow::Result;
 use kube::Client;
 
+use self::names::One;
 use crate::{
-    api::{by_hand::Word, subject::ObjectKey, syntax},
+    api::by_hand::Word,
     cli::{
-        output::Format,
         results::{Done, Results},
         target::Target,
     },
@@ -46,34 +47,6 @@ pub enum Command {
     Clean(One),
     /// Tell hosts of another API server, address or CA, which they turn to once this one no longer accepts them
     Handover(handover::Args),
-}
-
-#[derive(clap::Args)]
-pub struct Name {
-    /// The Host's name
-    #[arg(value_parser = syntax::object_name)]
-    name: String,
-}
-
-impl Name {
-    fn key(&self, client: &Client) -> ObjectKey {
-        ObjectKey::new(client.default_namespace(), &self.name)
-    }
-}
-
-#[derive(clap::Args)]
-pub struct One {
-    #[command(flatten)]
-    name: Name,
-    #[command(flatten)]
-    format: Format,
-}
-
-/// Each name once, in the order given.
-fn keys(client: &Client, names: &[String]) -> Vec<ObjectKey> {
-    let mut seen = std::collections::BTreeSet::new();
-    let first_mentions = names.iter().filter(|name| seen.insert(*name));
-    first_mentions.map(|name| ObjectKey::new(client.default_namespace(), name)).collect()
 }
 
 pub async fn run(command: Command, target: &Target) -> Result<()> {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use kube::Client;
 
-use super::Name;
+use super::names::Name;
 use crate::{
     api::Role,
     cli::{

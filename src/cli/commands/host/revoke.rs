@@ -4,6 +4,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use kube::Client;
 
+use super::names::keys;
 use crate::{
     api::{names::TOKEN_GROUP, subject::ObjectKey, syntax},
     cli::{
@@ -29,7 +30,7 @@ pub struct Args {
 
 pub async fn run(args: &Args, client: &Client) -> Result<()> {
     let ban = Ban { client, user: whoami::username(client).await, even_if_absent: args.absent };
-    let keys = super::keys(client, &args.names);
+    let keys = keys(client, &args.names);
     let mut results = Results::new(&args.format, keys.len());
     for key in &keys {
         results.add(key, revoke(&ban, key).await)?;

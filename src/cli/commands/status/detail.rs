@@ -17,6 +17,14 @@ use crate::{
 const MAX_ROWS: usize = 15;
 const MAX_PROBLEMS: usize = 3;
 
+pub fn phase_in_brief(summary: &Summary) -> String {
+    if summary.deleting { "Deleting".into() } else { summary.phase.to_string() }
+}
+
+pub fn running(summary: &Summary) -> String {
+    summary.running_versions.iter().cloned().collect::<Vec<_>>().join(",")
+}
+
 fn remarks(host: &HostView) -> impl Iterator<Item = String> {
     let HostView { namespace, name, .. } = host;
     let pending = host.pending_requests.iter().take(3).map(move |request| {
@@ -35,8 +43,8 @@ fn remarks(host: &HostView) -> impl Iterator<Item = String> {
 
 fn head(summary: &Summary) -> String {
     let Summary { namespace, name, ready, needed, problems, .. } = summary;
-    let phase = colour::state(&super::phase_in_brief(summary));
-    let running = Some(super::running(summary)).filter(|versions| !versions.is_empty());
+    let phase = colour::state(&phase_in_brief(summary));
+    let running = Some(running(summary)).filter(|versions| !versions.is_empty());
     let versions = [("running", running), ("wants", summary.version.as_deref().map(syntax::with_v))];
     let versions: String =
         versions.into_iter().filter_map(|(what, version)| Some(format!(", {what} {}", version?))).collect();

@@ -12,6 +12,7 @@ use kube::Client;
 use serde::Serialize;
 use serde_json::Value;
 
+use self::detail::{phase_in_brief, running};
 use crate::{
     api::{cluster::Phase, syntax, text::printable},
     cli::{
@@ -131,10 +132,6 @@ fn row(summary: &Summary) -> [String; 8] {
     ]
 }
 
-fn phase_in_brief(summary: &Summary) -> String {
-    if summary.deleting { "Deleting".into() } else { summary.phase.to_string() }
-}
-
 /// Of its health if that is known, else of the gate.
 fn reason(summary: &Summary) -> Option<&str> {
     match (summary.problems.first(), summary.healthy) {
@@ -143,8 +140,4 @@ fn reason(summary: &Summary) -> Option<&str> {
         (None, Some(true)) => Some("Healthy"),
         (None, _) => summary.reason.as_deref(),
     }
-}
-
-fn running(summary: &Summary) -> String {
-    summary.running_versions.iter().cloned().collect::<Vec<_>>().join(",")
 }

@@ -4,7 +4,10 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{ResourceExt, api::ObjectMeta};
 
-use super::{Ledger, Scope, ledger};
+use super::{
+    ledger::{self, Ledger},
+    scope::Scope,
+};
 use crate::{
     api::{names::TOKEN_GROUP, time},
     crypto::random::random_text,

@@ -9,7 +9,11 @@ use kube::{
 };
 use serde_json::json;
 
-use super::{Ledger, NewToken, Scope, Token, ledger, secret};
+use super::{
+    ledger::{self, Ledger},
+    scope::Scope,
+    secret::{self, NewToken, Token},
+};
 use crate::{
     api::names::{HOSTGATE, TOKEN_GROUP},
     k8s::written_by,

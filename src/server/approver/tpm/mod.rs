@@ -13,7 +13,7 @@ use jiff::SignedDuration;
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::Request;
+use super::csr::inspect::Request;
 use crate::{
     api::{
         csr::{self, ATTESTED, CHALLENGED, Csr},

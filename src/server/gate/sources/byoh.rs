@@ -16,7 +16,7 @@ use crate::{
         cache::{Cache, Unlisted},
         indexed::Indexed,
     },
-    server::gate::{HostSource, Readiness, Waker},
+    server::gate::source::{HostSource, Readiness, Waker},
 };
 
 pub type ByoHost = Object<Option<IgnoredAny>, ByoHostStatus>;

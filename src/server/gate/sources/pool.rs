@@ -10,7 +10,7 @@ use crate::{
     api::{Cluster, host::Host},
     k8s::indexed::Indexed,
     server::{
-        gate::{HostSource, Readiness, Waker},
+        gate::source::{HostSource, Readiness, Waker},
         plans::{Planner, assign},
         pool::{on_news, state::ReadyRule},
     },

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use strum::IntoEnumIterator;
 use tokio::time::sleep;
 
-use super::{MachineState, Reason, host_counts::HostCounts};
+use super::{decide::Reason, host_counts::HostCounts, machine::MachineState};
 use crate::{
     api::{Cluster, cluster::Phase, infrastructure::MachineReason},
     k8s::{

@@ -5,7 +5,10 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Result;
 use kube::{Client, Resource, ResourceExt};
 
-use super::{Infrastructure, MachineState, Reason, assess};
+use super::{
+    decide::{Infrastructure, Reason, assess},
+    machine::MachineState,
+};
 use crate::{
     api::{Cluster, cluster::Phase, host::Host, subject::ObjectKey},
     k8s::{

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::MachineState;
+use super::machine::MachineState;
 use crate::{
     api::{
         Cluster, cluster::HOSTS_HEALTHY, condition::Condition, host::Host, infrastructure::MachineReason,

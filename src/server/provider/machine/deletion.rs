@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use kube::{Resource, ResourceExt};
 
-use super::decide::{Facts, Step};
+use super::{facts::Facts, step::Step};
 use crate::{
     api::{
         host::{Host, Presence},

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use anyhow::{Context, Result};
 use kube::{Api, ResourceExt};
 
-use super::decide::Facts;
+use super::facts::Facts;
 use crate::{
     api::{
         host::Host,

@@ -3,12 +3,14 @@
 mod data;
 mod decide;
 mod deletion;
+mod facts;
 mod gather;
 mod moving;
 mod observe;
 mod owner;
 mod remediation;
 mod restore;
+mod step;
 #[cfg(test)]
 mod tests;
 
@@ -20,8 +22,9 @@ use serde_json::{Value, json};
 
 use self::{
     data::{Data, Obstacle},
-    decide::{Facts, Stage, Step},
+    facts::Facts,
     gather::Candidates,
+    step::{Stage, Step},
 };
 use super::{
     context::{CONTROLLER, Provider},

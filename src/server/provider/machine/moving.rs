@@ -2,7 +2,7 @@
 
 use kube::ResourceExt;
 
-use super::decide::Facts;
+use super::facts::Facts;
 use crate::api::{host::Host, names::annotation::BLOCK_MOVE};
 
 /// Why a Machine on this Host must not move. A revoked Host has nothing to follow with, and holds up nothing.

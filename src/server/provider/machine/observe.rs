@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::{
-    decide::{Facts, is_on_another_disk},
+    facts::{Facts, is_on_another_disk},
     moving,
 };
 use crate::{

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use kube::ResourceExt;
 
-use super::decide::Facts;
+use super::facts::Facts;
 use crate::api::infrastructure;
 
 /// The garbage collector acts within seconds.

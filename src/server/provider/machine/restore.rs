@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::SignedDuration;
 use kube::{ResourceExt, core::SelectorExt};
 
-use super::decide::Facts;
+use super::facts::Facts;
 use crate::{
     api::{
         host::{Host, Presence},

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::decide::{Facts, Step, decide};
+use super::{decide::decide, facts::Facts, step::Step};
 use crate::{
     api::{
         fixtures::{cluster, consenting, merged, now},

@@ -14,8 +14,8 @@ use kube::{
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
-    Resolver,
     issue::issue,
+    resolver::Resolver,
     rotation::{Keyring, Step, Wanted},
 };
 use crate::{

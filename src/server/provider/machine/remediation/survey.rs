@@ -24,7 +24,7 @@ use crate::{
         pool::claims::candidates::Demand,
         provider::{
             context::Provider,
-            machine::decide::{Facts, is_on_another_disk},
+            machine::facts::{Facts, is_on_another_disk},
         },
     },
 };
