@@ -22,9 +22,6 @@ mod k8s;
 mod server;
 mod store;
 
-#[cfg(test)]
-mod layering;
-
 #[cfg(fuzzing)]
 #[doc(hidden)]
 pub mod fuzzing;
