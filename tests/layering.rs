@@ -123,7 +123,7 @@ fn no_two_files_import_each_other() {
 #[test]
 fn only_the_pool_changes_a_hosts_life() {
     // Without `SecureAccess`, an agent binds its own Host as it registers.
-    let owners = ["server::pool::life", "agent::plain"];
+    let owners = ["server::pool::life", "agent::kubeconfig_reporter"];
     for (module, code) in modules("src").iter().filter(|(module, _)| !owners.contains(&module.as_str())) {
         for field in ["cluster_name", "plan", "machine", "cleanup"] {
             let writes =

@@ -6,10 +6,10 @@ use jiff::Timestamp;
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, Networks, RefreshKind, System};
 
 use super::{
+    error::{Kind, Trouble},
     firmware,
     machine::route::main_address,
     settings::Agent,
-    trouble::{Kind, Trouble},
 };
 use crate::api::{
     host::{MAX_ADDRESSES, Report},

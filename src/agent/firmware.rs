@@ -4,7 +4,7 @@ use std::fs;
 
 use sysinfo::System;
 
-use crate::api::{nameplate::Nameplate, serial};
+use crate::api::{hardware::Nameplate, serial};
 
 /// Small PCs often have a serial number only on their board.
 const SERIALS: [&str; 3] = [

@@ -4,21 +4,21 @@
 //! Whatever it must remember is on disk before it acts on it, so it may be killed at any point.
 
 mod credential;
+mod error;
 mod facts;
 mod firmware;
 pub(crate) mod job;
+mod kubeconfig_reporter;
 pub(crate) mod machine;
-mod plain;
 mod plan;
 #[cfg(test)]
 mod properties;
-mod pulse;
 mod run;
 mod settings;
 mod state;
 pub(crate) mod status;
+mod status_file;
 pub(crate) mod tpm;
-mod trouble;
 
 pub use plan::{Executable, Provisioner};
 pub use run::Error;

@@ -6,13 +6,13 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     credential::Driver,
+    error::{Kind, Trouble, fatal},
+    kubeconfig_reporter::Plain,
     machine::{Machine, System},
-    plain::Plain,
     plan::Provisioning,
-    pulse::Recorder,
     settings::{Access, Agent},
     state::folder::Folder,
-    trouble::{Kind, Trouble, fatal},
+    status_file::Recorder,
 };
 use crate::{
     api::{host::Report, machine::AgentReport},

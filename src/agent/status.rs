@@ -6,11 +6,11 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
 
-pub use super::pulse::Work;
+pub use super::status_file::Work;
 use super::{
     credential::keys::public_half,
-    pulse::{self, LastError, Pulse},
     state::{folder::Folder, identity::Credential},
+    status_file::{self, LastError, Pulse},
 };
 use crate::api::{identity::sha256_hex, time};
 
@@ -42,7 +42,7 @@ pub struct Status {
 
 pub fn read(folder: &Path) -> Result<Status> {
     let (state, is_running) = Folder::peek(folder)?;
-    let (credentials, pulse) = (state.credentials(), pulse::read(folder));
+    let (credentials, pulse) = (state.credentials(), status_file::read(folder));
     let activity = activity(is_running, &pulse, Timestamp::now());
     // A host that was removed asks with a new key, and that is the one to compare.
     let credential = match credentials.ejected {

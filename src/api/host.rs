@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use super::{
     condition::Condition,
     handover::Handover,
+    hardware::Nameplate,
     identity::Identity,
     machine::{AgentReport, CleanupOrder, MachineClaim, Run},
-    nameplate::Nameplate,
     names::{annotation, label},
     plan::{Plan, Role},
     plan_context::PlanContext,

@@ -1,18 +1,18 @@
 //! The objects and names that hostgate reads and writes. Nothing here does I/O or depends on the rest.
 
 pub(crate) mod audit;
-pub(crate) mod by_hand;
 pub(crate) mod cluster;
 pub(crate) mod condition;
 pub(crate) mod csr;
 pub(crate) mod denial;
 pub(crate) mod endpoint;
 pub(crate) mod handover;
+pub(crate) mod hardware;
 pub(crate) mod host;
 pub(crate) mod identity;
 pub(crate) mod infrastructure;
 pub(crate) mod machine;
-pub(crate) mod nameplate;
+pub(crate) mod manual_approval;
 pub(crate) mod names;
 pub(crate) mod no_provisioner;
 pub(crate) mod owner_machine;

@@ -8,7 +8,7 @@ use std::{
 
 use super::{
     indexed::Indexed,
-    postings::Postings,
+    inverted_index::Postings,
     terms::{Needs, Term},
 };
 use crate::api::subject::ObjectKey;

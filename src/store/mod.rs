@@ -8,5 +8,5 @@ pub mod hosts;
 mod indexes;
 pub mod machines;
 mod packing;
-pub mod waitlist;
+pub mod waiters;
 pub mod webhooks;

@@ -15,13 +15,13 @@ use super::{
 };
 use crate::{
     agent::{
+        error::{Kind, Trouble, fatal},
         facts::{host_name, name_for},
         settings::Agent,
         state::{
             folder::Folder,
             identity::{Credential, Credentials},
         },
-        trouble::{Kind, Trouble, fatal},
     },
     api::{
         host::{Host, Report},

@@ -9,9 +9,9 @@ use rustls::sign::CertifiedKey;
 use super::tpm_key::TpmKey;
 use crate::{
     agent::{
+        error::{Kind, Trouble},
         state::identity::{Credential, HOW_TO_MEND, KeyHandle},
         tpm::{Tpm, WrappedKey},
-        trouble::{Kind, Trouble},
     },
     k8s::{client::certificates, endpoint::Login, error::explain},
 };

@@ -12,7 +12,7 @@ use super::{
     renewal::Validity,
 };
 use crate::{
-    agent::{firmware, trouble::call},
+    agent::{error::call, firmware},
     api::{
         csr::{self, Csr, Stage},
         identity::sha256_hex,

@@ -14,8 +14,8 @@ use super::{
 };
 use crate::{
     agent::{
+        error::{Kind, Trouble, call},
         state::identity::{Credential, Credentials},
-        trouble::{Kind, Trouble, call},
     },
     api::{
         host::{Host, Report},

@@ -8,7 +8,7 @@ use kube::{Client, ResourceExt};
 use serde::Serialize;
 
 use crate::{
-    api::{csr::Stage, nameplate::Nameplate},
+    api::{csr::Stage, hardware::Nameplate},
     server::approver::joins::{self, Join},
 };
 

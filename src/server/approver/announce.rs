@@ -9,10 +9,10 @@ use super::{csr::inspect::Applicant, history, tpm::Evidence};
 use crate::{
     api::{
         audit::action::Action,
-        by_hand,
         csr::{self, Approval, Csr, Requester, Stage},
         denial::{Denial, Reason},
         host::LastDenial,
+        manual_approval,
         subject::ObjectKey,
         text::printable,
     },
@@ -170,7 +170,7 @@ pub fn log_word(action: Action, csr: &Csr, applicant: &Applicant) {
         csr = printable(&csr.name_any(), 253),
         key_fingerprint = applicant.key,
         host = host_of(applicant),
-        by = by_hand::author(csr),
+        by = manual_approval::author(csr),
         "certificate request answered by hand",
     );
 }
@@ -178,7 +178,7 @@ pub fn log_word(action: Action, csr: &Csr, applicant: &Applicant) {
 async fn announce_approval(client: &Client, host: &ObjectKey, csr: &Csr) {
     // `kubectl describe` finds an Event by the Host's UID.
     let Ok(Some(host)) = hosts::get(client, host).await else { return };
-    let by = by_hand::author(csr).map(|user| format!(" (by {user})")).unwrap_or_default();
+    let by = manual_approval::author(csr).map(|user| format!(" (by {user})")).unwrap_or_default();
     let message = format!("its request {} was approved by hand{by}", csr.name_any());
     events::publish(client, host.object_ref(&()), EventType::Normal, Action::Approved.name(), &message).await;
 }

@@ -10,9 +10,9 @@ use tokio::time::timeout;
 use super::{
     admit::{Batch, Outcome, Store},
     announce::{self, Case},
+    backlog::{Job, Lanes},
     csr::inspect::{Request, inspect},
     history,
-    lanes::{Job, Lanes},
     record::Signed,
     settings::Approver,
     token::{self, Ledger, Token},
@@ -21,10 +21,10 @@ use super::{
 use crate::{
     api::{
         audit::action::Action,
-        by_hand,
         csr::{Csr, Requester, Stage},
         denial::Denial,
         host::Host,
+        manual_approval,
         names::SIGNER,
         subject::ObjectKey,
     },
@@ -63,7 +63,7 @@ async fn run(approver: &Approver) {
                 None => return,
                 signed => signed,
             },
-            Stage::Refused { reason: by_hand::DENIED, .. } if is_news => {
+            Stage::Refused { reason: manual_approval::DENIED, .. } if is_news => {
                 return announce::log_word(Action::Denied, &csr, &inspect(&csr, &requester, Duration::MAX).0);
             }
             Stage::Admitted(None) | Stage::Refused { .. } => return,

@@ -12,8 +12,8 @@ use tokio::time::{sleep, timeout};
 use super::csr::inspect::inspect;
 use crate::{
     api::{
-        by_hand::{self, Word},
         csr::{self, Csr, Requester, Stage},
+        manual_approval::{self, Word},
         names::SIGNER,
         subject::ObjectKey,
     },
@@ -68,7 +68,7 @@ impl Join {
 /// A denied box asks again, and its new request looks like any other.
 pub fn was_denied_by_hand(joins: &[Join], host: &ObjectKey) -> bool {
     let is_denied =
-        |join: &Join| matches!(Stage::of(&join.csr), Stage::Refused { reason: by_hand::DENIED, .. });
+        |join: &Join| matches!(Stage::of(&join.csr), Stage::Refused { reason: manual_approval::DENIED, .. });
     joins.iter().any(|join| join.host == *host && is_denied(join))
 }
 
@@ -96,7 +96,7 @@ pub fn choose<'a>(joins: &'a [Join], host: &ObjectKey, key: Option<&str>) -> Res
 pub async fn answer(client: &Client, join: &Join, word: Word, user: Option<&str>) -> Result<()> {
     let (api, name) = (Api::<Csr>::all(client.clone()), join.csr.name_any());
     let write = async |csr: Csr| {
-        let answered = by_hand::with_word(csr, word, user);
+        let answered = manual_approval::with_word(csr, word, user);
         api.replace_subresource("approval", &name, &PostParams::default(), &answered).await.map(drop)
     };
     let answer = async {

@@ -5,13 +5,13 @@
 
 mod admit;
 mod announce;
+mod backlog;
 mod check;
 mod controller;
 pub(crate) mod csr;
 mod decide;
 mod history;
 pub(crate) mod joins;
-mod lanes;
 mod record;
 mod settings;
 pub(crate) mod token;

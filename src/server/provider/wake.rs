@@ -21,7 +21,7 @@ use crate::{
         terms::{Needs, Term},
     },
     server::pool::{claims::candidates, on_news},
-    store::waitlist::{Waitlist, Wish},
+    store::waiters::{Waitlist, Wish},
 };
 
 /// Long enough for the first Machine in line to claim a Host.

@@ -81,7 +81,7 @@ impl Controllers {
                 .await;
         });
         self.spawn(&mut tasks, "metrics", async |all| {
-            health::census::run(&all.caches, all.machine_caches.as_ref()).await;
+            health::gauges::run(&all.caches, all.machine_caches.as_ref()).await;
         });
         Leadership { _tasks: tasks }
     }

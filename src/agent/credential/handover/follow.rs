@@ -17,8 +17,8 @@ use crate::{
             request,
             send::Connections,
         },
+        error::{Kind, Trouble},
         state::identity::{Credential, Credentials, PendingRequest},
-        trouble::{Kind, Trouble},
     },
     api::{
         denial::Reason,

@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::agent::trouble::Kind;
+use crate::agent::error::Kind;
 
 /// Longer than a restart of an API server or of hostgate. There is no way back from another cluster.
 const BEFORE_A_MOVE: SignedDuration = SignedDuration::from_secs(60);

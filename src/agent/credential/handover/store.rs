@@ -14,7 +14,7 @@ use tokio::time::timeout;
 
 use super::outage::Outage;
 use crate::{
-    agent::{credential::request::PATIENCE, state::identity::Credential, trouble::Kind},
+    agent::{credential::request::PATIENCE, error::Kind, state::identity::Credential},
     api::{csr::Csr, host::Host, syntax},
     crypto::{
         private_file::write_private,

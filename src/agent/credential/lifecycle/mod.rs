@@ -20,8 +20,8 @@ use jiff::Timestamp;
 use super::{bootstrap::Bootstrap, renewal::Validity};
 use crate::{
     agent::{
+        error::{Kind, Trouble},
         state::identity::{Credential, Credentials, KeyHandle},
-        trouble::{Kind, Trouble},
     },
     api::{csr::MIN_LIFETIME_SECONDS, subject::ObjectKey},
     k8s::endpoint::Endpoint,

@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::{Action, Facts, Lifecycle, Receipt, Reply, Retry, Round, Setback, Slot, Step, Wait, out_of_step};
 use crate::{
     agent::{
+        error::{Kind, Trouble},
         state::identity::Credential,
-        trouble::{Kind, Trouble},
     },
     k8s::endpoint::Endpoint,
 };

@@ -9,8 +9,8 @@ use std::time::Duration;
 use super::{Action, Answer, Facts, Lifecycle, Receipt, Request, Retry, Setback, Step, out_of_step};
 use crate::{
     agent::{
+        error::{Kind, Trouble},
         state::identity::{Credential, Credentials, KeyHandle, PendingRequest},
-        trouble::{Kind, Trouble},
     },
     api::{
         csr::MIN_LIFETIME_SECONDS,

@@ -8,7 +8,7 @@ use kube::{Client, ResourceExt};
 
 use super::names::keys;
 use crate::{
-    api::{by_hand::Word, subject::ObjectKey, syntax},
+    api::{manual_approval::Word, subject::ObjectKey, syntax},
     cli::{
         Usage,
         output::{Format, remark},

@@ -6,7 +6,7 @@ use kube::Client;
 
 use super::{list, names::One};
 use crate::{
-    api::nameplate::Nameplate,
+    api::hardware::Nameplate,
     cli::{
         output::{ago, fields, in_or_ago, print},
         status::hosts::{self, HostView},

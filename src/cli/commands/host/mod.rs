@@ -15,7 +15,7 @@ use kube::Client;
 
 use self::names::One;
 use crate::{
-    api::by_hand::Word,
+    api::manual_approval::Word,
     cli::{
         results::{Done, Results},
         target::Target,

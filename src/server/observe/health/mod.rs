@@ -1,9 +1,9 @@
 //! Whether a released Cluster's hosts are there and run what they should. The controller, the metrics and `status`
 //! all go by `decide`.
 
-pub mod census;
 mod controller;
 mod decide;
+pub mod gauges;
 mod host_counts;
 mod machine;
 #[cfg(test)]

@@ -17,7 +17,7 @@ use crate::{
     },
     store::{
         caches::Caches,
-        waitlist::{Waitlist, Wish},
+        waiters::{Waitlist, Wish},
     },
 };
 

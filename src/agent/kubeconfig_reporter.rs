@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 
 use super::{
     credential::send,
+    error::{Kind, Trouble, call},
     facts::name_for,
     settings::Agent,
-    trouble::{Kind, Trouble, call},
 };
 use crate::{
     api::{

@@ -10,7 +10,7 @@ use kube::ResourceExt;
 use crate::{
     api::{host::Host, subject::ObjectKey},
     k8s::{
-        postings::Postings,
+        inverted_index::Postings,
         terms::{Needs, Term},
     },
 };
