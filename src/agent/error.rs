@@ -24,14 +24,14 @@ pub enum Kind {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Trouble {
+pub struct AgentError {
     pub kind: Kind,
     pub message: String,
 }
 
 impl Kind {
-    pub fn because(self, message: impl Into<String>) -> Trouble {
-        Trouble { kind: self, message: message.into() }
+    pub fn because(self, message: impl Into<String>) -> AgentError {
+        AgentError { kind: self, message: message.into() }
     }
 
     /// How long a single run keeps trying.
@@ -46,7 +46,7 @@ impl Kind {
     }
 }
 
-pub fn fatal(error: anyhow::Error) -> Trouble {
+pub fn fatal(error: anyhow::Error) -> AgentError {
     Kind::Fatal.because(explain(&error))
 }
 
@@ -56,7 +56,7 @@ pub async fn call<T, E: Into<anyhow::Error>>(call: impl Future<Output = Result<T
     answer.map_err(|_| anyhow::anyhow!("no answer from the API server: timed out"))?.map_err(Into::into)
 }
 
-impl From<anyhow::Error> for Trouble {
+impl From<anyhow::Error> for AgentError {
     fn from(error: anyhow::Error) -> Self {
         if let Some(fault) = certificate_fault(&error) {
             return Kind::Refused.because(in_plain_words(fault));

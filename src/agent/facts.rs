@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, Networks, RefreshKind, System};
 
 use super::{
-    error::{Kind, Trouble},
+    error::{AgentError, Kind},
     firmware,
     machine::route::main_address,
     settings::Agent,
@@ -35,7 +35,7 @@ const PLACEHOLDERS: [&str; 13] = [
 ];
 
 /// The name for a first join.
-pub fn name_for(agent: &Agent) -> Result<String, Trouble> {
+pub fn name_for(agent: &Agent) -> Result<String, AgentError> {
     match &agent.name {
         None if agent.is_named_by_serial => from_serial(firmware::serial_number()),
         chosen => host_name(chosen.as_deref()),
@@ -43,7 +43,7 @@ pub fn name_for(agent: &Agent) -> Result<String, Trouble> {
 }
 
 /// Unlike a hostname, it will not change, so there is nothing to wait for.
-fn from_serial(serial: Option<String>) -> Result<String, Trouble> {
+fn from_serial(serial: Option<String>) -> Result<String, AgentError> {
     let serial =
         serial.ok_or_else(|| "the firmware has no serial number, or only root may read it".to_owned());
     serial
@@ -52,12 +52,12 @@ fn from_serial(serial: Option<String>) -> Result<String, Trouble> {
 }
 
 /// `chosen`, or else the present hostname, as the name of a Host.
-pub fn host_name(chosen: Option<&str>) -> Result<String, Trouble> {
+pub fn host_name(chosen: Option<&str>) -> Result<String, AgentError> {
     chosen.map_or_else(|| from_hostname(&System::host_name().unwrap_or_default()), normalize)
 }
 
 /// A Host keeps its name for good, so one that DHCP or cloud-init is about to replace must not be used.
-fn from_hostname(hostname: &str) -> Result<String, Trouble> {
+fn from_hostname(hostname: &str) -> Result<String, AgentError> {
     let first_label = hostname.split('.').next().unwrap_or_default().to_ascii_lowercase();
     if PLACEHOLDERS.contains(&first_label.as_str()) || hostname.chars().all(|c| matches!(c, '0' | '.' | '-'))
     {
@@ -70,7 +70,7 @@ fn from_hostname(hostname: &str) -> Result<String, Trouble> {
     normalize(hostname)
 }
 
-fn normalize(given: &str) -> Result<String, Trouble> {
+fn normalize(given: &str) -> Result<String, AgentError> {
     let name = given.strip_suffix('.').unwrap_or(given).to_ascii_lowercase();
     if syntax::is_subdomain(&name) {
         return Ok(name);
@@ -92,7 +92,7 @@ pub fn report() -> Report {
         addresses: Some(addresses()),
         os: System::long_os_version().ok().map(|os| printable(&os, 250)),
         architecture: Some(printable(&System::cpu_arch(), 60)),
-        nameplate: firmware::nameplate(),
+        hardware: firmware::hardware(),
         cpus: system.as_ref().and_then(|system| system.cpus().len().try_into().ok()),
         memory_bytes: system.and_then(|system| system.total_memory().try_into().ok()),
         agent_version: Some(env!("CARGO_PKG_VERSION").into()),

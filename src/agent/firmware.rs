@@ -4,7 +4,7 @@ use std::fs;
 
 use sysinfo::System;
 
-use crate::api::{hardware::Nameplate, serial};
+use crate::api::{hardware::HardwareInfo, serial};
 
 /// Small PCs often have a serial number only on their board.
 const SERIALS: [&str; 3] = [
@@ -39,9 +39,9 @@ fn best_serial(serials: impl Iterator<Item = String>, vendor_and_model: &[Option
     })
 }
 
-pub fn nameplate() -> Nameplate {
+pub fn hardware() -> HardwareInfo {
     let texts = [System::host_name().ok(), serial_number(), read(VENDOR), MODELS.into_iter().find_map(read)];
-    Nameplate::new(texts.each_ref().map(Option::as_deref))
+    HardwareInfo::new(texts.each_ref().map(Option::as_deref))
 }
 
 #[cfg(test)]

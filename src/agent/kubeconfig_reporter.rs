@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     credential::send,
-    error::{Kind, Trouble, call},
+    error::{AgentError, Kind, call},
     facts::name_for,
     settings::Agent,
 };
@@ -19,7 +19,7 @@ use crate::{
     store::hosts,
 };
 
-pub struct Plain<'a> {
+pub struct KubeconfigReporter<'a> {
     agent: &'a Agent,
     client: &'a Client,
     cluster: Option<&'a str>,
@@ -27,12 +27,12 @@ pub struct Plain<'a> {
     host: Option<ObjectKey>,
 }
 
-impl<'a> Plain<'a> {
+impl<'a> KubeconfigReporter<'a> {
     pub fn new(agent: &'a Agent, client: &'a Client, cluster: Option<&'a str>) -> Self {
         Self { agent, client, cluster, host: None }
     }
 
-    pub async fn report(&mut self, report: &Report) -> Result<Host, Trouble> {
+    pub async fn report(&mut self, report: &Report) -> Result<Host, AgentError> {
         let host = match self.host.take() {
             Some(host) => host,
             None => self.register().await?,
@@ -48,7 +48,7 @@ impl<'a> Plain<'a> {
         })
     }
 
-    async fn register(&self) -> Result<ObjectKey, Trouble> {
+    async fn register(&self) -> Result<ObjectKey, AgentError> {
         let namespace = self.agent.namespace.as_deref().unwrap_or(self.client.default_namespace());
         let host = ObjectKey::new(namespace, name_for(self.agent)?);
         let old = call(hosts::get(self.client, &host)).await?;

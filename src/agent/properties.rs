@@ -68,8 +68,8 @@ fn messages(file: &[u8]) -> Vec<String> {
     let held = folder.state().credentials();
     let connect =
         |credential| SAMPLE.runtime.block_on(Connections::default().get(&Keys::default(), credential));
-    let troubles = held.current.iter().chain(&held.next).filter_map(|credential| connect(credential).err());
-    troubles.map(|trouble| trouble.message).chain(folder.error()).collect()
+    let failures = held.current.iter().chain(&held.next).filter_map(|credential| connect(credential).err());
+    failures.map(|failure| failure.message).chain(folder.error()).collect()
 }
 
 /// Looks for any 12 characters of the key, as they are or encoded for a kubeconfig.

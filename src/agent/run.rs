@@ -6,8 +6,8 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     credential::Driver,
-    error::{Kind, Trouble, fatal},
-    kubeconfig_reporter::Plain,
+    error::{AgentError, Kind, fatal},
+    kubeconfig_reporter::KubeconfigReporter,
     machine::{Machine, System},
     plan::Provisioning,
     settings::{Access, Agent},
@@ -28,31 +28,31 @@ impl Agent {
     /// Runs through outages and denials. It returns only when a person is needed: its certificate was withdrawn,
     /// or its settings cannot work.
     pub async fn run(&self) -> Result<(), Error> {
-        for_ever(self).await.map_err(|trouble| Error(trouble.message))
+        for_ever(self).await.map_err(|failure| Error(failure.message))
     }
 
     /// Joins if need be, reports, carries out a plan, Machine or order that is already there, and returns. A denial
     /// is an error.
     pub async fn run_once(&self) -> Result<(), Error> {
-        once(self).await.map_err(|trouble| Error(trouble.message))
+        once(self).await.map_err(|failure| Error(failure.message))
     }
 }
 
 /// How reports reach the API server: with the host's own certificate, or with a client that it was given.
 enum Route<'a> {
     Certified(Box<Driver<'a>>),
-    Plain(Plain<'a>),
+    Kubeconfig(KubeconfigReporter<'a>),
 }
 
 struct Reporter<'a> {
     route: Route<'a>,
-    pulse: Recorder<'a>,
+    status: Recorder<'a>,
     /// `None` if it runs only once.
     interval: Option<Duration>,
 }
 
 impl<'a> Reporter<'a> {
-    fn new(agent: &'a Agent, folder: &'a Folder, interval: Option<Duration>) -> Result<Self, Trouble> {
+    fn new(agent: &'a Agent, folder: &'a Folder, interval: Option<Duration>) -> Result<Self, AgentError> {
         let route = match &agent.access {
             Access::Token { bootstrap_kubeconfig } => {
                 Route::Certified(Driver::new(agent, folder, bootstrap_kubeconfig.as_deref())?.into())
@@ -60,9 +60,11 @@ impl<'a> Reporter<'a> {
             Access::Client { .. } if agent.tpm.is_some() => {
                 return Err(Kind::Fatal.because("a TPM does not go with a given client"));
             }
-            Access::Client { client, cluster } => Route::Plain(Plain::new(agent, client, cluster.as_deref())),
+            Access::Client { client, cluster } => {
+                Route::Kubeconfig(KubeconfigReporter::new(agent, client, cluster.as_deref()))
+            }
         };
-        Ok(Self { route, pulse: Recorder::start(&agent.state_dir, folder, agent.interval), interval })
+        Ok(Self { route, status: Recorder::start(&agent.state_dir, folder, agent.interval), interval })
     }
 
     fn handover_id(&self) -> Option<String> {
@@ -70,18 +72,18 @@ impl<'a> Reporter<'a> {
         Some(driver.handover()?.id.clone())
     }
 
-    /// Tries until a report is accepted, or until `patience` for a kind of trouble runs out.
+    /// Tries until a report is accepted, or until `patience` for a kind of failure runs out.
     async fn report(
         &mut self,
         provisioning: &Provisioning<'_>,
         machine: &Machine<'_>,
         longest_delay: Duration,
         patience: fn(Kind) -> Duration,
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), AgentError> {
         let mut outage = Backoff::new(Duration::from_millis(250).min(longest_delay), longest_delay);
         // Each try after a denial leaves a CSR behind.
         let mut refusal = Backoff::new(Duration::from_secs(2), Duration::from_mins(3));
-        let (mut since, mut last) = (Instant::now(), None::<Trouble>);
+        let (mut since, mut last) = (Instant::now(), None::<AgentError>);
         loop {
             let report = provisioning.report();
             let agent = AgentReport {
@@ -94,11 +96,11 @@ impl<'a> Reporter<'a> {
             let report = Report { agent: Some(agent), ..report };
             let outcome = match &mut self.route {
                 Route::Certified(reporter) => reporter.report(&report).await,
-                Route::Plain(reporter) => reporter.report(&report).await,
+                Route::Kubeconfig(reporter) => reporter.report(&report).await,
             };
-            let trouble = match outcome {
+            let failure = match outcome {
                 Ok(host) => {
-                    self.pulse.accepted(&host);
+                    self.status.accepted(&host);
                     machine.offer(&host);
                     provisioning.offer(&host);
                     last.take().inspect(|_| tracing::info!("reporting again"));
@@ -110,20 +112,20 @@ impl<'a> Reporter<'a> {
                     }
                     return Ok(());
                 }
-                Err(trouble) => trouble,
+                Err(failure) => failure,
             };
-            self.pulse.failed(&trouble.message);
-            if last.as_ref().is_some_and(|last| last.kind != trouble.kind) {
+            self.status.failed(&failure.message);
+            if last.as_ref().is_some_and(|last| last.kind != failure.kind) {
                 since = Instant::now();
             }
-            if since.elapsed() >= patience(trouble.kind) {
-                return Err(trouble);
+            if since.elapsed() >= patience(failure.kind) {
+                return Err(failure);
             }
-            if last.as_ref().is_none_or(|last| last.message != trouble.message) {
-                tracing::warn!("{}; still trying", trouble.message);
+            if last.as_ref().is_none_or(|last| last.message != failure.message) {
+                tracing::warn!("{}; still trying", failure.message);
             }
-            sleep(if trouble.kind == Kind::Refused { refusal.next() } else { outage.next() }).await;
-            last = Some(trouble);
+            sleep(if failure.kind == Kind::Refused { refusal.next() } else { outage.next() }).await;
+            last = Some(failure);
         }
     }
 
@@ -133,13 +135,13 @@ impl<'a> Reporter<'a> {
         agent: &Agent,
         provisioning: &Provisioning<'_>,
         machine: &Machine<'_>,
-    ) -> Trouble {
+    ) -> AgentError {
         // A plan usually follows the first report within moments, and only the next report fetches it.
         let mut delay = agent.interval.min(Duration::from_secs(1));
         loop {
             let patience = |kind| if kind == Kind::Fatal { Duration::ZERO } else { Duration::MAX };
-            if let Err(trouble) = self.report(provisioning, machine, agent.interval / 2, patience).await {
-                return trouble;
+            if let Err(failure) = self.report(provisioning, machine, agent.interval / 2, patience).await {
+                return failure;
             }
             tokio::select! {
                 () = sleep(delay.min(machine.pace()).min(provisioning.pace()).mul_f64(1.0 - fastrand::f64() / 10.0)) => {}
@@ -151,27 +153,27 @@ impl<'a> Reporter<'a> {
     }
 }
 
-fn open_machine<'a>(agent: &Agent, folder: &'a Folder) -> Result<Machine<'a>, Trouble> {
-    let is_plain = matches!(agent.access, Access::Client { .. });
-    if agent.machine.run_bootstrap && (agent.provisioner.is_some() || agent.adopt || is_plain) {
+fn open_machine<'a>(agent: &Agent, folder: &'a Folder) -> Result<Machine<'a>, AgentError> {
+    let has_a_given_client = matches!(agent.access, Access::Client { .. });
+    if agent.machine.run_bootstrap && (agent.provisioner.is_some() || agent.adopt || has_a_given_client) {
         return Err(Kind::Fatal.because("run_bootstrap does not go with a provisioner, adopt or a client"));
     }
     Machine::open(agent.machine.clone(), System::default(), &agent.state_dir, folder).map_err(fatal)
 }
 
-async fn for_ever(agent: &Agent) -> Result<(), Trouble> {
+async fn for_ever(agent: &Agent) -> Result<(), AgentError> {
     let folder = Folder::open(&agent.state_dir).map_err(fatal)?;
     let (mut reporter, machine) =
         (Reporter::new(agent, &folder, Some(agent.interval))?, open_machine(agent, &folder)?);
     let provisioning = Provisioning::new(agent, &folder, &machine);
     tokio::select! {
-        trouble = reporter.keep_reporting(agent, &provisioning, &machine) => Err(trouble),
+        failure = reporter.keep_reporting(agent, &provisioning, &machine) => Err(failure),
         () = provisioning.run() => Ok(()),
         () = machine.run() => Ok(()),
     }
 }
 
-async fn once(agent: &Agent) -> Result<(), Trouble> {
+async fn once(agent: &Agent) -> Result<(), AgentError> {
     let folder = Folder::open(&agent.state_dir).map_err(fatal)?;
     let (mut reporter, machine) = (Reporter::new(agent, &folder, None)?, open_machine(agent, &folder)?);
     let provisioning = Provisioning::new(agent, &folder, &machine);
@@ -180,13 +182,13 @@ async fn once(agent: &Agent) -> Result<(), Trouble> {
         tokio::select! {
             biased;
             outcome = machine.run_once() => outcome,
-            trouble = reporter.keep_reporting(agent, &provisioning, &machine) => return Err(trouble),
+            failure = reporter.keep_reporting(agent, &provisioning, &machine) => return Err(failure),
         }
     } else {
         tokio::select! {
             biased;
             arrived = provisioning.await_secret() => arrived.map_err(|why| Kind::Refused.because(why))?,
-            trouble = reporter.keep_reporting(agent, &provisioning, &machine) => return Err(trouble),
+            failure = reporter.keep_reporting(agent, &provisioning, &machine) => return Err(failure),
         }
         provisioning.apply().await
     };

@@ -10,7 +10,7 @@ pub use super::status_file::Work;
 use super::{
     credential::keys::public_half,
     state::{folder::Folder, identity::Credential},
-    status_file::{self, LastError, Pulse},
+    status_file::{self, LastError, StatusFile},
 };
 use crate::api::{identity::sha256_hex, time};
 
@@ -42,8 +42,8 @@ pub struct Status {
 
 pub fn read(folder: &Path) -> Result<Status> {
     let (state, is_running) = Folder::peek(folder)?;
-    let (credentials, pulse) = (state.credentials(), status_file::read(folder));
-    let activity = activity(is_running, &pulse, Timestamp::now());
+    let (credentials, status) = (state.credentials(), status_file::read(folder));
+    let activity = activity(is_running, &status, Timestamp::now());
     // A host that was removed asks with a new key, and that is the one to compare.
     let credential = match credentials.ejected {
         Some(_) => credentials.next.or(credentials.current),
@@ -53,7 +53,7 @@ pub fn read(folder: &Path) -> Result<Status> {
     let (namespace, name) = credential
         .as_ref()
         .map(|it| it.host.clone())
-        .or(pulse.host)
+        .or(status.host)
         .map(|it| (it.namespace, it.name))
         .unzip();
     Ok(Status {
@@ -63,9 +63,9 @@ pub fn read(folder: &Path) -> Result<Status> {
         key: key.map(|key| sha256_hex(&key)),
         certificate_expires: credential.as_ref().and_then(certificate_end),
         server: credential.map(|credential| credential.endpoint.server),
-        last_report: pulse.last_report,
-        last_error: pulse.last_error,
-        work: pulse.work,
+        last_report: status.last_report,
+        last_error: status.last_error,
+        work: status.work,
     })
 }
 
@@ -75,11 +75,11 @@ fn certificate_end(credential: &Credential) -> Option<Timestamp> {
     Some(time::from_second(certificate.validity().not_after.timestamp()))
 }
 
-fn activity(is_running: bool, pulse: &Pulse, now: Timestamp) -> Activity {
-    let is_fresh = |at| now.duration_since(at).unsigned_abs() <= pulse.interval.saturating_add(SLACK);
+fn activity(is_running: bool, status: &StatusFile, now: Timestamp) -> Activity {
+    let is_fresh = |at| now.duration_since(at).unsigned_abs() <= status.interval.saturating_add(SLACK);
     match () {
         () if !is_running => Activity::Stopped,
-        () if pulse.is_accepted && pulse.last_report.is_some_and(is_fresh) => Activity::Reporting,
+        () if status.is_accepted && status.last_report.is_some_and(is_fresh) => Activity::Reporting,
         () => Activity::NotReporting,
     }
 }
@@ -99,9 +99,13 @@ mod tests {
             (false, true, Some(1), Stopped),
         ] {
             let last_report = seconds_ago.map(|seconds| now() - Duration::from_secs(seconds));
-            let pulse =
-                Pulse { is_accepted, last_report, interval: Duration::from_secs(30), ..Pulse::default() };
-            assert_eq!(activity(is_running, &pulse, now()), expected);
+            let status = StatusFile {
+                is_accepted,
+                last_report,
+                interval: Duration::from_secs(30),
+                ..StatusFile::default()
+            };
+            assert_eq!(activity(is_running, &status, now()), expected);
         }
     }
 }

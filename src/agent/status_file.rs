@@ -19,7 +19,7 @@ const FILE: &str = "status.json";
 /// The times are by this machine's clock.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Pulse {
+pub struct StatusFile {
     /// The last try of this run of the agent was accepted.
     pub is_accepted: bool,
     pub interval: Duration,
@@ -49,7 +49,7 @@ pub struct Work {
 }
 
 /// A file that is missing or damaged says nothing.
-pub fn read(folder: &Path) -> Pulse {
+pub fn read(folder: &Path) -> StatusFile {
     fs::read(folder.join(FILE)).ok().and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default()
 }
 
@@ -57,20 +57,21 @@ pub fn read(folder: &Path) -> Pulse {
 pub struct Recorder<'a> {
     path: &'a Path,
     folder: &'a Folder,
-    pulse: Pulse,
+    status: StatusFile,
 }
 
 impl<'a> Recorder<'a> {
     pub fn start(path: &'a Path, folder: &'a Folder, interval: Duration) -> Self {
-        let recorder = Self { path, folder, pulse: Pulse { is_accepted: false, interval, ..read(path) } };
+        let recorder =
+            Self { path, folder, status: StatusFile { is_accepted: false, interval, ..read(path) } };
         recorder.save();
         recorder
     }
 
     pub fn accepted(&mut self, host: &Host) {
-        (self.pulse.is_accepted, self.pulse.last_report) = (true, Some(Timestamp::now()));
-        self.pulse.host = Some(ObjectKey::of(host));
-        self.pulse.work = Work {
+        (self.status.is_accepted, self.status.last_report) = (true, Some(Timestamp::now()));
+        self.status.host = Some(ObjectKey::of(host));
+        self.status.work = Work {
             cluster: host.cluster_name().map(Into::into),
             plan: host.plan().cloned(),
             plan_applied: host.has_applied_its_plan(),
@@ -83,8 +84,8 @@ impl<'a> Recorder<'a> {
     }
 
     pub fn failed(&mut self, message: &str) {
-        self.pulse.is_accepted = false;
-        self.pulse.last_error = Some(LastError { time: Timestamp::now(), message: message.into() });
+        self.status.is_accepted = false;
+        self.status.last_error = Some(LastError { time: Timestamp::now(), message: message.into() });
         self.save();
     }
 
@@ -94,7 +95,7 @@ impl<'a> Recorder<'a> {
             let draft = self.path.join(FILE).with_extension("new");
             let mut file =
                 File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-            file.write_all(&serde_json::to_vec_pretty(&self.pulse)?)?;
+            file.write_all(&serde_json::to_vec_pretty(&self.status)?)?;
             fs::rename(draft, self.path.join(FILE))
         };
         if let Err(error) = write() {

@@ -10,7 +10,7 @@ use super::{names::PREFIX, text::printable};
 const KEYS: [&str; 4] = ["hostname", "serial", "vendor", "model"];
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Nameplate {
+pub struct HardwareInfo {
     #[schemars(length(max = 256))]
     pub hostname: Option<String>,
     /// The serial number, as the firmware has it.
@@ -22,7 +22,7 @@ pub struct Nameplate {
     pub model: Option<String>,
 }
 
-impl Nameplate {
+impl HardwareInfo {
     /// Each text is cut to what a report takes.
     pub fn new(texts: [Option<&str>; 4]) -> Self {
         let [hostname, serial, vendor, model] = texts.map(|text| Some(printable(text?, 250)));

@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use super::{
     condition::Condition,
     handover::Handover,
-    hardware::Nameplate,
+    hardware::HardwareInfo,
     identity::Identity,
-    machine::{AgentReport, CleanupOrder, MachineClaim, Run},
+    machine::{AgentReport, CleanupOrder, MachineRef, Run},
     names::{annotation, label},
     plan::{Plan, Role},
     plan_context::PlanContext,
@@ -71,7 +71,7 @@ pub struct HostSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plan_context: Option<PlanContext>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub machine: Option<MachineClaim>,
+    pub machine: Option<MachineRef>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cleanup: Option<CleanupOrder>,
     /// How many Machines in a row have failed to bootstrap here. Each doubles the pause before a retry.
@@ -162,7 +162,7 @@ pub struct Report {
     #[schemars(length(max = 64))]
     pub architecture: Option<String>,
     #[serde(flatten)]
-    pub nameplate: Nameplate,
+    pub hardware: HardwareInfo,
     pub cpus: Option<i64>,
     pub memory_bytes: Option<i64>,
     #[schemars(length(max = 64))]

@@ -79,7 +79,7 @@ pub struct HostgateMachineSpec {
     #[schemars(length(max = 512))]
     pub provider_id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub claim: Option<HostClaim>,
+    pub claim: Option<ClaimRecord>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub origin: Option<Origin>,
 }
@@ -98,7 +98,7 @@ pub struct Origin {
 
 /// hostgate's record of the claim. It is in the spec, so that it survives a move or a restore.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct HostClaim {
+pub struct ClaimRecord {
     /// A random id, which the Host holds too.
     #[schemars(length(max = 64))]
     pub id: String,

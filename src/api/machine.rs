@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 /// The Machine that has claimed this Host. Written by hostgate.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct MachineClaim {
+pub struct MachineRef {
     /// The name of the HostgateMachine.
     #[schemars(length(max = 253))]
     pub name: String,

@@ -1,4 +1,4 @@
-//! A person's word on a CertificateSigningRequest. Kubernetes does not keep who gave it, so the message says.
+//! Manual approval or denial of a CSR. Kubernetes does not keep who gave it, so the message says.
 
 use super::{
     csr::{self, Csr},
@@ -10,15 +10,15 @@ const APPROVED: &str = "ApprovedManually";
 const COMMAND: &str = " with `hostgate host ";
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Word {
+pub enum Decision {
     Approve,
     Deny,
 }
 
-pub fn with_word(csr: Csr, word: Word, user: Option<&str>) -> Csr {
-    let (kind, reason, verb) = match word {
-        Word::Approve => ("Approved", APPROVED, "approve"),
-        Word::Deny => ("Denied", DENIED, "deny"),
+pub fn with_decision(csr: Csr, decision: Decision, user: Option<&str>) -> Csr {
+    let (kind, reason, verb) = match decision {
+        Decision::Approve => ("Approved", APPROVED, "approve"),
+        Decision::Deny => ("Denied", DENIED, "deny"),
     };
     let who = user.map_or_else(|| "given".into(), |user| format!("by {user}"));
     csr::with_condition(csr, kind, true, reason, &format!("{who}{COMMAND}{verb}`"))
@@ -27,6 +27,6 @@ pub fn with_word(csr: Csr, word: Word, user: Option<&str>) -> Csr {
 /// Who approved or denied the request, by their own account.
 pub fn author(csr: &Csr) -> Option<String> {
     let mut conditions = csr.status.as_ref()?.conditions.iter().flatten();
-    let word = conditions.find(|it| matches!(it.reason.as_deref(), Some(APPROVED | DENIED)))?;
-    Some(printable(word.message.as_ref()?.strip_prefix("by ")?.rsplit_once(COMMAND)?.0, 253))
+    let decision = conditions.find(|it| matches!(it.reason.as_deref(), Some(APPROVED | DENIED)))?;
+    Some(printable(decision.message.as_ref()?.strip_prefix("by ")?.rsplit_once(COMMAND)?.0, 253))
 }

@@ -129,7 +129,7 @@ fn the_reference_lists_exactly_the_names_reasons_and_metrics_that_exist() {
         ("Host annotations", annotation::ON_HOSTS.into()),
         ("Token annotations", scope.keys().map(String::as_str).chain([ledger::ANNOTATION]).collect()),
         ("A Cluster's `HostsReady`", variants::<gate::Reason>()),
-        ("A Cluster's `HostsHealthy`", variants::<crate::server::observe::health::Reason>()),
+        ("A Cluster's `HostsHealthy`", variants::<crate::server::observe::health::decide::Reason>()),
         ("Audit", variants::<crate::api::audit::action::Action>()),
         ("A HostgateMachine's `Ready`", variants::<crate::api::infrastructure::MachineReason>()),
         ("A HostgateMachine's `Replaceable`", variants::<crate::api::infrastructure::ReplaceableReason>()),

@@ -8,7 +8,7 @@ use std::{
 
 use super::{
     indexed::Indexed,
-    inverted_index::Postings,
+    inverted_index::InvertedIndex,
     terms::{Needs, Term},
 };
 use crate::api::subject::ObjectKey;
@@ -18,7 +18,7 @@ const MAX_WHOLE: usize = 2048;
 
 pub struct Index<K> {
     by_name: BTreeMap<Arc<ObjectKey>, RefCell<Stored<K>>>,
-    by_term: Postings<ObjectKey>,
+    by_term: InvertedIndex<ObjectKey>,
     /// The next to be packed comes first.
     whole: RefCell<VecDeque<Arc<ObjectKey>>>,
 }
@@ -42,7 +42,7 @@ impl<K: Indexed> Stored<K> {
 
 impl<K> Default for Index<K> {
     fn default() -> Self {
-        Self { by_name: BTreeMap::new(), by_term: Postings::default(), whole: RefCell::default() }
+        Self { by_name: BTreeMap::new(), by_term: InvertedIndex::default(), whole: RefCell::default() }
     }
 }
 

@@ -7,15 +7,15 @@ use std::{
 
 use super::terms::{Needs, Term};
 
-pub struct Postings<T>(HashMap<Term, BTreeSet<Arc<T>>>);
+pub struct InvertedIndex<T>(HashMap<Term, BTreeSet<Arc<T>>>);
 
-impl<T> Default for Postings<T> {
+impl<T> Default for InvertedIndex<T> {
     fn default() -> Self {
         Self(HashMap::new())
     }
 }
 
-impl<T: Ord> Postings<T> {
+impl<T: Ord> InvertedIndex<T> {
     pub fn add(&mut self, key: &Arc<T>, terms: Vec<Term>) {
         terms.into_iter().for_each(|term| _ = self.0.entry(term).or_default().insert(key.clone()));
     }

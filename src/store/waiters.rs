@@ -10,24 +10,24 @@ use kube::ResourceExt;
 use crate::{
     api::{host::Host, subject::ObjectKey},
     k8s::{
-        inverted_index::Postings,
+        inverted_index::InvertedIndex,
         terms::{Needs, Term},
     },
 };
 
 /// So many Hosts that meet these needs.
 #[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Wish {
+pub struct HostRequirement {
     pub needs: Needs,
     pub count: usize,
 }
 
 #[derive(Default)]
-pub struct Waitlist {
-    wishes: HashMap<ObjectKey, Arc<Wish>>,
-    /// All Machines of a MachineDeployment have the same wish.
-    groups: HashMap<Arc<Wish>, Group>,
-    by_term: Postings<Wish>,
+pub struct Waiters {
+    requirements: HashMap<ObjectKey, Arc<HostRequirement>>,
+    /// All Machines of a MachineDeployment have the same requirement.
+    groups: HashMap<Arc<HostRequirement>, Group>,
+    by_term: InvertedIndex<HostRequirement>,
 }
 
 struct Group {
@@ -35,10 +35,10 @@ struct Group {
     waiters: BTreeSet<ObjectKey>,
 }
 
-impl Waitlist {
+impl Waiters {
     /// `None` takes the waiter off the list.
-    pub fn set(&mut self, waiter: ObjectKey, wish: Option<Wish>) {
-        if let Some(old) = self.wishes.remove(&waiter)
+    pub fn set(&mut self, waiter: ObjectKey, requirement: Option<HostRequirement>) {
+        if let Some(old) = self.requirements.remove(&waiter)
             && let Some(group) = self.groups.get_mut(&old)
             && group.waiters.remove(&waiter)
             && group.waiters.is_empty()
@@ -46,25 +46,30 @@ impl Waitlist {
             self.by_term.remove(&old, &group.filed_under);
             self.groups.remove(&old);
         }
-        let Some(wish) = wish.map(Arc::new) else { return };
-        let group = self.groups.entry(wish.clone()).or_insert_with(|| {
+        let Some(requirement) = requirement.map(Arc::new) else { return };
+        let group = self.groups.entry(requirement.clone()).or_insert_with(|| {
             // A Host must meet every need, so one will do. Of `pool=edge,site=17`, the rarest is the site.
-            let filed_under = self.by_term.rarest(&wish.needs).to_vec();
-            self.by_term.add(&wish, filed_under.clone());
+            let filed_under = self.by_term.rarest(&requirement.needs).to_vec();
+            self.by_term.add(&requirement, filed_under.clone());
             Group { filed_under, waiters: BTreeSet::new() }
         });
         group.waiters.insert(waiter.clone());
-        self.wishes.insert(waiter, wish);
+        self.requirements.insert(waiter, requirement);
     }
 
-    /// All whose needs the Host meets, if it `matters` to their wish.
-    pub fn concerned_by(&self, host: &Host, matters: impl Fn(&Wish) -> bool) -> Vec<ObjectKey> {
+    /// All whose needs the Host meets, if it `matters` to their requirement.
+    pub fn concerned_by(&self, host: &Host, matters: impl Fn(&HostRequirement) -> bool) -> Vec<ObjectKey> {
         let terms = Term::of_unbound(&host.namespace().unwrap_or_default(), host.labels());
-        let is_met =
-            |wish: &Wish| wish.needs.groups().all(|group| group.iter().any(|term| terms.contains(term)));
-        let wishes =
+        let is_met = |requirement: &HostRequirement| {
+            requirement.needs.groups().all(|group| group.iter().any(|term| terms.contains(term)))
+        };
+        let requirements =
             terms.iter().flat_map(|term| self.by_term.under(term)).filter(|it| is_met(it) && matters(it));
-        wishes.filter_map(|wish| self.groups.get(wish)).flat_map(|group| &group.waiters).cloned().collect()
+        requirements
+            .filter_map(|requirement| self.groups.get(requirement))
+            .flat_map(|group| &group.waiters)
+            .cloned()
+            .collect()
     }
 }
 
@@ -82,20 +87,20 @@ mod tests {
         k8s::index::Index,
     };
 
-    fn wait(list: &mut Waitlist, name: &str, selector: &Selector) {
+    fn wait(list: &mut Waiters, name: &str, selector: &Selector) {
         list.set(
             ObjectKey::new("default", name),
-            Some(Wish { needs: Needs::of_cluster("default", selector), count: 1 }),
+            Some(HostRequirement { needs: Needs::of_cluster("default", selector), count: 1 }),
         );
     }
 
     #[test]
     fn a_label_that_all_selectors_share_does_not_wake_them_all() {
-        let mut list = Waitlist::default();
+        let mut list = Waiters::default();
         for site in 0..1000 {
             wait(&mut list, &format!("edge-{site}"), &format!("pool=edge,site={site}").parse().unwrap());
         }
-        let woken = |list: &Waitlist, namespace: &str| {
+        let woken = |list: &Waiters, namespace: &str| {
             let metadata = json!({"namespace": namespace, "labels": {"pool": "edge", "site": "17"}});
             let keys = list.concerned_by(&host("box", json!({"metadata": metadata})), |_| true);
             Vec::from_iter(keys.into_iter().map(|key| key.name))
@@ -128,7 +133,7 @@ mod tests {
                 host(&format!("box-{n}"), json!({"metadata": {"labels": labels}, "spec": {"clusterName": null}}))
             };
             let hosts: Vec<Arc<Host>> = labels.iter().enumerate().map(unbound).collect();
-            let (mut list, index) = (Waitlist::default(), Index::from_iter(hosts.iter().map(|it| Host::clone(it))));
+            let (mut list, index) = (Waiters::default(), Index::from_iter(hosts.iter().map(|it| Host::clone(it))));
             selectors.iter().enumerate().for_each(|(n, selector)| wait(&mut list, &n.to_string(), selector));
             for (n, selector) in selectors.iter().enumerate() {
                 let matches = |host: &Arc<Host>| selector.matches(host.labels());

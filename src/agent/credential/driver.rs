@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     agent::{
-        error::{Kind, Trouble, fatal},
+        error::{AgentError, Kind, fatal},
         facts::{host_name, name_for},
         settings::Agent,
         state::{
@@ -54,7 +54,7 @@ impl<'a> Driver<'a> {
         agent: &'a Agent,
         folder: &'a Folder,
         bootstrap_path: Option<&'a Path>,
-    ) -> Result<Self, Trouble> {
+    ) -> Result<Self, AgentError> {
         let (keys, mut credentials) = (Keys::new(agent.tpm.as_deref()), folder.state().credentials());
         if keys.has_tpm() {
             credentials.drop_unused_software_key();
@@ -84,18 +84,18 @@ impl<'a> Driver<'a> {
     }
 
     /// Reports to the host's own server or, if its Host is gone there or it keeps failing, to that of a handover.
-    pub async fn report(&mut self, report: &Report) -> Result<Host, Trouble> {
-        let trouble = match self.run_round(report).await {
+    pub async fn report(&mut self, report: &Report) -> Result<Host, AgentError> {
+        let failure = match self.run_round(report).await {
             Ok(host) => {
                 self.follower = None;
                 self.handovers.note_success();
                 return Ok(host);
             }
-            Err(trouble) => trouble,
+            Err(failure) => failure,
         };
-        let Some(handover) = self.handover().cloned() else { return Err(trouble) };
-        if !self.handovers.note_failure(trouble.kind, Timestamp::now()) {
-            return Err(trouble);
+        let Some(handover) = self.handover().cloned() else { return Err(failure) };
+        if !self.handovers.note_failure(failure.kind, Timestamp::now()) {
+            return Err(failure);
         }
         let Lifecycle { credentials, lifetime_seconds, .. } = &self.lifecycle;
         let follower = Follower::resume(self.follower.take(), &handover, credentials, *lifetime_seconds);
@@ -106,11 +106,11 @@ impl<'a> Driver<'a> {
             }
             Err(there) => {
                 // A Host that is gone here may yet arrive there, for as long as the token lasts.
-                let may_arrive = trouble.kind == Kind::Fatal && there.kind != Kind::Unauthorized;
+                let may_arrive = failure.kind == Kind::Fatal && there.kind != Kind::Unauthorized;
                 let (kind, server) =
-                    (if may_arrive { there.kind } else { trouble.kind }, &handover.to.cluster.server);
+                    (if may_arrive { there.kind } else { failure.kind }, &handover.to.cluster.server);
                 let message =
-                    format!("{}; and at {server}, from the handover: {}", trouble.message, there.message);
+                    format!("{}; and at {server}, from the handover: {}", failure.message, there.message);
                 Err(kind.because(printable(&message, 3000)))
             }
         }
@@ -155,7 +155,7 @@ impl<'a> Driver<'a> {
     }
 
     /// Runs one round of the lifecycle.
-    async fn run_round(&mut self, report: &Report) -> Result<Host, Trouble> {
+    async fn run_round(&mut self, report: &Report) -> Result<Host, AgentError> {
         let name = name_for(self.agent);
         let mut facts = Facts {
             bootstrap: self.read_bootstrap().await,
@@ -215,12 +215,12 @@ impl<'a> Driver<'a> {
         Bootstrap::read(path, self.agent.namespace.as_deref()).await.map_err(|error| explain(&error))
     }
 
-    fn save(&self) -> Result<(), Trouble> {
+    fn save(&self) -> Result<(), AgentError> {
         let saved = self.folder.update(|state| state.set_credentials(&self.lifecycle.credentials));
         saved.map_err(|error| Kind::Transient.because(error.to_string()))
     }
 
-    async fn request(&mut self, request: &Request, facts: &Facts) -> Result<Answer, Trouble> {
+    async fn request(&mut self, request: &Request, facts: &Facts) -> Result<Answer, AgentError> {
         let client = match (&request.renews, &facts.bootstrap) {
             (Some(current), _) => self.connections.get(&self.keys, current).await?.client,
             (None, Ok(bootstrap)) => bootstrap.connect().await.map_err(fatal)?,

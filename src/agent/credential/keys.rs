@@ -9,7 +9,7 @@ use rustls::sign::CertifiedKey;
 use super::tpm_key::TpmKey;
 use crate::{
     agent::{
-        error::{Kind, Trouble},
+        error::{AgentError, Kind},
         state::identity::{Credential, HOW_TO_MEND, KeyHandle},
         tpm::{Tpm, WrappedKey},
     },
@@ -43,7 +43,7 @@ impl Keys {
         self.0.is_some()
     }
 
-    pub fn generate(&self) -> Result<KeyHandle, Trouble> {
+    pub fn generate(&self) -> Result<KeyHandle, AgentError> {
         if let Some(tpm) = &self.0 {
             return Ok(KeyHandle::in_tpm(&tpm.create_key().map_err(tpm_trouble)?.to_text()));
         }
@@ -53,7 +53,7 @@ impl Keys {
         Ok(KeyHandle(key.serialize_pem()))
     }
 
-    pub fn open(&self, key: &KeyHandle) -> Result<Key, Trouble> {
+    pub fn open(&self, key: &KeyHandle) -> Result<Key, AgentError> {
         match (key.wrapped(), &self.0) {
             // The parser's own message can quote the key.
             (None, _) => Ok(Key::Software(KeyPair::from_pem(&key.0).map_err(|_| damaged("key"))?.into())),
@@ -78,7 +78,7 @@ pub fn public_half(key: &KeyHandle) -> Option<Vec<u8>> {
 }
 
 /// A client that does its TLS with the credential's certificate and key.
-pub async fn connect(credential: &Credential, key: Key) -> Result<Client, Trouble> {
+pub async fn connect(credential: &Credential, key: Key) -> Result<Client, AgentError> {
     let login = match key {
         Key::Software(_) => credential.login(),
         Key::Tpm(key) => credential
@@ -93,10 +93,10 @@ pub async fn connect(credential: &Credential, key: Key) -> Result<Client, Troubl
 }
 
 /// A TPM can come late at boot, or be mended, so the agent keeps trying. It never takes another key instead.
-fn tpm_trouble(error: anyhow::Error) -> Trouble {
+fn tpm_trouble(error: anyhow::Error) -> AgentError {
     Kind::Refused.because(explain(&error))
 }
 
-pub fn damaged(what: &str) -> Trouble {
+pub fn damaged(what: &str) -> AgentError {
     Kind::Refused.because(format!("the {what} in state.json is damaged; {HOW_TO_MEND}"))
 }

@@ -72,7 +72,7 @@ async fn exchange(
                 let pem = csr::signing_request(&key.signer(), Some(HOST_GROUP), &request.host.common_name())?;
                 let mut new = csr::new(name, pem, request.lifetime_seconds);
                 new.metadata.annotations =
-                    Some(annotations()?.into_iter().chain(firmware::nameplate().annotations()).collect());
+                    Some(annotations()?.into_iter().chain(firmware::hardware().annotations()).collect());
                 if request.is_rejoin {
                     new.annotations_mut().insert(annotation::REJOIN.into(), "true".into());
                 }

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     agent::{
-        error::{Kind, Trouble, call},
+        error::{AgentError, Kind, call},
         state::identity::{Credential, Credentials},
     },
     api::{
@@ -38,7 +38,7 @@ pub struct Connection {
 pub struct Connections(Vec<Connection>);
 
 impl Connections {
-    pub async fn get(&mut self, keys: &Keys, credential: &Credential) -> Result<Connection, Trouble> {
+    pub async fn get(&mut self, keys: &Keys, credential: &Credential) -> Result<Connection, AgentError> {
         if let Some(open) = self.0.iter().find(|open| open.is_for(credential)) {
             return Ok(open.clone());
         }
@@ -65,7 +65,7 @@ impl Connections {
     ) -> (Reply, Option<Host>) {
         let connection = match self.get(keys, credential).await {
             Ok(connection) => connection,
-            Err(trouble) => return (Reply::Failed(trouble), None),
+            Err(failure) => return (Reply::Failed(failure), None),
         };
         if wait == Wait::Briefly {
             let silence = || (Reply::Failed(Kind::Transient.because("no answer: timed out")), None);

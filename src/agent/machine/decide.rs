@@ -16,7 +16,7 @@ pub struct Facts<'a> {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Step {
+pub enum JobStep {
     Rest,
     /// A Machine has claimed the Host, and its data is not yet sealed to this process.
     Await(String),
@@ -34,7 +34,7 @@ pub enum Step {
     Cleaned(String),
 }
 
-pub fn decide(facts: &Facts) -> Step {
+pub fn decide(facts: &Facts) -> JobStep {
     match &facts.host.spec.cleanup {
         Some(CleanupOrder { id, plan: None, .. }) => clean_run(facts, id),
         Some(CleanupOrder { id, plan: Some(hash), .. }) => clean_plan(facts, id, hash),
@@ -42,56 +42,56 @@ pub fn decide(facts: &Facts) -> Step {
     }
 }
 
-fn run(&Facts { host, journal, sealing_key, consents, .. }: &Facts) -> Step {
+fn run(&Facts { host, journal, sealing_key, consents, .. }: &Facts) -> JobStep {
     if let Some(run) = journal.running_bootstrap().filter(|run| run.outlives_agent) {
-        return Step::Resume(run.id.clone());
+        return JobStep::Resume(run.id.clone());
     }
-    let Some(claim) = &host.spec.machine else { return Step::Rest };
+    let Some(claim) = &host.spec.machine else { return JobStep::Rest };
     if journal.finished.contains(&claim.id) || journal.run.as_ref().is_some_and(|run| run.id == claim.id) {
-        return Step::Rest;
+        return JobStep::Rest;
     }
     if !consents {
-        return Step::CannotRun("the agent was started without --run-bootstrap");
+        return JobStep::CannotRun("the agent was started without --run-bootstrap");
     }
     if journal.run.is_some() {
-        return Step::CannotRun("the machine has not been cleaned since its last Machine");
+        return JobStep::CannotRun("the machine has not been cleaned since its last Machine");
     }
     if journal.applied.hash.is_some() {
-        return Step::CannotRun("the machine has applied a plan, and has not been cleaned since");
+        return JobStep::CannotRun("the machine has applied a plan, and has not been cleaned since");
     }
     let sealed = host.status.bootstrap.as_ref();
     match (&claim.disk, sealed.filter(|sealed| sealed.id == claim.id && sealed.recipient == sealing_key)) {
-        (Some(disk), _) if *disk != journal.disk => Step::CannotRun("its data is for another disk"),
-        (Some(_), Some(_)) => Step::Run(claim.id.clone()),
-        _ => Step::Await(claim.id.clone()),
+        (Some(disk), _) if *disk != journal.disk => JobStep::CannotRun("its data is for another disk"),
+        (Some(_), Some(_)) => JobStep::Run(claim.id.clone()),
+        _ => JobStep::Await(claim.id.clone()),
     }
 }
 
-fn clean_run(&Facts { journal, consents, has_own_cleanup, .. }: &Facts, id: &String) -> Step {
+fn clean_run(&Facts { journal, consents, has_own_cleanup, .. }: &Facts, id: &String) -> JobStep {
     match journal.run.as_ref().filter(|run| run.id == *id) {
-        Some(run) if run.has_changed && !consents && !has_own_cleanup => Step::CannotClean(
+        Some(run) if run.has_changed && !consents && !has_own_cleanup => JobStep::CannotClean(
             "the agent has no command to clean with; start it with --run-bootstrap or --cleanup",
         ),
-        Some(_) => Step::UndoRun(id.clone()),
-        None if journal.finished.contains(id) => Step::Cleaned(id.clone()),
-        None => Step::Dismiss(id.clone()),
+        Some(_) => JobStep::UndoRun(id.clone()),
+        None if journal.finished.contains(id) => JobStep::Cleaned(id.clone()),
+        None => JobStep::Dismiss(id.clone()),
     }
 }
 
-fn clean_plan(&Facts { journal, has_own_cleanup, .. }: &Facts, id: &String, hash: &str) -> Step {
+fn clean_plan(&Facts { journal, has_own_cleanup, .. }: &Facts, id: &String, hash: &str) -> JobStep {
     let known = [journal.applied.hash.as_deref(), journal.attempted_plan.as_deref()];
     if journal.finished.contains(id) {
-        Step::Cleaned(id.clone())
+        JobStep::Cleaned(id.clone())
     } else if known == [None, None] {
-        Step::Dismiss(id.clone())
+        JobStep::Dismiss(id.clone())
     } else if !known.contains(&Some(hash)) {
-        Step::CannotClean(
+        JobStep::CannotClean(
             "the order names another plan than the one that this machine applied or last attempted",
         )
     } else if !has_own_cleanup {
-        Step::CannotClean("the agent has no command to undo a plan with; start it with --cleanup")
+        JobStep::CannotClean("the agent has no command to undo a plan with; start it with --cleanup")
     } else {
-        Step::UndoPlan(id.clone())
+        JobStep::UndoPlan(id.clone())
     }
 }
 
@@ -107,7 +107,7 @@ pub fn admits_plans(facts: &Facts) -> bool {
 mod tests {
     use serde_json::{Value, json};
 
-    use super::{Step::*, *};
+    use super::{JobStep::*, *};
     use crate::api::fixtures::{self, merged};
 
     /// A consenting, clean machine whose data has arrived, with a change.
@@ -143,7 +143,7 @@ mod tests {
     }
 
     #[track_caller]
-    fn check(base: Value, table: Vec<(Value, Step)>) {
+    fn check(base: Value, table: Vec<(Value, JobStep)>) {
         for (change, wanted) in table {
             let case = if base.is_null() { change } else { merged(base.clone(), change) };
             match (with(&case, decide), wanted) {

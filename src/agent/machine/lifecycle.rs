@@ -15,7 +15,7 @@ use tokio::{
 
 use super::{
     cloud_config::{self, Variables},
-    decide::{Facts, Step, admits_plans, decide},
+    decide::{Facts, JobStep, admits_plans, decide},
     pace::{self, Outlook},
     route::main_address,
     work::{System, Worker},
@@ -98,16 +98,16 @@ impl<'a> Machine<'a> {
         }))
     }
 
-    fn step(&self) -> Step {
-        self.ask(decide).unwrap_or(Step::Rest)
+    fn step(&self) -> JobStep {
+        self.ask(decide).unwrap_or(JobStep::Rest)
     }
 
     pub fn report(&self) -> AgentReport {
         let (journal, failure) = (self.folder.journal(), self.memory.lock().failure.clone());
         let (cleaned, cleanup_error) = match self.step() {
-            Step::Cleaned(id) => (Some(id), None),
-            Step::CannotClean(why) => (None, Some(why.into())),
-            Step::UndoRun(id) | Step::UndoPlan(id) | Step::Dismiss(id) => {
+            JobStep::Cleaned(id) => (Some(id), None),
+            JobStep::CannotClean(why) => (None, Some(why.into())),
+            JobStep::UndoRun(id) | JobStep::UndoPlan(id) | JobStep::Dismiss(id) => {
                 (None, failure.filter(|(failed, _)| *failed == id).map(|(_, why)| why))
             }
             _ => (None, None),
@@ -135,26 +135,30 @@ impl<'a> Machine<'a> {
         self.host.send_replace(Some(host.clone()));
         match self.step() {
             // This cannot wait for a run under way.
-            Step::Dismiss(id) => drop(self.dismiss(&id)),
+            JobStep::Dismiss(id) => drop(self.dismiss(&id)),
             step if step == before => {}
-            Step::Await(id) => {
+            JobStep::Await(id) => {
                 let claim = &mut self.memory.lock().claim;
                 *claim = claim.take().filter(|(known, _)| *known == id).or(Some((id, Instant::now())));
             }
-            Step::CannotRun(why) => tracing::warn!("not running the Machine's bootstrap data: {why}"),
-            Step::CannotClean(why) => {
+            JobStep::CannotRun(why) => tracing::warn!("not running the Machine's bootstrap data: {why}"),
+            JobStep::CannotClean(why) => {
                 tracing::warn!("not cleaning: {why}");
                 self.news.notify_one();
             }
-            Step::Cleaned(_) => self.news.notify_one(),
-            Step::Rest | Step::Run(_) | Step::Resume(_) | Step::UndoRun(_) | Step::UndoPlan(_) => {}
+            JobStep::Cleaned(_) => self.news.notify_one(),
+            JobStep::Rest
+            | JobStep::Run(_)
+            | JobStep::Resume(_)
+            | JobStep::UndoRun(_)
+            | JobStep::UndoPlan(_) => {}
         }
     }
 
     /// The longest that the next report may wait.
     pub fn pace(&self) -> Duration {
         let (step, memory) = (self.step(), self.memory.lock());
-        let claim = memory.claim.as_ref().filter(|_| matches!(step, Step::Await(_)));
+        let claim = memory.claim.as_ref().filter(|_| matches!(step, JobStep::Await(_)));
         let outlook = self.ask(|facts| Outlook {
             is_free: facts.consents && facts.journal.run.is_none(),
             free_for: memory.free_since.elapsed(),
@@ -205,7 +209,7 @@ impl<'a> Machine<'a> {
     /// Takes the step that is due, if any. Data is sealed to a new process only after its first report, so this
     /// waits for that, and reports must go on meanwhile.
     pub async fn run_once(&self) -> Option<Result<(), String>> {
-        if timeout(pace::EAGER_FOR, self.until(|now| !matches!(now, Step::Await(_)))).await.is_err() {
+        if timeout(pace::EAGER_FOR, self.until(|now| !matches!(now, JobStep::Await(_)))).await.is_err() {
             return Some(Err(
                 "a Machine has claimed this Host, and its data has not come; is hostgate up?".into()
             ));
@@ -214,30 +218,30 @@ impl<'a> Machine<'a> {
     }
 
     pub fn has_work(&self) -> bool {
-        !matches!(self.step(), Step::Rest | Step::CannotRun(_))
+        !matches!(self.step(), JobStep::Rest | JobStep::CannotRun(_))
     }
 
-    async fn until(&self, is_reached: impl Fn(&Step) -> bool) {
+    async fn until(&self, is_reached: impl Fn(&JobStep) -> bool) {
         let mut hosts = self.host.subscribe();
         while !is_reached(&self.step()) && hosts.changed().await.is_ok() {}
     }
 
     /// `None` if there is nothing to do or to tell.
-    async fn take(&self, step: &Step) -> Option<Result<(), String>> {
+    async fn take(&self, step: &JobStep) -> Option<Result<(), String>> {
         Some(match step {
-            Step::Rest | Step::Await(_) | Step::CannotRun(_) => return None,
-            Step::Run(id) => self.bootstrap(id).await,
-            Step::Resume(id) => self.see_through(id, self.worker.await_bootstrap()).await,
-            Step::UndoRun(id) => self.conclude(id, self.undo_run(id).await),
-            Step::UndoPlan(id) => {
+            JobStep::Rest | JobStep::Await(_) | JobStep::CannotRun(_) => return None,
+            JobStep::Run(id) => self.bootstrap(id).await,
+            JobStep::Resume(id) => self.see_through(id, self.worker.await_bootstrap()).await,
+            JobStep::UndoRun(id) => self.conclude(id, self.undo_run(id).await),
+            JobStep::UndoPlan(id) => {
                 let _turn = self.turn().await;
                 // The order may have been withdrawn while the provisioner ran.
                 (self.step() == *step).then_some(())?;
                 self.conclude(id, self.undo_plan(id).await)
             }
-            Step::Dismiss(id) => self.dismiss(id),
-            Step::CannotClean(why) => Err((*why).into()),
-            Step::Cleaned(_) => Ok(()),
+            JobStep::Dismiss(id) => self.dismiss(id),
+            JobStep::CannotClean(why) => Err((*why).into()),
+            JobStep::Cleaned(_) => Ok(()),
         })
     }
 
@@ -256,7 +260,7 @@ impl<'a> Machine<'a> {
     async fn see_through(&self, id: &str, run: impl Future<Output = Result<()>>) -> Result<(), String> {
         let outcome = tokio::select! {
             outcome = run => outcome.map_err(|error| shown(&error)),
-            () = self.until(|now| matches!(now, Step::UndoRun(_))) => Err("it was ended by the order to clean".into()),
+            () = self.until(|now| matches!(now, JobStep::UndoRun(_))) => Err("it was ended by the order to clean".into()),
         };
         while let Err(error) = self.folder.record(|journal| journal.end_run(outcome.clone())) {
             tracing::warn!("cannot record how the bootstrap ended: {}", explain(&error));

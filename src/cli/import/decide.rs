@@ -8,7 +8,7 @@ use crate::{
     api::{host::Host, subject::ObjectKey},
     server::pool::{
         life::{self, Transition},
-        state::Dirt,
+        state::DirtyReason,
     },
 };
 
@@ -64,7 +64,9 @@ fn may_bind(host: &Host, wanted: &str) -> Result<(), String> {
             "{name} has joined the Cluster {bound}, and an import does not move it to {wanted}; correct the row, or \
              first run `hostgate host unbind {name}`"
         )),
-        _ if Dirt::of(host).is_some() => Err(format!("{name} is dirty; see `hostgate host get {name}`")),
+        _ if DirtyReason::of(host).is_some() => {
+            Err(format!("{name} is dirty; see `hostgate host get {name}`"))
+        }
         _ => Ok(()),
     }
 }

@@ -36,7 +36,7 @@ pub struct Inventory {
 }
 
 /// A row that has passed every check, and its Host as it was then.
-pub struct Step {
+pub struct CheckedRow {
     pub row: Row,
     pub effect: Effect,
     stored: Option<Host>,
@@ -50,14 +50,14 @@ impl Inventory {
     }
 
     /// Checks every row against the Hosts of the client's namespace, and writes nothing.
-    pub async fn check(self, client: &Client) -> Result<Result<Vec<Step>, Vec<Fault>>> {
+    pub async fn check(self, client: &Client) -> Result<Result<Vec<CheckedRow>, Vec<Fault>>> {
         let (namespace, mut faults, mut steps) = (client.default_namespace(), self.faults, Vec::new());
         let stored = hosts::list(client, Some(namespace)).await?.into_iter();
         let mut stored: BTreeMap<String, Host> = stored.map(|host| (host.name().into(), host)).collect();
         for row in self.rows {
             let stored = stored.remove(&row.name);
             match decide::decide(namespace, &row, stored.as_ref()) {
-                Ok((effect, _)) => steps.push(Step { row, effect, stored }),
+                Ok((effect, _)) => steps.push(CheckedRow { row, effect, stored }),
                 Err(message) => faults.push(Fault { line: row.line, message }),
             }
         }
@@ -67,12 +67,12 @@ impl Inventory {
 }
 
 /// One outcome for each step, in their order. Nothing more is written once the stream is dropped.
-pub fn write<'a>(client: &'a Client, steps: &'a [Step]) -> impl Stream<Item = Result<Effect>> + 'a {
+pub fn write<'a>(client: &'a Client, steps: &'a [CheckedRow]) -> impl Stream<Item = Result<Effect>> + 'a {
     stream::iter(steps).map(|step| write_one(client, step)).buffered(WRITES_AT_ONCE)
 }
 
 /// A box may join after the check, so a Host that has changed is judged again.
-async fn write_one(client: &Client, Step { row, stored, .. }: &Step) -> Result<Effect> {
+async fn write_one(client: &Client, CheckedRow { row, stored, .. }: &CheckedRow) -> Result<Effect> {
     let key = ObjectKey::new(client.default_namespace(), &row.name);
     let (mut stored, mut tries_left) = (stored.clone(), 20);
     loop {

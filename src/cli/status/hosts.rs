@@ -13,7 +13,7 @@ use crate::{
         Plan,
         audit::authors::{self, Authors},
         denial::Reason,
-        hardware::Nameplate,
+        hardware::HardwareInfo,
         host::{Host, LastDenial},
         no_provisioner::NoProvisioner,
         subject::ObjectKey,
@@ -21,7 +21,7 @@ use crate::{
     k8s::{clock, indexed::Indexed},
     server::{
         approver::joins::{self, Join},
-        pool::state::{self, Dirt, State},
+        pool::state::{self, DirtyReason, State},
     },
     store::{clusters, hosts},
 };
@@ -55,7 +55,7 @@ pub struct HostView {
     /// The version in the last plan that it applied.
     pub running_version: Option<String>,
     #[serde(flatten)]
-    pub nameplate: Nameplate,
+    pub hardware: HardwareInfo,
     pub os: Option<String>,
     pub architecture: Option<String>,
     pub cpus: Option<i64>,
@@ -94,12 +94,12 @@ impl HostView {
             no_provisioner: NoProvisioner::of(host).is_some(),
             plan_error: said.plan_error.filter(|error| !error.is_empty()),
             machine: host.spec.machine.as_ref().map(|claim| claim.name.clone()),
-            dirty: Dirt::of(host).map(|dirt| describe(host, dirt)),
+            dirty: DirtyReason::of(host).map(|reason| describe(host, reason)),
             defect: state::defect(host),
             last_denial: host.status.last_denial.clone(),
             pending_requests: Vec::new(),
             running_version: host.applied_version().map(Into::into),
-            nameplate: said.nameplate,
+            hardware: said.hardware,
             os: said.os,
             architecture: said.architecture,
             cpus: said.cpus,
@@ -127,18 +127,18 @@ impl HostView {
     }
 }
 
-fn describe(host: &Host, dirt: Dirt) -> String {
+fn describe(host: &Host, reason: DirtyReason) -> String {
     let target = format!("-n {} {}", host.namespace().unwrap_or_default(), host.name());
-    match (dirt, host.agent().and_then(|agent| agent.cleanup_error.as_ref())) {
-        (Dirt::Ordered, Some(error)) => format!("cleaning has failed, and is retried: {error}"),
-        (Dirt::Ordered, None) if host.has_cleaned() => {
+    match (reason, host.agent().and_then(|agent| agent.cleanup_error.as_ref())) {
+        (DirtyReason::Ordered, Some(error)) => format!("cleaning has failed, and is retried: {error}"),
+        (DirtyReason::Ordered, None) if host.has_cleaned() => {
             "it has cleaned, and waits for its old Machine to go".into()
         }
-        (Dirt::Ordered, None) => "it has the order to clean, and has not yet confirmed it".into(),
-        (Dirt::Machine, _) => {
+        (DirtyReason::Ordered, None) => "it has the order to clean, and has not yet confirmed it".into(),
+        (DirtyReason::Machine, _) => {
             format!("it may still run a Machine that is gone; to wipe it: hostgate host clean {target}")
         }
-        (Dirt::Plan, _) => {
+        (DirtyReason::Plan, _) => {
             format!("its plan is for another Cluster; wipe it, then run: hostgate host unbind {target}")
         }
     }

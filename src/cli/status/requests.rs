@@ -8,7 +8,7 @@ use kube::{Client, ResourceExt};
 use serde::Serialize;
 
 use crate::{
-    api::{csr::Stage, hardware::Nameplate},
+    api::{csr::Stage, hardware::HardwareInfo},
     server::approver::joins::{self, Join},
 };
 
@@ -28,7 +28,7 @@ pub struct RequestView {
     #[serde(rename = "tokenID")]
     pub token_id: String,
     pub created: Option<Timestamp>,
-    pub unproven: Nameplate,
+    pub unproven: HardwareInfo,
 }
 
 fn view(join: &Join) -> Option<RequestView> {
@@ -48,7 +48,7 @@ fn view(join: &Join) -> Option<RequestView> {
         short_key: join.short_key().into(),
         token_id: join.token_id.clone(),
         created: join.csr.creation_timestamp().map(|time| time.0),
-        unproven: Nameplate::from_annotations(join.csr.annotations()),
+        unproven: HardwareInfo::from_annotations(join.csr.annotations()),
     })
 }
 

@@ -132,7 +132,7 @@ impl Case<'_> {
         replace_conditions(self.client, &judged).await.context("cannot write the verdict")?;
 
         if is_approved_by_other {
-            log_word(Action::Approved, &judged, &self.applicant);
+            log_decision(Action::Approved, &judged, &self.applicant);
         }
         let verdict = if is_approval { "approved" } else { "denied" };
         METRICS.verdicts(verdict, reason).inc();
@@ -163,7 +163,7 @@ fn host_of(applicant: &Applicant) -> Option<String> {
 }
 
 /// The audit line for what someone other than hostgate has said to a request.
-pub fn log_word(action: Action, csr: &Csr, applicant: &Applicant) {
+pub fn log_decision(action: Action, csr: &Csr, applicant: &Applicant) {
     tracing::info!(
         target: audit::TARGET,
         action = action.name(),

@@ -1,4 +1,4 @@
-//! The approver's backlog, one lane for each sender. Lanes take turns, so a flood delays only its own.
+//! The approver's backlog, by sender. Senders take turns, so a flood delays only its own requests.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -37,19 +37,19 @@ pub struct Job {
 }
 
 #[derive(Default)]
-pub struct Lanes(Mutex<HashMap<Requester, HashMap<String, Job>>>);
+pub struct Backlog(Mutex<HashMap<Requester, HashMap<String, Job>>>);
 
-impl Lanes {
-    pub fn add(&self, lane: &Requester, csr: String, signed: Option<Signed>, is_backlog: bool) {
+impl Backlog {
+    pub fn add(&self, sender: &Requester, csr: String, signed: Option<Signed>, is_backlog: bool) {
         let job =
             Job { csr, signed, is_announced: false, is_backlog, delays: retry_delays(), due: Instant::now() };
-        self.0.lock().entry(lane.clone()).or_default().insert(job.csr.clone(), job);
+        self.0.lock().entry(sender.clone()).or_default().insert(job.csr.clone(), job);
     }
 
     /// Removes and returns the jobs that have been due the longest.
-    pub fn take(&self, lane: &Requester) -> Vec<Job> {
-        let mut lanes = self.0.lock();
-        let Some(jobs) = lanes.get_mut(lane) else { return Vec::new() };
+    pub fn take(&self, sender: &Requester) -> Vec<Job> {
+        let mut senders = self.0.lock();
+        let Some(jobs) = senders.get_mut(sender) else { return Vec::new() };
         let now = Instant::now();
         let mut due: Vec<(Instant, &str)> =
             jobs.values().filter(|job| job.due <= now).map(|job| (job.due, job.csr.as_str())).collect();
@@ -59,17 +59,17 @@ impl Lanes {
     }
 
     /// A newer job for the same CSR wins.
-    pub fn put_back(&self, lane: &Requester, job: Job, delay: Duration) {
+    pub fn put_back(&self, sender: &Requester, job: Job, delay: Duration) {
         let job = Job { due: Instant::now() + delay, ..job };
-        self.0.lock().entry(lane.clone()).or_default().entry(job.csr.clone()).or_insert(job);
+        self.0.lock().entry(sender.clone()).or_default().entry(job.csr.clone()).or_insert(job);
     }
 
-    /// How long until the lane has work; `None` if it is empty, and then it is forgotten.
-    pub fn next_due(&self, lane: &Requester) -> Option<Duration> {
-        let mut lanes = self.0.lock();
-        let due = lanes.get(lane)?.values().map(|job| job.due).min();
+    /// How long until the sender has work; `None` if it is empty, and then it is forgotten.
+    pub fn next_due(&self, sender: &Requester) -> Option<Duration> {
+        let mut senders = self.0.lock();
+        let due = senders.get(sender)?.values().map(|job| job.due).min();
         if due.is_none() {
-            lanes.remove(lane);
+            senders.remove(sender);
         }
         Some(due?.saturating_duration_since(Instant::now()))
     }

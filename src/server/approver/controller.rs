@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use super::{
     admit::{Batch, Outcome, Store},
     announce::{self, Case},
-    backlog::{Job, Lanes},
+    backlog::{Backlog, Job},
     csr::inspect::{Request, inspect},
     history,
     record::Signed,
@@ -37,7 +37,7 @@ use crate::{
 };
 
 const CONTROLLER: &str = "approver";
-const LANES_AT_ONCE: usize = 8;
+const SENDERS_AT_ONCE: usize = 8;
 /// Below the queue's own limit, which would drop the jobs that were taken.
 const BATCH_TIMEOUT: Duration = Duration::from_secs(45);
 /// How soon a request that waits for a person is denied, once its token or name is gone.
@@ -52,7 +52,7 @@ impl Approver {
 
 async fn run(approver: &Approver) {
     announce::zero_the_counters();
-    let (lanes, queue) = (Lanes::default(), Queue::default());
+    let (backlog, queue) = (Backlog::default(), Queue::default());
     let on_change = |change: Change<Csr>| {
         let is_news = matches!(change, Change::Seen(_));
         let (Change::Listed(csr) | Change::Seen(csr)) = change else { return };
@@ -64,17 +64,22 @@ async fn run(approver: &Approver) {
                 signed => signed,
             },
             Stage::Refused { reason: manual_approval::DENIED, .. } if is_news => {
-                return announce::log_word(Action::Denied, &csr, &inspect(&csr, &requester, Duration::MAX).0);
+                return announce::log_decision(
+                    Action::Denied,
+                    &csr,
+                    &inspect(&csr, &requester, Duration::MAX).0,
+                );
             }
             Stage::Admitted(None) | Stage::Refused { .. } => return,
         };
-        lanes.add(&requester, csr.name_any(), signed, !is_news);
+        backlog.add(&requester, csr.name_any(), signed, !is_news);
         queue.add(requester);
     };
     let config = ListParams::default().fields(&format!("spec.signerName={SIGNER}"));
     tokio::join!(
         watch::follow(Api::all(approver.client.clone()), config, on_change),
-        queue.run(CONTROLLER, LANES_AT_ONCE, |requester| Lane { approver, requester }.work(&lanes)),
+        queue.run(CONTROLLER, SENDERS_AT_ONCE, |requester| SenderWorker { approver, requester }
+            .work(&backlog)),
     );
 }
 
@@ -85,15 +90,15 @@ enum Next {
     AwaitPerson,
 }
 
-struct Lane<'a> {
+struct SenderWorker<'a> {
     approver: &'a Approver,
     requester: Requester,
 }
 
-impl Lane<'_> {
-    async fn work(self, lanes: &Lanes) -> Result<Option<Duration>> {
+impl SenderWorker<'_> {
+    async fn work(self, backlog: &Backlog) -> Result<Option<Duration>> {
         let (to_record, to_judge): (Vec<Job>, Vec<Job>) =
-            lanes.take(&self.requester).into_iter().partition(|job| job.signed.is_some());
+            backlog.take(&self.requester).into_iter().partition(|job| job.signed.is_some());
         let both = async {
             tokio::join!(join_all(to_record.iter().map(|job| self.record(job))), self.judge(&to_judge))
         };
@@ -109,10 +114,10 @@ impl Lane<'_> {
                         RECHECK
                     }
                 };
-                lanes.put_back(&self.requester, job, delay);
+                backlog.put_back(&self.requester, job, delay);
             }
         }
-        Ok(lanes.next_due(&self.requester))
+        Ok(backlog.next_due(&self.requester))
     }
 
     async fn record(&self, job: &Job) -> Next {

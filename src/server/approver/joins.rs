@@ -13,7 +13,7 @@ use super::csr::inspect::inspect;
 use crate::{
     api::{
         csr::{self, Csr, Requester, Stage},
-        manual_approval::{self, Word},
+        manual_approval::{self, Decision},
         names::SIGNER,
         subject::ObjectKey,
     },
@@ -93,10 +93,10 @@ pub fn choose<'a>(joins: &'a [Join], host: &ObjectKey, key: Option<&str>) -> Res
 }
 
 /// Answers a request as a person.
-pub async fn answer(client: &Client, join: &Join, word: Word, user: Option<&str>) -> Result<()> {
+pub async fn answer(client: &Client, join: &Join, word: Decision, user: Option<&str>) -> Result<()> {
     let (api, name) = (Api::<Csr>::all(client.clone()), join.csr.name_any());
     let write = async |csr: Csr| {
-        let answered = manual_approval::with_word(csr, word, user);
+        let answered = manual_approval::with_decision(csr, word, user);
         api.replace_subresource("approval", &name, &PostParams::default(), &answered).await.map(drop)
     };
     let answer = async {

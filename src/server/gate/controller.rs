@@ -58,22 +58,22 @@ impl<'a> Controller<'a> {
             Cluster::changed(old, new)
                 .inspect(|cluster| on_change.cluster(cluster.namespace(), cluster.name()));
         });
-        let lanes = queues.iter().enumerate().map(|(source, queue)| {
+        let workers = queues.iter().enumerate().map(|(source, queue)| {
             queue.run("gate", WORKERS_PER_SOURCE, move |key| self.reconcile(source, key))
         });
         tokio::join!(
             join_all(self.sources.iter().map(|source| source.watch(waker.clone()))),
-            join_all(lanes)
+            join_all(workers)
         );
     }
 
-    async fn reconcile(&self, lane: usize, key: ObjectKey) -> Result<Option<Duration>> {
+    async fn reconcile(&self, source_index: usize, key: ObjectKey) -> Result<Option<Duration>> {
         let Some(cluster) = self.clusters.get(&key) else {
             self.conditions.forget(&key);
             return Ok(None);
         };
         let serving = self.sources.iter().enumerate().find(|(_, source)| source.serves(&cluster));
-        let Some((_, source)) = serving.filter(|(place, _)| *place == lane) else { return Ok(None) };
+        let Some((_, source)) = serving.filter(|(place, _)| *place == source_index) else { return Ok(None) };
         match (cluster.phase(), cluster.is_deleting()) {
             (Phase::Waiting, false) => {
                 let outcome = self.consider(&cluster, source.as_ref()).await;

@@ -130,15 +130,15 @@ impl Metrics {
     }
 
     /// A replica that has stopped leading no longer knows these.
-    pub fn clear_census(&self) {
-        let census = [
+    pub fn clear_fleet_gauges(&self) {
+        let gauges = [
             &self.clusters_waiting,
             &self.oldest_wait,
             &self.hosts,
             &self.hosts_ready,
             &self.host_certificate_expiry,
         ];
-        census.iter().for_each(|gauge| _ = gauge.set(0));
+        gauges.iter().for_each(|gauge| _ = gauge.set(0));
         self.breakdowns().iter().for_each(|breakdown| breakdown.set(BTreeMap::new()));
     }
 

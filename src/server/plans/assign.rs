@@ -19,7 +19,7 @@ use crate::{
 };
 
 #[derive(Debug, PartialEq)]
-pub enum Step {
+pub enum PlanWrite {
     /// Annotate the Cluster. The initial Host is recorded before any plan, so that two replicas cannot differ.
     Record(Vec<(&'static str, String)>),
     /// Replace these Hosts, in this order.
@@ -44,7 +44,7 @@ pub fn spare_to_unbind<'a>(
 }
 
 /// For a waiting Cluster whose Hosts are all there. `None` lets it be released.
-pub fn while_waiting(cluster: &Cluster, hosts: &[Arc<Host>], rule: &ReadyRule) -> Option<Step> {
+pub fn while_waiting(cluster: &Cluster, hosts: &[Arc<Host>], rule: &ReadyRule) -> Option<PlanWrite> {
     if let Some(step) = withdraw_unused(hosts) {
         return Some(step);
     }
@@ -59,7 +59,7 @@ pub fn while_waiting(cluster: &Cluster, hosts: &[Arc<Host>], rule: &ReadyRule) -
             hosts.iter().find(|host| host.is_initial() && (current(host).is_some() || rule.counts(host)));
         let chosen = holder.or_else(|| first_choice(hosts, rule, &evidence));
         let choice = chosen.filter(|_| initial_host.is_none()).map(|host| (INITIAL_HOST, host.name().into()));
-        return Some(Step::Record(choice.into_iter().chain([(PLAN_UID, uid.into())]).collect()));
+        return Some(PlanWrite::Record(choice.into_iter().chain([(PLAN_UID, uid.into())]).collect()));
     };
     // A Cluster can wait and yet run: its release was refused, or it was restored from before it.
     if evidence.is_running() || cluster.annotation(MEMBERS_JOINED).is_some() && uid != cluster.uid() {
@@ -83,10 +83,10 @@ pub fn while_waiting(cluster: &Cluster, hosts: &[Arc<Host>], rule: &ReadyRule) -
         (true, _) => 1,
         (false, false) => 2,
     });
-    (!writes.is_empty()).then_some(Step::Write(writes))
+    (!writes.is_empty()).then_some(PlanWrite::Write(writes))
 }
 
-pub fn once_released(cluster: &Cluster, hosts: &[Arc<Host>], rule: &ReadyRule) -> Option<Step> {
+pub fn once_released(cluster: &Cluster, hosts: &[Arc<Host>], rule: &ReadyRule) -> Option<PlanWrite> {
     if cluster.is_paused() {
         return None;
     }
@@ -96,16 +96,16 @@ pub fn once_released(cluster: &Cluster, hosts: &[Arc<Host>], rule: &ReadyRule) -
     let evidence = Evidence::of_released(cluster, hosts);
     let record = missing_record(cluster, hosts, rule, &evidence);
     if !record.is_empty() {
-        return Some(Step::Record(record));
+        return Some(PlanWrite::Record(record));
     }
     welcome(cluster, hosts.iter().filter(|host| host.plan().is_none()), rule, &evidence).or_else(|| {
         let roll::Progress::Next(host, plan) = roll::progress(cluster, hosts) else { return None };
-        Some(Step::Write(vec![with_plan(host, Some(plan))?]))
+        Some(PlanWrite::Write(vec![with_plan(host, Some(plan))?]))
     })
 }
 
 /// A box that was first started without `--run-bootstrap` has a plan, which would keep every Machine away.
-fn withdraw_unused(hosts: &[Arc<Host>]) -> Option<Step> {
+fn withdraw_unused(hosts: &[Arc<Host>]) -> Option<PlanWrite> {
     let is_unused = |host: &&Arc<Host>| {
         // It takes the agent's word: one that sets neither of these may not know of a run that failed halfway.
         let has_done_nothing =
@@ -113,7 +113,7 @@ fn withdraw_unused(hosts: &[Arc<Host>]) -> Option<Step> {
                 && !host.may_run_a_plan();
         host.spec.plan.is_some() && host.spec.cleanup.is_none() && host.runs_bootstrap() && has_done_nothing
     };
-    Some(Step::Write(vec![with_plan(hosts.iter().find(is_unused)?, None)?]))
+    Some(PlanWrite::Write(vec![with_plan(hosts.iter().find(is_unused)?, None)?]))
 }
 
 fn is_due_a_plan(host: &Host, rule: &ReadyRule) -> bool {
@@ -168,12 +168,15 @@ fn welcome<'a>(
     newcomers: impl Iterator<Item = &'a Arc<Host>>,
     rule: &ReadyRule,
     evidence: &Evidence<'_>,
-) -> Option<Step> {
+) -> Option<PlanWrite> {
     let mut newcomers: Vec<&Arc<Host>> = newcomers.filter(|host| is_due_a_plan(host, rule)).collect();
     newcomers.sort_by_key(|host| !cluster.names_as_initial(host.name()));
     let (host, plan) = newcomers.into_iter().find_map(|host| Some((host, evidence.plan_for(host).ok()?)))?;
     let is_verified = plan.version.as_deref().is_none_or(|version| evidence.vouches_for(version));
-    Some(Step::Write(vec![(host.clone(), life::apply(host, Transition::Plan { plan, is_verified }).ok()?)]))
+    Some(PlanWrite::Write(vec![(
+        host.clone(),
+        life::apply(host, Transition::Plan { plan, is_verified }).ok()?,
+    )]))
 }
 
 #[cfg(test)]
@@ -204,7 +207,7 @@ mod tests {
     ///
     /// `record` is the Cluster's initial Host, the UID in its plans and the Host that members have joined.
     fn step(
-        next: fn(&Cluster, &[Arc<Host>], &ReadyRule) -> Option<Step>,
+        next: fn(&Cluster, &[Arc<Host>], &ReadyRule) -> Option<PlanWrite>,
         paused: bool,
         record: &str,
         hosts: &[Value],
@@ -220,12 +223,12 @@ mod tests {
         let mut shown = Vec::new();
         loop {
             match next(&cluster, &hosts, &ReadyRule::for_tests()) {
-                Some(Step::Record(record)) if shown.is_empty() => {
+                Some(PlanWrite::Record(record)) if shown.is_empty() => {
                     return record
                         .iter()
                         .fold("record".into(), |shown, (_, value)| format!("{shown} {value}"));
                 }
-                Some(Step::Write(writes)) => {
+                Some(PlanWrite::Write(writes)) => {
                     for (old, new) in writes {
                         shown.push(match &new.spec.plan {
                             Some(Plan { role, version, cluster_uid, .. }) => {

@@ -7,7 +7,7 @@ use kube::{Client, api::Patch};
 use serde_json::{Value, json};
 
 use super::{
-    assign::{self, Step},
+    assign::{self, PlanWrite},
     context::Shared,
 };
 use crate::{
@@ -36,7 +36,7 @@ impl Planner {
     pub async fn carry_out(
         &self,
         cluster: &Cluster,
-        mut next: impl FnMut(&Cluster, &[Arc<Host>], &ReadyRule) -> Option<Step>,
+        mut next: impl FnMut(&Cluster, &[Arc<Host>], &ReadyRule) -> Option<PlanWrite>,
     ) -> Result<()> {
         let mut confirmed: Option<Arc<Cluster>> = None;
         // Spares that could not be unbound hold up no other Host. The error brings another try.
@@ -58,8 +58,10 @@ impl Planner {
             }
             match next(latest, &hosts, &rule) {
                 None => return outcome,
-                Some(Step::Record(annotations)) => confirmed = Some(self.record(latest, &annotations).await?),
-                Some(Step::Write(writes)) => {
+                Some(PlanWrite::Record(annotations)) => {
+                    confirmed = Some(self.record(latest, &annotations).await?)
+                }
+                Some(PlanWrite::Write(writes)) => {
                     if confirmed.is_none() {
                         confirmed = Some(self.confirm(cluster).await?);
                     }

@@ -4,11 +4,11 @@
 //! table in `docs/reference.md`.
 
 use self::HostPhase::{Bound, Claimed, Cleaning, Free, Planned, Reserved, Selected};
-use super::state::Dirt;
+use super::state::DirtyReason;
 use crate::api::{
     Plan,
     host::{Host, HostSpec},
-    machine::{CleanupOrder, MachineClaim},
+    machine::{CleanupOrder, MachineRef},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -99,7 +99,7 @@ impl HostPhase {
         let spec = &host.spec;
         match (&spec.cleanup, &spec.machine, &spec.plan, host.cluster_name()) {
             (Some(_), ..) => Cleaning,
-            (_, Some(MachineClaim { disk: Some(_), .. }), ..) => Claimed,
+            (_, Some(MachineRef { disk: Some(_), .. }), ..) => Claimed,
             (_, Some(_), ..) => Reserved,
             (_, _, Some(_), _) => Planned,
             (.., Some(cluster)) if spec.selected_by.as_deref() == Some(cluster) => Selected,
@@ -111,7 +111,7 @@ impl HostPhase {
 
 /// Whether a selector's Host may go back to the pool.
 pub fn can_be_given_back(host: &Host) -> bool {
-    HostPhase::of(host) == Selected && Dirt::of(host).is_none()
+    HostPhase::of(host) == Selected && DirtyReason::of(host).is_none()
 }
 
 /// The Host after the transition.
@@ -218,7 +218,7 @@ fn record_machine(
     let from_pool = spec.machine.as_ref().map_or(is_unbound, |earlier| earlier.from_pool);
     spec.cluster_name = Some(cluster.into());
     spec.machine =
-        Some(MachineClaim { name: name.into(), id: id.into(), disk: disk.map(Into::into), from_pool });
+        Some(MachineRef { name: name.into(), id: id.into(), disk: disk.map(Into::into), from_pool });
 }
 
 fn drop_plan(spec: &mut HostSpec) {

@@ -42,7 +42,7 @@ impl State {
             (host.is_deleting(), Self::Deleting),
             (!host.unreadable.is_empty(), Self::Unreadable),
             (host.is_cloned(), Self::Cloned),
-            (Dirt::of(host).is_some(), Self::Dirty),
+            (DirtyReason::of(host).is_some(), Self::Dirty),
             (host.is_unschedulable(), Self::Unschedulable),
             (host.received_at().is_none(), Self::NotJoined),
             (is_reporting, Self::Ready),
@@ -99,7 +99,7 @@ pub fn defect(host: &Host) -> Option<String> {
 
 /// What a machine may still run that its Host no longer belongs to.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Dirt {
+pub enum DirtyReason {
     /// It has the order to clean, and hostgate has yet to see that through.
     Ordered,
     /// A Machine that is gone, and left no order.
@@ -108,7 +108,7 @@ pub enum Dirt {
     Plan,
 }
 
-impl Dirt {
+impl DirtyReason {
     pub fn of(host: &Host) -> Option<Self> {
         let claim = host.spec.machine.as_ref();
         let is_gone = claim.is_some() && host.status.conditions.iter().any(|it| it.kind == MACHINE_GONE);

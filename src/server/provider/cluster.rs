@@ -32,7 +32,7 @@ enum ControlPlane {
 }
 
 #[derive(Debug, PartialEq)]
-enum Step {
+enum EndpointAction {
     Ready,
     LeaveToTheControlPlane,
     /// With the Host whose own address it is, if any.
@@ -45,7 +45,7 @@ fn decide(
     cluster: &Cluster,
     control_plane: ControlPlane,
     initial: Option<&Host>,
-) -> Step {
+) -> EndpointAction {
     let given = own.spec.control_plane_endpoint.clone().unwrap_or_default();
     let port_of = |endpoint: &ApiEndpoint| endpoint.port.filter(|port| *port != 0);
     let at = |host: &str, port: Option<i32>| ApiEndpoint {
@@ -53,12 +53,16 @@ fn decide(
         port: port.or(Some(DEFAULT_PORT.into())),
     };
     if let Some(host) = given.host() {
-        return if port_of(&given).is_some() { Step::Ready } else { Step::Fill(at(host, None), None) };
+        return if port_of(&given).is_some() {
+            EndpointAction::Ready
+        } else {
+            EndpointAction::Fill(at(host, None), None)
+        };
     }
     match control_plane {
-        ControlPlane::Hosted => return Step::LeaveToTheControlPlane,
+        ControlPlane::Hosted => return EndpointAction::LeaveToTheControlPlane,
         ControlPlane::Missing => {
-            return Step::Wait("the control plane that the Cluster names does not exist".into());
+            return EndpointAction::Wait("the control plane that the Cluster names does not exist".into());
         }
         ControlPlane::OnMachines => {}
     }
@@ -69,19 +73,22 @@ fn decide(
     if let Some((host, endpoint)) =
         cluster.endpoint.as_ref().and_then(|endpoint| Some((endpoint.host()?, endpoint)))
     {
-        return Step::Fill(at(host, port_of(endpoint)), name.filter(|_| address.as_deref() == Some(host)));
+        return EndpointAction::Fill(
+            at(host, port_of(endpoint)),
+            name.filter(|_| address.as_deref() == Some(host)),
+        );
     }
     match (address, name) {
-        (Some(address), name) => Step::Fill(at(&address, port_of(&given)), name),
-        (None, Some(name)) if initial.and_then(Host::agent).is_some() => Step::Wait(format!(
+        (Some(address), name) => EndpointAction::Fill(at(&address, port_of(&given)), name),
+        (None, Some(name)) if initial.and_then(Host::agent).is_some() => EndpointAction::Wait(format!(
             "the initial Host {name} has no default route, and so no main address; give the box one, or set \
              spec.controlPlaneEndpoint of the HostgateCluster"
         )),
-        (None, Some(name)) => Step::Wait(format!(
+        (None, Some(name)) => EndpointAction::Wait(format!(
             "the initial Host {name} is not bound to this Cluster, or has not reported; wait for it, or set \
              spec.controlPlaneEndpoint of the HostgateCluster"
         )),
-        (None, None) => Step::Wait(format!(
+        (None, None) => EndpointAction::Wait(format!(
             "set spec.controlPlaneEndpoint, or name a Host in the Cluster's annotation {INITIAL_HOST}"
         )),
     }
@@ -118,15 +125,15 @@ pub async fn reconcile(provider: &Provider, key: &ObjectKey) -> Result<Option<Du
     let control_plane = control_plane(provider, &own, &cluster).await?;
     let ready = match decide(&own, &cluster, control_plane, initial.as_deref()) {
         _ if is_paused => None,
-        Step::LeaveToTheControlPlane => Some(Condition::new(
+        EndpointAction::LeaveToTheControlPlane => Some(Condition::new(
             READY,
             true,
             HOSTED_CONTROL_PLANE,
             "the control plane brings the endpoint".into(),
         )),
-        Step::Ready => Some(Condition::new(READY, true, "Provisioned", String::new())),
-        Step::Wait(why) => Some(Condition::new(READY, false, "WaitingForEndpoint", why)),
-        Step::Fill(endpoint, host) => {
+        EndpointAction::Ready => Some(Condition::new(READY, true, "Provisioned", String::new())),
+        EndpointAction::Wait(why) => Some(Condition::new(READY, false, "WaitingForEndpoint", why)),
+        EndpointAction::Fill(endpoint, host) => {
             let mut change = json!({ "spec": { "controlPlaneEndpoint": endpoint } });
             if let Some(host) = host {
                 change["spec"]["endpointHostName"] = json!(host);
@@ -155,14 +162,24 @@ mod tests {
     #[test]
     fn the_endpoint_is_the_users_or_else_the_initial_hosts_address() {
         let at = |host: &str, port| ApiEndpoint { host: Some(host.into()), port: Some(port) };
-        let pinned = |port| Some(Step::Fill(at("192.0.2.1", port), Some("a".into())));
+        let pinned = |port| Some(EndpointAction::Fill(at("192.0.2.1", port), Some("a".into())));
         let address = |text: &str| json!({"status": {"report": {"agent": {"mainAddress": text}}}});
         for (own, copied, host, expected) in [
-            (json!(at("lb.test", 443)), Value::Null, json!({}), Some(Step::Ready)),
-            (json!({"host": "lb.test"}), Value::Null, json!({}), Some(Step::Fill(at("lb.test", 6443), None))),
+            (json!(at("lb.test", 443)), Value::Null, json!({}), Some(EndpointAction::Ready)),
+            (
+                json!({"host": "lb.test"}),
+                Value::Null,
+                json!({}),
+                Some(EndpointAction::Fill(at("lb.test", 6443), None)),
+            ),
             (Value::Null, Value::Null, json!({}), pinned(6443)),
             (json!(at("", 8443)), Value::Null, json!({}), pinned(8443)),
-            (Value::Null, json!(at("lb.test", 443)), json!({}), Some(Step::Fill(at("lb.test", 443), None))),
+            (
+                Value::Null,
+                json!(at("lb.test", 443)),
+                json!({}),
+                Some(EndpointAction::Fill(at("lb.test", 443), None)),
+            ),
             (Value::Null, json!(at("192.0.2.1", 6443)), json!({}), pinned(6443)),
             (Value::Null, Value::Null, address("evil.test/x"), None),
             (Value::Null, Value::Null, json!({"spec": {"clusterName": "other"}}), None),
@@ -177,7 +194,7 @@ mod tests {
                 ControlPlane::OnMachines,
                 Some(&consenting("a", host)),
             );
-            assert_eq!(Some(step).filter(|step| !matches!(step, Step::Wait(_))), expected, "{own}");
+            assert_eq!(Some(step).filter(|step| !matches!(step, EndpointAction::Wait(_))), expected, "{own}");
         }
     }
 }

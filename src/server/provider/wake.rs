@@ -21,7 +21,7 @@ use crate::{
         terms::{Needs, Term},
     },
     server::pool::{claims::candidates, on_news},
-    store::waiters::{Waitlist, Wish},
+    store::waiters::{HostRequirement, Waiters},
 };
 
 /// Long enough for the first Machine in line to claim a Host.
@@ -47,7 +47,7 @@ impl Key for Task {
 pub fn subscribe(provider: &Provider, queue: &Arc<Queue<Task>>) -> (Waker, [Subscription; 5]) {
     let waker = Waker {
         queue: queue.clone(),
-        waitlist: Arc::default(),
+        waiters: Arc::default(),
         infrastructure_clusters: provider.infrastructure_clusters.clone(),
         machines: provider.machines.clone(),
         hosts: provider.caches.hosts.clone(),
@@ -70,8 +70,9 @@ pub fn subscribe(provider: &Provider, queue: &Arc<Queue<Task>>) -> (Waker, [Subs
         let key = ObjectKey::of(machine);
         let selector =
             new.filter(|new| new.spec.claim.is_none()).and_then(|new| new.spec.host_selector.as_ref());
-        let wish = selector.map(|it| Wish { needs: Needs::of_machine(&key.namespace, it), count: 1 });
-        wake.waitlist.lock().set(key.clone(), wish);
+        let requirement =
+            selector.map(|it| HostRequirement { needs: Needs::of_machine(&key.namespace, it), count: 1 });
+        wake.waiters.lock().set(key.clone(), requirement);
         wake.for_machine(&key, &machine.parent());
         if new.is_none() {
             wake.for_released(machine.host_key());
@@ -105,7 +106,7 @@ pub fn subscribe(provider: &Provider, queue: &Arc<Queue<Task>>) -> (Waker, [Subs
 pub struct Waker {
     queue: Arc<Queue<Task>>,
     /// The Machines that may take an unbound Host.
-    waitlist: Arc<Mutex<Waitlist>>,
+    waiters: Arc<Mutex<Waiters>>,
     infrastructure_clusters: Arc<Cache<HostgateCluster>>,
     machines: Arc<Cache<HostgateMachine>>,
     hosts: Arc<Cache<Host>>,
@@ -141,15 +142,17 @@ impl Waker {
             return unclaimed.map(|machine| ObjectKey::of(&*machine)).collect();
         }
         // An unbound Host can go to any Cluster.
-        let matters = |wish: &Wish| self.hosts.read(|all| candidates::is_considered(host, all, &wish.needs));
-        self.waitlist.lock().concerned_by(host, matters)
+        let matters = |requirement: &HostRequirement| {
+            self.hosts.read(|all| candidates::is_considered(host, all, &requirement.needs))
+        };
+        self.waiters.lock().concerned_by(host, matters)
     }
 
     /// Wakes those that could still have the Host, or whose message names it.
     pub fn offer(&self, key: &ObjectKey) {
         let Some(host) = self.hosts.get(key) else { return };
         // It may have left the pool since it was named.
-        let selecting = self.waitlist.lock().concerned_by(&host, |_| host.cluster_name().is_some());
+        let selecting = self.waiters.lock().concerned_by(&host, |_| host.cluster_name().is_some());
         let names_it = |machine: &ObjectKey| {
             let machine = self.machines.get(machine);
             machine

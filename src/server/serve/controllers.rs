@@ -36,7 +36,7 @@ pub struct Leadership {
 impl Drop for Leadership {
     fn drop(&mut self) {
         METRICS.leader.set(0);
-        METRICS.clear_census();
+        METRICS.clear_fleet_gauges();
     }
 }
 

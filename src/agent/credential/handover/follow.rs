@@ -17,7 +17,7 @@ use crate::{
             request,
             send::Connections,
         },
-        error::{Kind, Trouble},
+        error::{AgentError, Kind},
         state::identity::{Credential, Credentials, PendingRequest},
     },
     api::{
@@ -52,7 +52,7 @@ pub struct Follower {
     lifetime_seconds: i32,
     /// Each request leaves a CSR behind, and the Host may come only weeks later.
     delays: Backoff,
-    resting: Option<(Instant, Trouble)>,
+    resting: Option<(Instant, AgentError)>,
 }
 
 impl Follower {
@@ -80,29 +80,29 @@ impl Follower {
         to: &Destination,
         keys: &Keys,
         report: &Report,
-    ) -> Result<(Credential, Host), Trouble> {
-        let mut trouble = Kind::Fatal.because("this machine has no certificate");
+    ) -> Result<(Credential, Host), AgentError> {
+        let mut failure = Kind::Fatal.because("this machine has no certificate");
         // A new address of the same cluster needs no new certificate.
         for attempt in self.attempts.iter().filter(|attempt| attempt.certificate.is_some()) {
             match self.connections.send(keys, attempt, Wait::ForAnswer, report).await {
                 (_, Some(host)) => return Ok((attempt.clone(), host)),
-                (Reply::Failed(trouble), None) => return Err(trouble),
+                (Reply::Failed(failure), None) => return Err(failure),
                 _ => {}
             }
         }
-        if let Some((_, trouble)) = self.resting.as_ref().filter(|(until, _)| Instant::now() < *until) {
-            return Err(trouble.clone());
+        if let Some((_, failure)) = self.resting.as_ref().filter(|(until, _)| Instant::now() < *until) {
+            return Err(failure.clone());
         }
         for place in 0..self.attempts.len() {
-            trouble = match self.certify_and_report(place, to, keys, report).await {
+            failure = match self.certify_and_report(place, to, keys, report).await {
                 Ok(accepted) => return Ok(accepted),
                 // Looking at a pending request again leaves nothing behind.
-                Err(trouble) if self.attempts[place].request.is_some() => return Err(trouble),
-                Err(trouble) => trouble,
+                Err(failure) if self.attempts[place].request.is_some() => return Err(failure),
+                Err(failure) => failure,
             };
         }
-        self.resting = Some((Instant::now() + self.delays.next(), trouble.clone()));
-        Err(trouble)
+        self.resting = Some((Instant::now() + self.delays.next(), failure.clone()));
+        Err(failure)
     }
 
     async fn certify_and_report(
@@ -111,7 +111,7 @@ impl Follower {
         to: &Destination,
         keys: &Keys,
         report: &Report,
-    ) -> Result<(Credential, Host), Trouble> {
+    ) -> Result<(Credential, Host), AgentError> {
         let attempt = &mut self.attempts[place];
         loop {
             match ask(attempt, to, keys, self.lifetime_seconds).await? {
@@ -138,7 +138,7 @@ impl Follower {
         match self.connections.send(keys, attempt, Wait::UntilRecorded, report).await {
             (_, Some(host)) => Ok((attempt.clone(), host)),
             (reply, None) => {
-                Err(reply.trouble().unwrap_or_else(|| Kind::Transient.because("no report was accepted")))
+                Err(reply.failure().unwrap_or_else(|| Kind::Transient.because("no report was accepted")))
             }
         }
     }
@@ -150,7 +150,7 @@ async fn ask(
     to: &Destination,
     keys: &Keys,
     lifetime_seconds: i32,
-) -> Result<Answer, Trouble> {
+) -> Result<Answer, AgentError> {
     let may_exist = credential.request.is_some();
     let name = credential
         .request
@@ -160,11 +160,11 @@ async fn ask(
     let Credential { host, key, .. } = credential.clone();
     let request = Request { name, may_exist, host, key, lifetime_seconds, renews: None, is_rejoin: false };
     let client = Bootstrap::new(to.cluster.clone(), &to.namespace, &to.token).connect().await?;
-    request::follow(client, &request, &keys.open(&request.key)?).await.map_err(|error| match Trouble::from(error) {
-        Trouble { kind: Kind::Unauthorized, .. } => Kind::Unauthorized.because(
+    request::follow(client, &request, &keys.open(&request.key)?).await.map_err(|error| match AgentError::from(error) {
+        AgentError { kind: Kind::Unauthorized, .. } => Kind::Unauthorized.because(
             "its token has expired or was revoked; give this host one from `hostgate token create --recover-only`",
         ),
-        trouble => trouble,
+        failure => failure,
     })
 }
 

@@ -20,7 +20,7 @@ use jiff::Timestamp;
 use super::{bootstrap::Bootstrap, renewal::Validity};
 use crate::{
     agent::{
-        error::{Kind, Trouble},
+        error::{AgentError, Kind},
         state::identity::{Credential, Credentials, KeyHandle},
     },
     api::{csr::MIN_LIFETIME_SECONDS, subject::ObjectKey},
@@ -32,7 +32,7 @@ pub struct Facts {
     /// The bootstrap kubeconfig, or why there is none.
     pub bootstrap: Result<Bootstrap, String>,
     /// The name for a first join.
-    pub name: Result<String, Trouble>,
+    pub name: Result<String, AgentError>,
     pub uptime: Duration,
     /// The current key is to be replaced now, by one that is in the TPM and proved to be.
     pub wants_new_key: bool,
@@ -49,7 +49,7 @@ pub enum Action {
     Save,
     Request(Request),
     /// `Ok` if a report was accepted in this round.
-    Finish(Result<(), Trouble>),
+    Finish(Result<(), AgentError>),
 }
 
 /// How long a report may take.
@@ -85,7 +85,7 @@ pub enum Event {
     Saved,
     Answered(Answer),
     /// The action could not be carried out.
-    Failed(Trouble),
+    Failed(AgentError),
 }
 
 /// What the answer to a report says of the certificate that sent it.
@@ -101,7 +101,7 @@ pub enum Reply {
     /// The Host refuses it, for this reason.
     Withdrawn(String),
     /// Nothing is known.
-    Failed(Trouble),
+    Failed(AgentError),
 }
 
 /// The server's time of an accepted report, and the dates of its certificate.
@@ -136,7 +136,7 @@ pub struct Lifecycle {
     /// The bootstrap kubeconfig's endpoint, while it fails and the stored one works.
     endpoint_retry: Option<(Endpoint, Retry)>,
     round: Round,
-    step: Step,
+    step: NextState,
 }
 
 /// What this round has found out.
@@ -156,7 +156,7 @@ struct Round {
 enum Setback {
     NotRecorded,
     Untrusted,
-    Failed(Trouble),
+    Failed(AgentError),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -167,7 +167,7 @@ enum Slot {
 
 /// The action that is under way.
 #[derive(Clone, Default)]
-enum Step {
+enum NextState {
     #[default]
     Idle,
     Reporting(Slot),
@@ -211,7 +211,7 @@ impl Lifecycle {
             renewal_retry: None,
             endpoint_retry: None,
             round: Round::default(),
-            step: Step::Idle,
+            step: NextState::Idle,
         }
     }
 
@@ -241,7 +241,7 @@ impl Lifecycle {
         }
     }
 
-    fn take_step(&mut self, step: Step, action: Action) -> Action {
+    fn take_step(&mut self, step: NextState, action: Action) -> Action {
         self.step = step;
         action
     }
@@ -250,20 +250,20 @@ impl Lifecycle {
 pub fn next(mut state: Lifecycle, facts: &Facts, event: Event) -> (Lifecycle, Action) {
     let action = match (std::mem::take(&mut state.step), event) {
         (_, Event::Start) => state.start(facts),
-        (Step::Reporting(slot), Event::Reported(reply)) => state.reported(facts, slot, reply),
-        (Step::ReportingAtNewEndpoint(slot, first), Event::Reported(second)) => {
+        (NextState::Reporting(slot), Event::Reported(reply)) => state.reported(facts, slot, reply),
+        (NextState::ReportingAtNewEndpoint(slot, first), Event::Reported(second)) => {
             state.reported_at_new_endpoint(facts, slot, first, second)
         }
-        (Step::MakingKey, Event::KeyMade(key)) => state.certify(facts, key),
-        (Step::NamingRequest, Event::RequestNamed(name)) => state.save_request(facts, name),
-        (Step::SavingRequest(_), Event::Saved) => state.request(facts, false),
-        (Step::Requesting, Event::Answered(answer)) => state.answered(facts, answer),
-        (Step::SavingCertificate(_), Event::Saved) => state.report_with_new_certificate(facts),
-        (Step::SavingRequest(before) | Step::SavingCertificate(before), Event::Failed(trouble)) => {
+        (NextState::MakingKey, Event::KeyMade(key)) => state.certify(facts, key),
+        (NextState::NamingRequest, Event::RequestNamed(name)) => state.save_request(facts, name),
+        (NextState::SavingRequest(_), Event::Saved) => state.request(facts, false),
+        (NextState::Requesting, Event::Answered(answer)) => state.answered(facts, answer),
+        (NextState::SavingCertificate(_), Event::Saved) => state.report_with_new_certificate(facts),
+        (NextState::SavingRequest(before) | NextState::SavingCertificate(before), Event::Failed(failure)) => {
             state.credentials = *before;
-            state.give_up(facts, trouble)
+            state.give_up(facts, failure)
         }
-        (_, Event::Failed(trouble)) => state.request_failed(facts, trouble),
+        (_, Event::Failed(failure)) => state.request_failed(facts, failure),
         _ => out_of_step(),
     };
     (state, action)

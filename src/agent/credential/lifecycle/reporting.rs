@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use super::{Action, Facts, Lifecycle, Receipt, Reply, Retry, Round, Setback, Slot, Step, Wait, out_of_step};
+use super::{
+    Action, Facts, Lifecycle, NextState, Receipt, Reply, Retry, Round, Setback, Slot, Wait, out_of_step,
+};
 use crate::{
     agent::{
-        error::{Kind, Trouble},
+        error::{AgentError, Kind},
         state::identity::Credential,
     },
     k8s::endpoint::Endpoint,
@@ -16,21 +18,21 @@ const RECORDING_TIMEOUT: Duration = Duration::from_secs(45);
 const LONGEST_ENDPOINT_DELAY: Duration = Duration::from_mins(5);
 
 impl Setback {
-    pub(super) fn trouble(&self) -> Trouble {
+    pub(super) fn failure(&self) -> AgentError {
         match self {
             Self::NotRecorded => Kind::Waiting.because("hostgate has not yet accepted the new certificate"),
             Self::Untrusted => Kind::Refused.because(
                 "the API server does not trust the new certificate; its --client-ca-file must hold the CA of the \
                  cluster's signer",
             ),
-            Self::Failed(trouble) => trouble.clone(),
+            Self::Failed(failure) => failure.clone(),
         }
     }
 }
 
 impl Reply {
     /// `None` if the report was accepted.
-    pub fn trouble(&self) -> Option<Trouble> {
+    pub fn failure(&self) -> Option<AgentError> {
         Some(match self {
             Self::Accepted(_) => return None,
             Self::Expired => Kind::Refused.because("the certificate has expired"),
@@ -38,7 +40,7 @@ impl Reply {
                 Kind::Unauthorized.because("the API server does not accept this agent's credentials")
             }
             Self::NotRecorded(why) | Self::Withdrawn(why) => Kind::Refused.because(why),
-            Self::Failed(trouble) => trouble.clone(),
+            Self::Failed(failure) => failure.clone(),
         })
     }
 }
@@ -68,7 +70,7 @@ impl Lifecycle {
     fn report(&mut self, facts: &Facts, slot: Slot) -> Action {
         let Some(credential) = self.slot(slot).clone() else { return out_of_step() };
         let action = Action::Report(credential, self.wait(facts, slot));
-        self.take_step(Step::Reporting(slot), action)
+        self.take_step(NextState::Reporting(slot), action)
     }
 
     fn wait(&self, facts: &Facts, slot: Slot) -> Wait {
@@ -106,7 +108,7 @@ impl Lifecycle {
             (Slot::Next, _) => return self.act_on(facts, slot, reply),
         };
         let moved = Credential { endpoint: endpoint.clone(), ..credential };
-        self.take_step(Step::ReportingAtNewEndpoint(slot, reply), Action::Report(moved, wait))
+        self.take_step(NextState::ReportingAtNewEndpoint(slot, reply), Action::Report(moved, wait))
     }
 
     fn retry_of(&self, endpoint: &Endpoint) -> Option<&Retry> {
@@ -121,20 +123,20 @@ impl Lifecycle {
         second: Reply,
     ) -> Action {
         let Ok(bootstrap) = &facts.bootstrap else { return out_of_step() };
-        let Some(trouble) = second.trouble() else {
+        let Some(failure) = second.failure() else {
             self.move_to(slot, &bootstrap.endpoint);
             return self.act_on(facts, slot, second);
         };
         let reply = match (first, second) {
             (accepted @ Reply::Accepted(_), _) => {
                 let last = self.retry_of(&bootstrap.endpoint);
-                let retry = Retry::after(last, trouble.message, LONGEST_ENDPOINT_DELAY, facts);
+                let retry = Retry::after(last, failure.message, LONGEST_ENDPOINT_DELAY, facts);
                 self.endpoint_retry = Some((bootstrap.endpoint.clone(), retry));
                 accepted
             }
             (Reply::Failed(old), Reply::Failed(_)) => Reply::Failed(old.kind.because(format!(
                 "{}; and with the bootstrap kubeconfig's new server settings: {}",
-                old.message, trouble.message
+                old.message, failure.message
             ))),
             (Reply::Failed(_), verdict) | (verdict, _) => verdict,
         };
@@ -183,13 +185,13 @@ impl Lifecycle {
             }
             // The certificate is kept: it may work later, and may be the only one that the Host still holds.
             Reply::Untrusted => self.round.next = Some(Setback::Untrusted),
-            Reply::Failed(trouble) => self.round.next = Some(Setback::Failed(trouble)),
+            Reply::Failed(failure) => self.round.next = Some(Setback::Failed(failure)),
         }
         if !self.round.has_got_certificate {
             return self.fall_back(facts);
         }
         let unusable = || Kind::Refused.because("the new certificate has expired or was withdrawn already");
-        self.give_up(facts, self.round.next.as_ref().map_or_else(unusable, Setback::trouble))
+        self.give_up(facts, self.round.next.as_ref().map_or_else(unusable, Setback::failure))
     }
 
     fn act_on_current(&mut self, facts: &Facts, reply: Reply) -> Action {
@@ -205,7 +207,7 @@ impl Lifecycle {
             {
                 self.recover(facts)
             }
-            Reply::Untrusted | Reply::Failed(_) => Action::Finish(reply.trouble().map_or(Ok(()), Err)),
+            Reply::Untrusted | Reply::Failed(_) => Action::Finish(reply.failure().map_or(Ok(()), Err)),
         }
     }
 

@@ -6,10 +6,10 @@
 
 use std::time::Duration;
 
-use super::{Action, Answer, Facts, Lifecycle, Receipt, Request, Retry, Setback, Step, out_of_step};
+use super::{Action, Answer, Facts, Lifecycle, NextState, Receipt, Request, Retry, Setback, out_of_step};
 use crate::{
     agent::{
-        error::{Kind, Trouble},
+        error::{AgentError, Kind},
         state::identity::{Credential, Credentials, KeyHandle, PendingRequest},
     },
     api::{
@@ -48,10 +48,10 @@ impl Lifecycle {
         let held = &self.credentials;
         let has_new_token = facts.bootstrap.as_ref().is_ok_and(|bootstrap| !held.has_seen(&bootstrap.digest));
         let obstacle = match (&self.round.next, &held.ejected, &facts.bootstrap) {
-            (Some(setback @ Setback::NotRecorded), ..) => setback.trouble(),
+            (Some(setback @ Setback::NotRecorded), ..) => setback.failure(),
             _ if has_new_token => return self.join(facts),
             (Some(setback), Some(why), _) => {
-                let Trouble { kind, message } = setback.trouble();
+                let AgentError { kind, message } = setback.failure();
                 kind.because(format!(
                     "{}, and its newer certificate cannot report: {message}",
                     printable(why, 600)
@@ -63,7 +63,7 @@ impl Lifecycle {
                 printable(why, 600)
             )),
             (Some(setback @ Setback::Failed(_)), None, _) | (Some(setback), None, Err(_)) => {
-                setback.trouble()
+                setback.failure()
             }
             (None, None, Err(why)) if held.current.is_some() => Kind::Refused
                 .because(format!("the certificate has ended, and a token is needed to recover: {why}")),
@@ -75,8 +75,8 @@ impl Lifecycle {
 
     /// Keeps a key that the Host may hold already, since asking for that again spends no use.
     fn join(&mut self, facts: &Facts) -> Action {
-        if let Err(trouble) = self.target(facts) {
-            return Action::Finish(Err(trouble));
+        if let Err(failure) = self.target(facts) {
+            return Action::Finish(Err(failure));
         }
         let Credentials { current, next, ejected, .. } = &self.credentials;
         let held = next.as_ref().or(current.as_ref().filter(|_| ejected.is_none()));
@@ -86,7 +86,7 @@ impl Lifecycle {
     fn certify_or_make(&mut self, facts: &Facts, key: Option<KeyHandle>) -> Action {
         match key {
             Some(key) => self.certify(facts, key),
-            None => self.take_step(Step::MakingKey, Action::MakeKey),
+            None => self.take_step(NextState::MakingKey, Action::MakeKey),
         }
     }
 
@@ -106,7 +106,7 @@ impl Lifecycle {
     }
 
     /// Where to ask, and as which Host. A machine that has had a certificate keeps its name.
-    fn target(&self, facts: &Facts) -> Result<(Endpoint, ObjectKey), Trouble> {
+    fn target(&self, facts: &Facts) -> Result<(Endpoint, ObjectKey), AgentError> {
         if let Some(current) = self.renewed() {
             return Ok((current.endpoint.clone(), current.host.clone()));
         }
@@ -121,7 +121,7 @@ impl Lifecycle {
     pub(super) fn certify(&mut self, facts: &Facts, key: KeyHandle) -> Action {
         let (endpoint, host) = match self.target(facts) {
             Ok(target) => target,
-            Err(trouble) => return Action::Finish(Err(trouble)),
+            Err(failure) => return Action::Finish(Err(failure)),
         };
         let begun = self
             .credentials
@@ -134,7 +134,7 @@ impl Lifecycle {
         if is_asked {
             self.request(facts, true)
         } else {
-            self.take_step(Step::NamingRequest, Action::NameRequest(host))
+            self.take_step(NextState::NamingRequest, Action::NameRequest(host))
         }
     }
 
@@ -143,7 +143,7 @@ impl Lifecycle {
         let (before, token) = (self.credentials.clone(), self.token(facts));
         let Some(next) = &mut self.credentials.next else { return out_of_step() };
         next.request = Some(PendingRequest { name, token });
-        self.take_step(Step::SavingRequest(before.into()), Action::Save)
+        self.take_step(NextState::SavingRequest(before.into()), Action::Save)
     }
 
     pub(super) fn request(&mut self, facts: &Facts, may_exist: bool) -> Action {
@@ -155,7 +155,7 @@ impl Lifecycle {
         let (lifetime_seconds, renews) = (self.lifetime_seconds, self.renewed().cloned());
         let is_rejoin = self.token(facts).is_some_and(|digest| self.credentials.has_seen(&digest));
         let request = Request { name, may_exist, host, key, lifetime_seconds, renews, is_rejoin };
-        self.take_step(Step::Requesting, Action::Request(request))
+        self.take_step(NextState::Requesting, Action::Request(request))
     }
 
     pub(super) fn answered(&mut self, facts: &Facts, answer: Answer) -> Action {
@@ -175,7 +175,7 @@ impl Lifecycle {
                 if self.credentials.ejected.take().is_some() {
                     self.credentials.current = None;
                 }
-                self.take_step(Step::SavingCertificate(before.into()), Action::Save)
+                self.take_step(NextState::SavingCertificate(before.into()), Action::Save)
             }
         }
     }
@@ -219,20 +219,20 @@ impl Lifecycle {
         }
     }
 
-    pub(super) fn request_failed(&mut self, facts: &Facts, mut trouble: Trouble) -> Action {
-        if trouble.kind == Kind::Unauthorized && !self.round.is_accepted {
-            trouble.message =
+    pub(super) fn request_failed(&mut self, facts: &Facts, mut failure: AgentError) -> Action {
+        if failure.kind == Kind::Unauthorized && !self.round.is_accepted {
+            failure.message =
                 "the API server does not accept the bootstrap token: it has expired, was revoked, or is \
                                another cluster's; make a new one with `hostgate token create`"
                     .into();
         }
-        self.give_up(facts, trouble)
+        self.give_up(facts, failure)
     }
 
     /// Ends a round that got no new certificate to report. For a renewal that is no failure: it is tried again later.
-    pub(super) fn give_up(&mut self, facts: &Facts, trouble: Trouble) -> Action {
+    pub(super) fn give_up(&mut self, facts: &Facts, failure: AgentError) -> Action {
         if !self.round.is_accepted {
-            return Action::Finish(Err(trouble));
+            return Action::Finish(Err(failure));
         }
         // Several tries must fit into what is left of the certificate.
         let left = self.round.receipt.and_then(|Receipt { at, validity }| {
@@ -240,14 +240,14 @@ impl Lifecycle {
         });
         let longest = LONGEST_RENEWAL_DELAY.min(left.unwrap_or_default() / 4);
         let last = self.renewal_retry.take();
-        self.renewal_retry = Some(match trouble.kind {
+        self.renewal_retry = Some(match failure.kind {
             // Looking at a pending request again leaves nothing behind.
             Kind::Waiting => Retry {
-                why: trouble.message,
+                why: failure.message,
                 delay: last.map(|last| last.delay).unwrap_or_default(),
                 at: facts.uptime,
             },
-            _ => Retry::after(last.as_ref(), trouble.message, longest, facts),
+            _ => Retry::after(last.as_ref(), failure.message, longest, facts),
         });
         Action::Finish(Ok(()))
     }

@@ -107,7 +107,7 @@ fn describe(action: &Action) -> String {
             )
         }
         Action::Finish(Ok(())) => "ok".into(),
-        Action::Finish(Err(trouble)) => format!("{:?}: {}", trouble.kind, trouble.message),
+        Action::Finish(Err(failure)) => format!("{:?}: {}", failure.kind, failure.message),
     }
 }
 

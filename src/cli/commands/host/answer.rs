@@ -8,7 +8,7 @@ use kube::{Client, ResourceExt};
 
 use super::names::keys;
 use crate::{
-    api::{manual_approval::Word, subject::ObjectKey, syntax},
+    api::{manual_approval::Decision, subject::ObjectKey, syntax},
     cli::{
         Usage,
         output::{Format, remark},
@@ -59,7 +59,7 @@ fn fingerprint(text: &str) -> Result<String, String> {
 
 /// No `names` means all.
 pub async fn run(
-    word: Word,
+    decision: Decision,
     names: &[String],
     Choice { key, format }: &Choice,
     client: &Client,
@@ -80,23 +80,23 @@ pub async fn run(
             !names.is_empty() || !joins::was_denied_by_hand(&joins, host),
             "{host} was denied by hand, and asks again; to admit it after all, approve it by name"
         );
-        answer(client, &joins::choose(&joins, host, key.as_deref())?, word, user.as_deref()).await
+        answer(client, &joins::choose(&joins, host, key.as_deref())?, decision, user.as_deref()).await
     };
     let mut outcomes = stream::iter(&hosts).map(answer_for).buffered(AT_ONCE).zip(stream::iter(&hosts));
     let mut results = Results::new(format, hosts.len());
     while let Some((outcome, host)) = outcomes.next().await {
         results.add(host, outcome)?;
     }
-    results.finish(if word == Word::Approve { "host(s) not approved" } else { "host(s) not denied" })
+    results.finish(if decision == Decision::Approve { "host(s) not approved" } else { "host(s) not denied" })
 }
 
 /// `requests` are all of one Host and key.
-async fn answer(client: &Client, requests: &[&Join], word: Word, user: Option<&str>) -> Result<Done> {
-    let result = if word == Word::Approve { "approved" } else { "denied" };
+async fn answer(client: &Client, requests: &[&Join], decision: Decision, user: Option<&str>) -> Result<Done> {
+    let result = if decision == Decision::Approve { "approved" } else { "denied" };
     let (mut lines, mut is_judged) = (Vec::new(), true);
     for join in requests {
-        joins::answer(client, join, word, user).await?;
-        is_judged &= word == Word::Deny || joins::await_admission(client, join).await?;
+        joins::answer(client, join, decision, user).await?;
+        is_judged &= decision == Decision::Deny || joins::await_admission(client, join).await?;
         lines.push(format!(
             "host {} {result}: request {}, key {}",
             join.host,

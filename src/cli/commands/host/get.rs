@@ -6,7 +6,7 @@ use kube::Client;
 
 use super::{list, names::One};
 use crate::{
-    api::hardware::Nameplate,
+    api::hardware::HardwareInfo,
     cli::{
         output::{ago, fields, in_or_ago, print},
         status::hosts::{self, HostView},
@@ -17,7 +17,7 @@ pub async fn run(One { name, format }: &One, client: &Client) -> Result<()> {
     print(&format.render(&hosts::get(client, &name.key(client)).await?, as_text)?)
 }
 
-pub fn make_and_model(Nameplate { vendor, model, .. }: &Nameplate) -> String {
+pub fn make_and_model(HardwareInfo { vendor, model, .. }: &HardwareInfo) -> String {
     [vendor, model].into_iter().flatten().cloned().collect::<Vec<_>>().join(" ")
 }
 
@@ -40,10 +40,10 @@ fn as_text(host: &HostView) -> Result<String> {
         ("Machine", host.machine.clone()),
         ("Dirty", host.dirty.clone()),
         ("Defect", host.defect.as_ref().map(|defect| format!("it {defect}"))),
-        ("Hostname", host.nameplate.hostname.clone()),
+        ("Hostname", host.hardware.hostname.clone()),
         ("Addresses", Some(host.addresses.join(", "))),
-        ("Serial", host.nameplate.serial.clone()),
-        ("Model", Some(make_and_model(&host.nameplate))),
+        ("Serial", host.hardware.serial.clone()),
+        ("Model", Some(make_and_model(&host.hardware))),
         ("OS", host.os.clone()),
         ("Architecture", host.architecture.clone()),
         ("Size", size),

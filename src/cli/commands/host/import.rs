@@ -13,7 +13,7 @@ use kube::Client;
 use serde::Serialize;
 
 use crate::cli::{
-    import::{self, Effect, Inventory, Step},
+    import::{self, CheckedRow, Effect, Inventory},
     output::{Format, print, progress, remark},
 };
 
@@ -60,7 +60,7 @@ pub async fn run(args: &Args, client: &Client) -> Result<()> {
     } else {
         write(client, &steps).await?
     };
-    let imported = steps.iter().zip(effects).map(|(Step { row, .. }, result)| Imported {
+    let imported = steps.iter().zip(effects).map(|(CheckedRow { row, .. }, result)| Imported {
         namespace: client.default_namespace(),
         name: &row.name,
         cluster: row.cluster.as_deref(),
@@ -74,7 +74,7 @@ fn read(path: &Path) -> Result<Inventory> {
     if path == "-" { Inventory::read(io::stdin()) } else { Inventory::read(File::open(path)?) }
 }
 
-async fn write(client: &Client, steps: &[Step]) -> Result<Vec<Effect>> {
+async fn write(client: &Client, steps: &[CheckedRow]) -> Result<Vec<Effect>> {
     let (bar, mut outcomes, mut effects) =
         (progress(steps.len()), pin!(import::write(client, steps)), Vec::new());
     let stopped =

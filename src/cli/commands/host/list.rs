@@ -128,7 +128,7 @@ fn wide_row(host: &HostView) -> [String; 13] {
         reported,
         host.machine.clone().or_else(|| host.running_version.clone()).unwrap_or_default(),
         host.addresses.join(","),
-        host.nameplate.serial.clone().unwrap_or_default(),
+        host.hardware.serial.clone().unwrap_or_default(),
         host.os.clone().unwrap_or_default(),
         host.agent_version.clone().unwrap_or_default(),
         host.joined_at.map(ago).unwrap_or_default(),

@@ -15,7 +15,7 @@ use kube::Client;
 
 use self::names::One;
 use crate::{
-    api::manual_approval::Word,
+    api::manual_approval::Decision,
     cli::{
         results::{Done, Results},
         target::Target,
@@ -56,8 +56,8 @@ pub async fn run(command: Command, target: &Target) -> Result<()> {
         Command::Get(args) => get::run(&args, &client).await,
         Command::Import(args) => import::run(&args, &client).await,
         Command::Requests(args) => requests::run(&args, &client).await,
-        Command::Approve(args) => answer::run(Word::Approve, &args.names, &args.choice, &client).await,
-        Command::Deny(args) => answer::run(Word::Deny, &args.names, &args.choice, &client).await,
+        Command::Approve(args) => answer::run(Decision::Approve, &args.names, &args.choice, &client).await,
+        Command::Deny(args) => answer::run(Decision::Deny, &args.names, &args.choice, &client).await,
         Command::Revoke(args) => revoke::run(&args, &client).await,
         Command::Reset(args) => reset::run(&args, &client, target).await,
         Command::Handover(args) => handover::run(&args, &client, target).await,

@@ -29,26 +29,26 @@ const UNKNOWN: &str = "Unknown";
 
 /// Keeps the gauges up to date, until it is dropped.
 pub async fn run(caches: &Caches, machines: Option<&MachineCaches>) {
-    let mut census = Census::default();
-    let counts = census.hosts.clone();
+    let mut gauges = FleetGauges::default();
+    let counts = gauges.hosts.clone();
     caches.hosts.read(|index| index.all().for_each(|host| counts.lock().note(None, Some(&host))));
     let _subscription = caches.hosts.witness(move |old, new| counts.lock().note(old, new));
     loop {
         let started = Instant::now();
-        census.take(caches, machines);
+        gauges.take(caches, machines);
         // A large fleet is counted less often.
         sleep((100 * started.elapsed()).clamp(Duration::from_secs(2), Duration::from_secs(15))).await;
     }
 }
 
 #[derive(Default)]
-struct Census {
+struct FleetGauges {
     /// The versions that had a series last time. One that hosts still run keeps it when no plan names it any more.
     named: BTreeSet<String>,
     hosts: Arc<Mutex<HostCounts>>,
 }
 
-impl Census {
+impl FleetGauges {
     /// What is not listed is not counted, since a zero would end its alerts.
     fn take(&mut self, caches: &Caches, machines: Option<&MachineCaches>) {
         if caches.clusters.listing().is_ok() {
@@ -153,9 +153,9 @@ mod tests {
 
     #[test]
     fn a_version_has_a_series_only_if_hostgate_gave_it_out_and_while_it_runs() {
-        let mut census = Census::default();
+        let mut gauges = FleetGauges::default();
         let mut count =
-            |running: &str, given: &str| json!(census.versions(4, running.split(' '), given.split(' ')));
+            |running: &str, given: &str| json!(gauges.versions(4, running.split(' '), given.split(' ')));
         assert_eq!(count("v1.0.0 1.0.0 6.6.6", "1.0.0"), json!({"v1.0.0": 2, "other": 1, "none": 1}));
         assert_eq!(count("1.0.0 2.0.0", "2.0.0"), json!({"v1.0.0": 1, "v2.0.0": 1, "other": 0, "none": 2}));
         assert_eq!(count("2.0.0", "2.0.0"), json!({"v2.0.0": 1, "other": 0, "none": 3}));
@@ -165,7 +165,7 @@ mod tests {
     fn the_rarest_of_many_versions_share_a_series() {
         let versions: Vec<String> = (0..100).chain([99]).map(|minor| format!("1.{minor}.0")).collect();
         let all = || versions.iter().map(String::as_str);
-        let counts = Census::default().versions(101, all(), all());
+        let counts = FleetGauges::default().versions(101, all(), all());
         assert_eq!((counts.len(), counts["v1.99.0"], counts["other"]), (MAX_VERSIONS + 2, 2, 80));
     }
 }

@@ -2,7 +2,7 @@
 //! all go by `decide`.
 
 mod controller;
-mod decide;
+pub mod decide;
 pub mod gauges;
 mod host_counts;
 mod machine;
@@ -10,5 +10,5 @@ mod machine;
 mod tests;
 
 pub use controller::Controller;
-pub use decide::{Infrastructure, Reason, assess, is_same_release};
+pub use decide::{Infrastructure, assess, is_same_release};
 pub use machine::MachineState;

@@ -17,14 +17,14 @@ use crate::{
     },
     store::{
         caches::Caches,
-        waiters::{Waitlist, Wish},
+        waiters::{HostRequirement, Waiters},
     },
 };
 
 #[derive(Default)]
 pub struct Backlog {
     due: BTreeSet<Place>,
-    waitlist: Waitlist,
+    waiters: Waiters,
 }
 
 /// Namespace, age and name.
@@ -41,19 +41,20 @@ fn is_waiting(cluster: &Cluster) -> bool {
 impl Backlog {
     /// `cluster` is `None` if it is gone.
     pub fn note_cluster(&mut self, key: ObjectKey, cluster: Option<&Cluster>) {
-        self.waitlist.set(key, None);
+        self.waiters.set(key, None);
         self.due.extend(cluster.filter(|cluster| is_waiting(cluster)).map(place));
     }
 
     /// Returns whether any Cluster is concerned.
     pub fn note_host(&mut self, host: &Host, caches: &Caches) -> bool {
-        let could_be_enough = |wish: &Wish| {
-            let present = wish.needs.clone().and(Term::in_pool(&host.parent().namespace, Pool::Present));
-            caches.hosts.read(|hosts| hosts.at_most(&present) >= wish.count)
+        let could_be_enough = |requirement: &HostRequirement| {
+            let present =
+                requirement.needs.clone().and(Term::in_pool(&host.parent().namespace, Pool::Present));
+            caches.hosts.read(|hosts| hosts.at_most(&present) >= requirement.count)
         };
         let concerned = match host.cluster_name() {
             Some(_) => vec![host.parent()],
-            None if host.seems_present() => self.waitlist.concerned_by(host, could_be_enough),
+            None if host.seems_present() => self.waiters.concerned_by(host, could_be_enough),
             None => Vec::new(),
         };
         let is_selected = |cluster: &Cluster| selector(cluster).is_some_and(|it| it.matches(host.labels()));
@@ -78,9 +79,9 @@ impl Backlog {
                 }
                 let count =
                     cluster.min_hosts().saturating_sub(caches.hosts.read(|it| it.count_children_of(&key)));
-                let wish =
-                    selector(&cluster).map(|it| Wish { needs: Needs::of_cluster(namespace, it), count });
-                self.waitlist.set(key, wish);
+                let requirement = selector(&cluster)
+                    .map(|it| HostRequirement { needs: Needs::of_cluster(namespace, it), count });
+                self.waiters.set(key, requirement);
             }
             self.due.remove(&oldest);
         }

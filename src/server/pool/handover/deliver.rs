@@ -54,16 +54,16 @@ pub enum Verdict {
 }
 
 #[derive(Debug, PartialEq)]
-enum Step<'a> {
+enum DeliveryStep<'a> {
     Seal { recipient: &'a str },
     Wait(&'static str),
     End(Verdict, Option<&'static str>),
 }
 
-fn next<'a>(host: &'a Host, id: &str, now: Timestamp) -> Step<'a> {
+fn next<'a>(host: &'a Host, id: &str, now: Timestamp) -> DeliveryStep<'a> {
     let handover = host.status.handover.as_ref().filter(|handover| handover.id == id);
     let sealed_to = handover.and_then(|handover| Some(handover.sealed.as_ref()?.recipient.as_str()));
-    let end = |verdict, why| Step::End(verdict, Some(why));
+    let end = |verdict, why| DeliveryStep::End(verdict, Some(why));
     match (confirmed(host, now).filter(|stored| stored.id == id), host.sealing_key()) {
         _ if host.is_revoked() => end(Verdict::Skipped, "it is revoked"),
         _ if host.is_deleting() => end(Verdict::Skipped, "it is being deleted"),
@@ -73,20 +73,22 @@ fn next<'a>(host: &'a Host, id: &str, now: Timestamp) -> Step<'a> {
         _ if host.spec.identity.is_none() => {
             end(Verdict::NotReached, "it reports with a kubeconfig of yours; give it another")
         }
-        (Some(stored), _) if stored.is_move && !host.is_marked_for_a_move() => {
-            Step::Wait("it has stored the handover, but is not labelled for the move; is hostgate running?")
-        }
-        (Some(_), _) => Step::End(Verdict::Stored, None),
+        (Some(stored), _) if stored.is_move && !host.is_marked_for_a_move() => DeliveryStep::Wait(
+            "it has stored the handover, but is not labelled for the move; is hostgate running?",
+        ),
+        (Some(_), _) => DeliveryStep::End(Verdict::Stored, None),
         (None, None) if host.report().is_none() => {
-            Step::Wait("it has not reported since it joined or was restored")
+            DeliveryStep::Wait("it has not reported since it joined or was restored")
         }
-        (None, None) if host.lacks_proof() => Step::Wait("it has yet to renew with a proof of its TPM"),
+        (None, None) if host.lacks_proof() => {
+            DeliveryStep::Wait("it has yet to renew with a proof of its TPM")
+        }
         (None, None) => end(Verdict::NotReached, "it is cloned, or its agent has sent no sealing key"),
-        (None, Some(recipient)) if sealed_to != Some(recipient) => Step::Seal { recipient },
-        (None, Some(_)) if host.is_marked_ready() => {
-            Step::Wait("its agent has not stored the handover; can the box reach that server? See its log")
-        }
-        (None, Some(_)) => Step::Wait("it is not reporting"),
+        (None, Some(recipient)) if sealed_to != Some(recipient) => DeliveryStep::Seal { recipient },
+        (None, Some(_)) if host.is_marked_ready() => DeliveryStep::Wait(
+            "its agent has not stored the handover; can the box reach that server? See its log",
+        ),
+        (None, Some(_)) => DeliveryStep::Wait("it is not reporting"),
     }
 }
 
@@ -145,9 +147,9 @@ impl Offer {
     /// The verdict, or what it waits for.
     async fn advance(&self, client: &Client, host: &Host) -> Result<(Verdict, Option<String>), String> {
         match next(host, &self.id, Timestamp::now()) {
-            Step::End(verdict, why) => Ok((verdict, why.map(Into::into))),
-            Step::Wait(why) => Err(why.into()),
-            Step::Seal { recipient } => match self.seal(client, host, recipient).await {
+            DeliveryStep::End(verdict, why) => Ok((verdict, why.map(Into::into))),
+            DeliveryStep::Wait(why) => Err(why.into()),
+            DeliveryStep::Seal { recipient } => match self.seal(client, host, recipient).await {
                 Err(error) if !is_lost_race(&error) => Ok((Verdict::NotReached, Some(explain(&error)))),
                 _ => Err("its agent has yet to fetch the handover".into()),
             },

@@ -8,16 +8,16 @@ use super::{
     deletion,
     facts::{Facts, is_on_another_disk, is_on_its_disk},
     restore,
-    step::{Stage, Step, rest},
+    step::{MachineStep, Stage, rest},
 };
 use crate::api::{
     host::{Host, Presence},
-    infrastructure::{FINALIZER, HostClaim, MachineReason as Reason},
+    infrastructure::{ClaimRecord, FINALIZER, MachineReason as Reason},
     machine::RunPhase,
     names::annotation::CLAIM_ANYWAY,
 };
 
-pub fn decide(facts: &Facts) -> Step {
+pub fn decide(facts: &Facts) -> MachineStep {
     let machine = &facts.machine;
     if machine.is_deleting() {
         if let Some(step) = deletion::decide(facts) {
@@ -26,7 +26,7 @@ pub fn decide(facts: &Facts) -> Step {
     } else if !machine.finalizers().iter().any(|finalizer| finalizer == FINALIZER)
         || (machine.spec.claim.is_none() && machine.spec.origin.is_none())
     {
-        return Step::TakeOver;
+        return MachineStep::TakeOver;
     }
     match &machine.spec.claim {
         Some(claim) => follow(facts, claim),
@@ -34,12 +34,12 @@ pub fn decide(facts: &Facts) -> Step {
     }
 }
 
-fn choose(facts: &Facts) -> Result<Step, Step> {
+fn choose(facts: &Facts) -> Result<MachineStep, MachineStep> {
     if let Some((host, claim)) = restore::lost_claim(facts) {
-        return Ok(Step::Reclaim(host, claim));
+        return Ok(MachineStep::Reclaim(host, claim));
     }
     if facts.machine.annotations().contains_key(CLAIM_ANYWAY) {
-        return Ok(Step::ForgetRestore);
+        return Ok(MachineStep::ForgetRestore);
     }
     let (secret, demand) = (facts.data_secret()?, facts.demand()?);
     // As when a Machine is made anew under the name of one that vanished.
@@ -62,17 +62,17 @@ fn choose(facts: &Facts) -> Result<Step, Step> {
     Ok(match demand.fitting(&hosts, &facts.rule).next() {
         Some(host) => {
             let stage = if demand.has_reserved(host) { Stage::Record } else { Stage::Reserve };
-            Step::Deliver { stage, host: host.clone(), secret }
+            MachineStep::Deliver { stage, host: host.clone(), secret }
         }
         None => rest(Reason::WaitingForHost, demand.explain(&hosts, &facts.rule)),
     })
 }
 
-fn follow(facts: &Facts, claim: &HostClaim) -> Step {
+fn follow(facts: &Facts, claim: &ClaimRecord) -> MachineStep {
     if let Some((host, mended)) =
         facts.host.as_ref().and_then(|host| Some((host, facts.with_record(host, claim)?)))
     {
-        return Step::SaveHost(host.clone(), mended.into());
+        return MachineStep::SaveHost(host.clone(), mended.into());
     }
     if claim.provisioned {
         let note = "its deletion waits for its Machine's, which drains the Node first";
@@ -94,8 +94,8 @@ fn follow(facts: &Facts, claim: &HostClaim) -> Step {
     }
     if let Some(run) = host.run().filter(|run| run.id == claim.id) {
         return match run.phase {
-            RunPhase::Succeeded => Step::MarkProvisioned,
-            _ if !claim.begun => Step::MarkBegun,
+            RunPhase::Succeeded => MachineStep::MarkProvisioned,
+            _ if !claim.begun => MachineStep::MarkBegun,
             RunPhase::Running => waiting("is running the bootstrap data"),
             RunPhase::Failed => rest(
                 Reason::BootstrapFailed,
@@ -119,10 +119,12 @@ fn follow(facts: &Facts, claim: &HostClaim) -> Step {
         // As a clone or an older snapshot of the disk would, which has the same id.
         _ if claim.begun => failed("no longer knows that it has run the data, which is not sent again"),
         _ if host.lacks_proof() => waiting("has yet to renew with a proof of its TPM"),
-        _ if is_sealed => Step::AwaitFetch(format!("the Host {name} has yet to fetch the bootstrap data")),
+        _ if is_sealed => {
+            MachineStep::AwaitFetch(format!("the Host {name} has yet to fetch the bootstrap data"))
+        }
         Presence::Reporting => facts.data_secret().map_or_else(
             |waiting| waiting,
-            |secret| Step::Deliver { stage: Stage::Seal, host: host.clone(), secret },
+            |secret| MachineStep::Deliver { stage: Stage::Seal, host: host.clone(), secret },
         ),
     }
 }

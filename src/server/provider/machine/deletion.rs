@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use kube::{Resource, ResourceExt};
 
-use super::{facts::Facts, step::Step};
+use super::{facts::Facts, step::MachineStep};
 use crate::{
     api::{
         host::{Host, Presence},
@@ -21,26 +21,28 @@ pub fn is_for_a_move(object: &impl Resource) -> bool {
 }
 
 /// `None` while its Machine lives on: the deletion then waits, and nothing else changes.
-pub fn decide(facts: &Facts) -> Option<Step> {
+pub fn decide(facts: &Facts) -> Option<MachineStep> {
     let machine = &*facts.machine;
     let (Some(claim), Some(owner)) = (&machine.spec.claim, facts.owner.as_deref()) else {
-        return Some(Step::RemoveFinalizer);
+        return Some(MachineStep::RemoveFinalizer);
     };
     if is_for_a_move(machine) || is_for_a_move(owner) {
-        return Some(Step::RemoveFinalizer);
+        return Some(MachineStep::RemoveFinalizer);
     }
     if !awaits_infrastructure_deletion(owner) {
         return None;
     }
     // After a restore under new UIDs, the garbage collector deletes whatever still names an old one.
     let is_own_owner = owner.metadata.uid.as_ref() == Some(&claim.machine_uid);
-    let Some(host) = facts.host.as_ref().filter(|_| is_own_owner) else { return Some(Step::RemoveFinalizer) };
+    let Some(host) = facts.host.as_ref().filter(|_| is_own_owner) else {
+        return Some(MachineStep::RemoveFinalizer);
+    };
     let held =
         facts.with_record(host, claim).or_else(|| facts.is_held(host, claim).then(|| Host::clone(host)));
     let Some(held) = held else {
         // A Host that has yet to report after a restore may still turn out to run it.
         let is_unknown = facts.rule.presence(host) == Presence::NoReport && !is_given_up(facts, host);
-        return Some(if is_unknown { cleaning(host) } else { Step::RemoveFinalizer });
+        return Some(if is_unknown { cleaning(host) } else { MachineStep::RemoveFinalizer });
     };
     let order = CleanupOrder { id: claim.id.clone(), plan: None, has_run: claim.begun || claim.provisioned };
     let mut ordered = life::apply(&held, Transition::OrderCleaning(order)).ok()?;
@@ -49,9 +51,9 @@ pub fn decide(facts: &Facts) -> Option<Step> {
         ordered.spec.failed_bootstraps = (!claim.provisioned).then_some(failures);
     }
     Some(if ordered.spec != host.spec {
-        Step::SaveHost(host.clone(), ordered.into())
+        MachineStep::SaveHost(host.clone(), ordered.into())
     } else if host.has_cleaned() || is_given_up(facts, host) {
-        Step::RemoveFinalizer
+        MachineStep::RemoveFinalizer
     } else {
         cleaning(host)
     })
@@ -68,12 +70,12 @@ fn is_given_up(facts: &Facts, host: &Host) -> bool {
     }
 }
 
-fn cleaning(host: &Host) -> Step {
+fn cleaning(host: &Host) -> MachineStep {
     let message = match host.agent().map(|agent| &agent.cleanup_error) {
         Some(Some(error)) => {
             format!("cleaning has failed on the Host {}, and is retried: {error}", host.name())
         }
         _ => format!("waiting for the Host {} to clean itself", host.name()),
     };
-    Step::Rest(MachineReason::CleaningUp, message)
+    MachineStep::Rest(MachineReason::CleaningUp, message)
 }

@@ -4,12 +4,12 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use kube::{ResourceExt, core::Selector};
 
-use super::step::{Step, rest};
+use super::step::{MachineStep, rest};
 use crate::{
     api::{
         Cluster,
         host::Host,
-        infrastructure::{HostClaim, HostgateCluster, HostgateMachine, MachineReason as Reason},
+        infrastructure::{ClaimRecord, HostgateCluster, HostgateMachine, MachineReason as Reason},
         owner_machine::{self, Machine},
     },
     server::pool::{
@@ -42,7 +42,7 @@ pub struct Facts {
 
 impl Facts {
     /// The name of the bootstrap Secret, or what comes before that.
-    pub fn data_secret(&self) -> Result<String, Step> {
+    pub fn data_secret(&self) -> Result<String, MachineStep> {
         let waiting = |message: &str| rest(Reason::WaitingForCluster, message);
         let owner = self.owner.as_ref().ok_or_else(|| waiting("no Machine owns it"))?;
         let cluster = self.cluster.as_ref().ok_or_else(|| waiting("its Cluster does not exist"))?;
@@ -64,7 +64,7 @@ impl Facts {
         })
     }
 
-    pub fn demand(&self) -> Result<Demand<'_>, Step> {
+    pub fn demand(&self) -> Result<Demand<'_>, MachineStep> {
         let machine = &self.machine;
         let selector = machine.spec.host_selector.clone().map(Selector::try_from).transpose();
         let unclaimed =
@@ -85,7 +85,7 @@ impl Facts {
     }
 
     /// Whether the Host's record agrees with the Machine's.
-    pub fn is_held(&self, host: &Host, claim: &HostClaim) -> bool {
+    pub fn is_held(&self, host: &Host, claim: &ClaimRecord) -> bool {
         host.spec
             .machine
             .as_ref()
@@ -95,7 +95,7 @@ impl Facts {
     /// The Host with the whole record of this claim, if it lacks that and may have it.
     ///
     /// A Host loses its record when it is deleted and joins again, or is restored from an older backup.
-    pub fn with_record(&self, host: &Host, claim: &HostClaim) -> Option<Host> {
+    pub fn with_record(&self, host: &Host, claim: &ClaimRecord) -> Option<Host> {
         let (record, cluster) = (host.spec.machine.as_ref(), self.machine.cluster_name()?);
         let is_due = if self.is_held(host, claim) {
             record.is_some_and(|record| record.disk.is_none())
@@ -116,11 +116,11 @@ impl Facts {
     }
 }
 
-pub fn is_on_its_disk(host: &Host, claim: &HostClaim) -> bool {
+pub fn is_on_its_disk(host: &Host, claim: &ClaimRecord) -> bool {
     host.agent().is_some_and(|agent| agent.disk.as_ref() == Some(&claim.disk))
 }
 
 /// Whether the agent has named a disk, and it is not the claim's.
-pub fn is_on_another_disk(host: &Host, claim: &HostClaim) -> bool {
+pub fn is_on_another_disk(host: &Host, claim: &ClaimRecord) -> bool {
     host.agent().is_some_and(|agent| agent.disk.is_some()) && !is_on_its_disk(host, claim)
 }

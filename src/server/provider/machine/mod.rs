@@ -24,7 +24,7 @@ use self::{
     data::{Data, Obstacle},
     facts::Facts,
     gather::Candidates,
-    step::{Stage, Step},
+    step::{MachineStep, Stage},
 };
 use super::{
     context::{CONTROLLER, Provider},
@@ -34,7 +34,7 @@ use crate::{
     api::{
         condition::Condition,
         host::{Host, READY},
-        infrastructure::{self, FINALIZER, HostClaim, HostgateMachine, MachineReason, Origin},
+        infrastructure::{self, ClaimRecord, FINALIZER, HostgateMachine, MachineReason, Origin},
         machine::provider_id,
         names::annotation::{BLOCK_MOVE, CLAIM_ANYWAY},
         subject::ObjectKey,
@@ -91,15 +91,15 @@ async fn advance(provider: &Provider, key: &ObjectKey) -> Result<Option<Duration
         return work.show(None).await.map(|()| None);
     }
     match decide::decide(&work.facts) {
-        Step::Rest(MachineReason::WaitingForHost, _) if is_contended => Ok(Some(CONTENDED_FOR)),
-        Step::AwaitFetch(message) => {
+        MachineStep::Rest(MachineReason::WaitingForHost, _) if is_contended => Ok(Some(CONTENDED_FOR)),
+        MachineStep::AwaitFetch(message) => {
             if let Some(left) = provider.deliveries.patience_left(key) {
                 return Ok(Some(left));
             }
             work.show(Some((MachineReason::Bootstrapping, &message))).await?;
             work.alert_hosts().await.map(|()| successor.map(|(_, wait)| wait))
         }
-        Step::Rest(reason, message) => {
+        MachineStep::Rest(reason, message) => {
             work.show(Some((reason, &message))).await?;
             work.alert_hosts().await?;
             let is_unwatched = reason == MachineReason::CleaningUp
@@ -127,23 +127,23 @@ struct Work<'a> {
 }
 
 impl Work<'_> {
-    async fn take(&self, step: Step) -> Result<Result<(), Obstacle>> {
+    async fn take(&self, step: MachineStep) -> Result<Result<(), Obstacle>> {
         let machine = &self.facts.machine;
         let others =
             machine.finalizers().iter().map(String::as_str).filter(|finalizer| *finalizer != FINALIZER);
         match step {
-            Step::Rest(reason, message) => return Ok(Err((reason, message))),
-            Step::AwaitFetch(message) => return Ok(Err((MachineReason::Bootstrapping, message))),
-            Step::Deliver { stage, host, secret } => {
+            MachineStep::Rest(reason, message) => return Ok(Err((reason, message))),
+            MachineStep::AwaitFetch(message) => return Ok(Err((MachineReason::Bootstrapping, message))),
+            MachineStep::Deliver { stage, host, secret } => {
                 let _under_way = (stage == Stage::Reserve).then(|| self.provider.reservations.begin(&host));
                 return self.deliver(stage, &host, &secret).await;
             }
-            Step::SaveHost(old, new) => self.save_host(&old, &new).await?,
-            Step::MarkBegun => self.patch(json!({ "spec": { "claim": { "begun": true } } })).await?,
-            Step::MarkProvisioned => {
+            MachineStep::SaveHost(old, new) => self.save_host(&old, &new).await?,
+            MachineStep::MarkBegun => self.patch(json!({ "spec": { "claim": { "begun": true } } })).await?,
+            MachineStep::MarkProvisioned => {
                 self.patch(json!({ "spec": { "claim": { "provisioned": true } } })).await?
             }
-            Step::TakeOver => {
+            MachineStep::TakeOver => {
                 let mut change =
                     json!({ "metadata": { "finalizers": Value::from_iter(others.chain([FINALIZER])) } });
                 if machine.spec.claim.is_none() && machine.spec.origin.is_none() {
@@ -151,13 +151,13 @@ impl Work<'_> {
                 }
                 self.patch(change).await?
             }
-            Step::ForgetRestore => {
+            MachineStep::ForgetRestore => {
                 let metadata = json!({ "annotations": { CLAIM_ANYWAY: null } });
                 self.patch(json!({ "metadata": metadata, "spec": { "origin": { "uid": machine.uid() } } }))
                     .await?
             }
-            Step::Reclaim(host, claim) => self.record(&host, claim).await?,
-            Step::RemoveFinalizer => {
+            MachineStep::Reclaim(host, claim) => self.record(&host, claim).await?,
+            MachineStep::RemoveFinalizer => {
                 self.patch(json!({ "metadata": { "finalizers": Value::from_iter(others) } })).await?
             }
         }
@@ -194,7 +194,7 @@ impl Work<'_> {
                 let disk =
                     host.agent().and_then(|agent| agent.disk.clone()).context("the Host has no disk")?;
                 let machine_uid = self.facts.owner.as_ref().and_then(|owner| owner.uid()).unwrap_or_default();
-                self.record(host, HostClaim { id, disk, machine_uid, ..HostClaim::default() }).await?;
+                self.record(host, ClaimRecord { id, disk, machine_uid, ..ClaimRecord::default() }).await?;
                 if !data.mentions_provider_id(&key) {
                     self.publish(EventType::Warning, "ProviderIDMissing", NO_PROVIDER_ID).await;
                 }
@@ -208,7 +208,7 @@ impl Work<'_> {
         Ok(Ok(()))
     }
 
-    async fn record(&self, host: &Host, claim: HostClaim) -> Result<()> {
+    async fn record(&self, host: &Host, claim: ClaimRecord) -> Result<()> {
         let key = ObjectKey::of(host);
         let spec = json!({ "hostName": key.name, "providerID": provider_id(&key), "claim": claim });
         let metadata = json!({ "annotations": { BLOCK_MOVE: moving::objection_on(host) } });

@@ -9,7 +9,7 @@ use super::facts::Facts;
 use crate::{
     api::{
         host::{Host, Presence},
-        infrastructure::HostClaim,
+        infrastructure::ClaimRecord,
         names::annotation::CLAIM_ANYWAY,
     },
     server::pool::claims::candidates::Demand,
@@ -20,7 +20,7 @@ const LONGEST_RESTORE: SignedDuration = SignedDuration::from_hours(1);
 const NAMED_IN_MESSAGE: usize = 5;
 
 /// The Host that has had this Machine's data, and the claim under which it did.
-pub fn lost_claim(facts: &Facts) -> Option<(Arc<Host>, HostClaim)> {
+pub fn lost_claim(facts: &Facts) -> Option<(Arc<Host>, ClaimRecord)> {
     let machine = &facts.machine;
     facts.nearby.iter().chain(&facts.strays).find_map(|host| {
         let record = host.spec.machine.as_ref();
@@ -31,11 +31,11 @@ pub fn lost_claim(facts: &Facts) -> Option<(Arc<Host>, HostClaim)> {
         let is_given_up = host.spec.cleanup.as_ref().is_some_and(|order| order.id == *id);
         // A copy of this HostgateMachine has the same origin.
         let is_a_copys = record.is_some_and(|record| record.id == *id && record.name != machine.name_any());
-        let claim = HostClaim {
+        let claim = ClaimRecord {
             id: id.clone(),
             disk: disk.clone(),
             begun: host.run().is_some_and(|run| run.id == *id),
-            ..HostClaim::default()
+            ..ClaimRecord::default()
         };
         (!is_given_up && !is_a_copys).then(|| (host.clone(), claim))
     })

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use crate::api::{
     host::Host,
-    infrastructure::{HostClaim, MachineReason as Reason},
+    infrastructure::{ClaimRecord, MachineReason as Reason},
 };
 
 #[derive(Debug, PartialEq)]
-pub enum Step {
+pub enum MachineStep {
     /// Nothing to do but to say so.
     Rest(Reason, String),
     /// The same, while the data is on its way. That is mostly over before it is worth saying.
@@ -18,7 +18,7 @@ pub enum Step {
     /// A person has ruled out that a box ran it.
     ForgetRestore,
     /// Take up again a claim that a restore has lost.
-    Reclaim(Arc<Host>, HostClaim),
+    Reclaim(Arc<Host>, ClaimRecord),
     /// Take the data in this Secret one stage further towards this Host.
     Deliver {
         stage: Stage,
@@ -38,6 +38,6 @@ pub enum Stage {
     Seal,
 }
 
-pub fn rest(reason: Reason, message: impl Into<String>) -> Step {
-    Step::Rest(reason, message.into())
+pub fn rest(reason: Reason, message: impl Into<String>) -> MachineStep {
+    MachineStep::Rest(reason, message.into())
 }

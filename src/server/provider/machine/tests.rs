@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{decide::decide, facts::Facts, step::Step};
+use super::{decide::decide, facts::Facts, step::MachineStep};
 use crate::{
     api::{
         fixtures::{cluster, consenting, merged, now},
@@ -46,14 +46,14 @@ fn step(changes: &[&Value]) -> String {
         rule: ReadyRule::for_tests(),
     };
     match decide(&facts) {
-        Step::Rest(reason, _) => format!("{reason:?}"),
-        Step::Deliver { stage, .. } => format!("{stage:?}"),
-        Step::SaveHost(_, new) if new.spec.cleanup.is_some() => "Order".into(),
-        Step::SaveHost(_, new) if new.spec.machine.is_none() && new.cluster_name().is_none() => {
+        MachineStep::Rest(reason, _) => format!("{reason:?}"),
+        MachineStep::Deliver { stage, .. } => format!("{stage:?}"),
+        MachineStep::SaveHost(_, new) if new.spec.cleanup.is_some() => "Order".into(),
+        MachineStep::SaveHost(_, new) if new.spec.machine.is_none() && new.cluster_name().is_none() => {
             "Unbind".into()
         }
-        Step::SaveHost(_, new) => format!("Hold {}", new.spec.machine.unwrap().disk.unwrap()),
-        Step::Reclaim(_, claim) => format!("Reclaim {}", claim.id),
+        MachineStep::SaveHost(_, new) => format!("Hold {}", new.spec.machine.unwrap().disk.unwrap()),
+        MachineStep::Reclaim(_, claim) => format!("Reclaim {}", claim.id),
         step => format!("{step:?}"),
     }
 }

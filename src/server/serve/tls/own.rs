@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{
     issue::issue,
     resolver::Resolver,
-    rotation::{Keyring, Step, Wanted},
+    rotation::{Keyring, RotationStep, Wanted},
 };
 use crate::{
     k8s::{client::CALL_TIMEOUT, clock, error::is_lost_race, queue::note_failure},
@@ -98,10 +98,10 @@ impl<'a> Keeper<'a> {
         let fresh = || issue(names, self.lifetime, wanted.now).map(Some);
         let step = keyring.next_step(&wanted, published.map(|(_, since)| since.elapsed()));
         let keyring = match step {
-            Step::Rest => return Ok(keyring),
-            Step::Stage => Keyring { staged: fresh()?, ..keyring },
-            Step::Promote => keyring.clone().switched_to(keyring.staged),
-            Step::Replace => keyring.switched_to(fresh()?),
+            RotationStep::Rest => return Ok(keyring),
+            RotationStep::Stage => Keyring { staged: fresh()?, ..keyring },
+            RotationStep::Promote => keyring.clone().switched_to(keyring.staged),
+            RotationStep::Replace => keyring.switched_to(fresh()?),
         };
         let (params, data) = (PostParams::default(), Some(keyring.data()));
         let written = match stored {

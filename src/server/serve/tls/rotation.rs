@@ -22,7 +22,7 @@ pub struct Keyring {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Step {
+pub enum RotationStep {
     Rest,
     Stage,
     Promote,
@@ -82,17 +82,19 @@ impl Keyring {
     }
 
     /// `published_for` is how long both webhook configurations have had this bundle.
-    pub fn next_step(&self, wanted: &Wanted<'_>, published_for: Option<Duration>) -> Step {
+    pub fn next_step(&self, wanted: &Wanted<'_>, published_for: Option<Duration>) -> RotationStep {
         let Some(left) = self.serving.as_ref().and_then(|serving| serving.left(wanted)) else {
-            return Step::Replace;
+            return RotationStep::Replace;
         };
         let settle = (wanted.lifetime / 10).min(Duration::from_mins(10));
         match self.staged.as_ref().and_then(|staged| staged.left(wanted)) {
-            Some(_) if published_for.is_some_and(|time| time >= settle) => Step::Promote,
-            Some(_) => Step::Rest,
+            Some(_) if published_for.is_some_and(|time| time >= settle) => RotationStep::Promote,
+            Some(_) => RotationStep::Rest,
             // The second case is a shorter --tls-lifetime than before.
-            None if left < wanted.lifetime * 2 / 3 || left > wanted.lifetime + BACKDATING => Step::Stage,
-            None => Step::Rest,
+            None if left < wanted.lifetime * 2 / 3 || left > wanted.lifetime + BACKDATING => {
+                RotationStep::Stage
+            }
+            None => RotationStep::Rest,
         }
     }
 
@@ -118,18 +120,18 @@ mod tests {
         let settled = Some(Duration::from_mins(10));
         let ahead = || Some(issue(&["svc".into()], 90 * DAY, now() + 100 * DAY).unwrap());
         for (serving, staged, day, lifetime, published_for, expected) in [
-            (None, None, 0, 90, None, Step::Replace),
-            (issued("other"), None, 0, 90, None, Step::Replace),
-            (issued("svc"), None, 90, 90, None, Step::Replace),
-            (ahead(), None, 0, 90, None, Step::Replace),
-            (issued("svc"), ahead(), 31, 90, settled, Step::Stage),
-            (issued("svc"), None, 29, 90, settled, Step::Rest),
-            (issued("svc"), None, 31, 90, settled, Step::Stage),
-            (issued("svc"), None, 0, 7, settled, Step::Stage),
-            (issued("svc"), issued("other"), 31, 90, settled, Step::Stage),
-            (issued("svc"), issued("svc"), 31, 90, None, Step::Rest),
-            (issued("svc"), issued("svc"), 31, 90, Some(Duration::from_mins(9)), Step::Rest),
-            (issued("svc"), issued("svc"), 31, 90, settled, Step::Promote),
+            (None, None, 0, 90, None, RotationStep::Replace),
+            (issued("other"), None, 0, 90, None, RotationStep::Replace),
+            (issued("svc"), None, 90, 90, None, RotationStep::Replace),
+            (ahead(), None, 0, 90, None, RotationStep::Replace),
+            (issued("svc"), ahead(), 31, 90, settled, RotationStep::Stage),
+            (issued("svc"), None, 29, 90, settled, RotationStep::Rest),
+            (issued("svc"), None, 31, 90, settled, RotationStep::Stage),
+            (issued("svc"), None, 0, 7, settled, RotationStep::Stage),
+            (issued("svc"), issued("other"), 31, 90, settled, RotationStep::Stage),
+            (issued("svc"), issued("svc"), 31, 90, None, RotationStep::Rest),
+            (issued("svc"), issued("svc"), 31, 90, Some(Duration::from_mins(9)), RotationStep::Rest),
+            (issued("svc"), issued("svc"), 31, 90, settled, RotationStep::Promote),
         ] {
             let wanted = Wanted { names: &["svc".into()], lifetime: lifetime * DAY, now: now() + day * DAY };
             let keyring = Keyring { previous_ca: None, serving, staged };
