@@ -77,10 +77,12 @@ fn certificate_end(credential: &Credential) -> Option<Timestamp> {
 
 fn activity(is_running: bool, status: &StatusFile, now: Timestamp) -> Activity {
     let is_fresh = |at| now.duration_since(at).unsigned_abs() <= status.interval.saturating_add(SLACK);
-    match () {
-        () if !is_running => Activity::Stopped,
-        () if status.is_accepted && status.last_report.is_some_and(is_fresh) => Activity::Reporting,
-        () => Activity::NotReporting,
+    if !is_running {
+        Activity::Stopped
+    } else if status.is_accepted && status.last_report.is_some_and(is_fresh) {
+        Activity::Reporting
+    } else {
+        Activity::NotReporting
     }
 }
 

@@ -69,7 +69,8 @@ impl<'a> Recorder<'a> {
     }
 
     pub fn accepted(&mut self, host: &Host) {
-        (self.status.is_accepted, self.status.last_report) = (true, Some(Timestamp::now()));
+        self.status.is_accepted = true;
+        self.status.last_report = Some(Timestamp::now());
         self.status.host = Some(ObjectKey::of(host));
         self.status.work = Work {
             cluster: host.cluster_name().map(Into::into),

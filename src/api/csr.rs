@@ -40,12 +40,17 @@ impl Requester {
     /// Only the signer and the sender's groups decide. A name or a subject is the sender's own choice.
     pub fn of(csr: &Csr, byoh: bool) -> Option<Self> {
         let is_in = |group: &str| csr.spec.groups.iter().flatten().any(|member_of| member_of == group);
-        let kind = match () {
-            () if csr.spec.signer_name != SIGNER => return None,
-            () if is_in(TOKEN_GROUP) => Self::Token,
-            () if is_in(HOST_GROUP) => Self::Host,
-            () if byoh && is_in(BYOH_TOKEN_GROUP) => Self::ByohToken,
-            () => return None,
+        if csr.spec.signer_name != SIGNER {
+            return None;
+        }
+        let kind = if is_in(TOKEN_GROUP) {
+            Self::Token
+        } else if is_in(HOST_GROUP) {
+            Self::Host
+        } else if byoh && is_in(BYOH_TOKEN_GROUP) {
+            Self::ByohToken
+        } else {
+            return None;
         };
         Some(kind(csr.spec.username.clone().unwrap_or_default()))
     }

@@ -67,7 +67,8 @@ impl Manifests {
             for mut item in items {
                 // The items of a typed list may leave their type to it.
                 if item.is_object() && item["kind"].is_null() && !item_kind.is_empty() {
-                    (item["apiVersion"], item["kind"]) = (api_version.as_str().into(), item_kind.into());
+                    item["apiVersion"] = api_version.as_str().into();
+                    item["kind"] = item_kind.into();
                 }
                 self.add(file, document, item)?;
             }

@@ -62,10 +62,10 @@ impl<'a> Results<'a> {
             outcome.unwrap_or_else(|error| Done::new("failed", super::rights::explain_to_a_person(&error)));
         self.bar.suspend(|| {
             done.warnings.iter().for_each(|warning| remark(&format!("warning: {warning}")));
-            match () {
-                () if has_failed => remark(&format!("error: {}", done.message)),
-                () if self.format.is_json() => {}
-                () => say(&done.message)?,
+            if has_failed {
+                remark(&format!("error: {}", done.message));
+            } else if !self.format.is_json() {
+                say(&done.message)?;
             }
             anyhow::Ok(())
         })?;

@@ -153,8 +153,8 @@ mod tests {
         let template = consenting("", json!({}));
         let host = |n: usize, cluster: usize| {
             let mut host = Host::clone(&template);
-            (host.metadata.name, host.spec.cluster_name) =
-                (Some(format!("box-{n:05}")), Some(format!("c{cluster}")));
+            host.metadata.name = Some(format!("box-{n:05}"));
+            host.spec.cluster_name = Some(format!("c{cluster}"));
             Arc::new(host)
         };
         let mut index = Index::default();

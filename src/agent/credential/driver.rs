@@ -204,8 +204,8 @@ impl<'a> Driver<'a> {
         if let Some(current) = &self.lifecycle.credentials.current
             && self.folder.state().outdated_bootstrap == Some(bootstrap.fingerprint())
         {
-            (bootstrap.endpoint, bootstrap.namespace) =
-                (current.endpoint.clone(), current.host.namespace.clone());
+            bootstrap.endpoint = current.endpoint.clone();
+            bootstrap.namespace = current.host.namespace.clone();
         }
         Ok(bootstrap)
     }

@@ -41,7 +41,8 @@ pub fn check(record: &Record<'_>, columns: &Columns, width: usize) -> Result<(),
             rest = after;
         }
         let Some((_, next)) = rest.split_once(delimiter) else { return Ok(()) };
-        (rest, at) = (next, at + 1);
+        rest = next;
+        at = at + 1;
     }
 }
 

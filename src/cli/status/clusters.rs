@@ -131,8 +131,8 @@ impl Inventory {
             Phase::Released if self.source(cluster) == Source::Host => {
                 let bound = self.hosts.children_of(&ObjectKey::of(cluster));
                 let health = health::assess(cluster, &bound, self.infrastructure_of(cluster));
-                (summary.healthy, summary.running_versions) =
-                    (Some(health.problems.is_empty()), health.running);
+                summary.healthy = Some(health.problems.is_empty());
+                summary.running_versions = health.running;
                 let problems = health.problems.into_iter();
                 summary.problems = problems
                     .map(|it| Problem { reason: <&str>::from(it.reason).into(), message: it.message })

@@ -30,7 +30,8 @@ impl Tls {
     pub fn new(config: &Config, given: Option<CertifiedKey>) -> Result<Self> {
         // kube still covers the system's CAs, a Pod's CA file and a plugin's certificate.
         let mut rest = config.clone();
-        (rest.auth_info.client_certificate_data, rest.auth_info.client_key_data) = (None, None);
+        rest.auth_info.client_certificate_data = None;
+        rest.auth_info.client_key_data = None;
         if config.root_cert.is_some() || config.accept_invalid_certs {
             rest.root_cert = Some(Vec::new());
         }

@@ -194,7 +194,8 @@ impl Answer {
         let mut response = Response { uid: &self.uid, ..Response::default() };
         match &self.verdict {
             Verdict::Admit { patch, warnings } => {
-                (response.allowed, response.warnings) = (true, warnings);
+                response.allowed = true;
+                response.warnings = warnings;
                 if !patch.is_empty() {
                     response.patch_type = Some("JSONPatch");
                     response.patch = Some(BASE64_STANDARD.encode(serde_json::to_vec(patch)?));

@@ -242,7 +242,8 @@ fn join(facts: &Facts<'_>, token: &Token) -> Result<Grant, Denial> {
         // `attested` has checked that this is the Host's own TPM, so it is the same box with a new disk.
         None if pin(facts).is_some() && request.tpm_id().is_some() && identity.keys().next().is_some() => {
             // As the pending key, which no token has to pay for.
-            (identity.current, identity.pending) = (None, Some(Key::new(&request.key)));
+            identity.current = None;
+            identity.pending = Some(Key::new(&request.key));
             identity.recovery_token_id = Some(token.id.clone()).filter(|id| *id != identity.token_id);
             // The old disk's plan may be to start the cluster. The new one gets its own, as any newcomer.
             host = life::apply(&host, Transition::WithdrawPlan).unwrap_or(host);
@@ -275,7 +276,8 @@ fn join(facts: &Facts<'_>, token: &Token) -> Result<Grant, Denial> {
 
 /// What a person wrote on a Host made in advance wins over the token's scope.
 fn adopted(mut host: Host, name: &ObjectKey, token: &Token) -> Host {
-    (host.metadata.namespace, host.metadata.name) = (Some(name.namespace.clone()), Some(name.name.clone()));
+    host.metadata.namespace = Some(name.namespace.clone());
+    host.metadata.name = Some(name.name.clone());
     for (key, value) in &token.scope.labels {
         host.labels_mut().entry(key.clone()).or_insert_with(|| value.clone());
     }

@@ -72,7 +72,8 @@ impl Store for Registers {
         step(|| {
             let mut token = self.token.borrow_mut();
             ensure!(token.version == read.version, Outdated);
-            (token.ledger, token.version) = (ledger.clone(), next(&read.version));
+            token.ledger = ledger.clone();
+            token.version = next(&read.version);
             Ok(token.version.clone())
         })
         .await

@@ -110,7 +110,8 @@ fn cleared(mut host: Host, siblings: &[Host], Options { role, unrevoke, pin }: O
         }
         (None, _) => {}
     }
-    (host.spec.identity, host.spec.revoked) = (None, None);
+    host.spec.identity = None;
+    host.spec.revoked = None;
     host.spec.tpm.take_if(|_| pin == Some(Pin::Forget));
     Ok(host)
 }

@@ -115,12 +115,13 @@ impl DirtyReason {
         // As after its Host was deleted, and it joined again with another Cluster's token.
         let is_misplaced =
             host.running_cluster().zip(host.cluster_name()).is_some_and(|(runs, bound)| runs != bound);
-        match () {
-            () if host.spec.cleanup.is_some() => Some(Self::Ordered),
-            () if is_gone || host.runs_a_stray() => Some(Self::Machine),
-            () if host.spec.plan.is_some() && host.plan().is_none() => Some(Self::Plan),
-            () if host.spec.plan.is_none() && is_misplaced => Some(Self::Plan),
-            () => None,
+        let has_a_foreign_plan = if host.spec.plan.is_some() { host.plan().is_none() } else { is_misplaced };
+        if host.spec.cleanup.is_some() {
+            Some(Self::Ordered)
+        } else if is_gone || host.runs_a_stray() {
+            Some(Self::Machine)
+        } else {
+            has_a_foreign_plan.then_some(Self::Plan)
         }
     }
 }

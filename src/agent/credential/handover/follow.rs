@@ -117,7 +117,9 @@ impl Follower {
             match ask(attempt, to, keys, self.lifetime_seconds).await? {
                 Answer::Pending(why) => return Err(Kind::Waiting.because(why)),
                 Answer::Issued { certificate, at } => {
-                    (attempt.request, attempt.certificate, attempt.issued_at) = (None, Some(certificate), at);
+                    attempt.request = None;
+                    attempt.certificate = Some(certificate);
+                    attempt.issued_at = at;
                     break;
                 }
                 Answer::Denied { reason, message } => {

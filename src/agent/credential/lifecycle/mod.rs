@@ -218,8 +218,11 @@ impl Lifecycle {
     /// Leaves the old server behind, for a credential that has reported elsewhere.
     pub fn switch_to(&mut self, credential: Credential) {
         let held = &mut self.credentials;
-        (held.current, held.next, held.ejected) = (Some(credential), None, None);
-        (self.renewal_retry, self.endpoint_retry) = (None, None);
+        held.current = Some(credential);
+        held.next = None;
+        held.ejected = None;
+        self.renewal_retry = None;
+        self.endpoint_retry = None;
     }
 
     /// What is wrong although reports are accepted.

@@ -56,7 +56,9 @@ impl Lifecycle {
     }
 
     pub(super) fn report_with_new_certificate(&mut self, facts: &Facts) -> Action {
-        (self.issued_at, self.round.has_got_certificate, self.round.next) = (facts.uptime, true, None);
+        self.issued_at = facts.uptime;
+        self.round.has_got_certificate = true;
+        self.round.next = None;
         self.report(facts, Slot::Next)
     }
 
@@ -164,8 +166,9 @@ impl Lifecycle {
         match reply {
             Reply::Accepted(_) => {
                 let promoted = self.credentials.next.take().map(|next| Credential { request: None, ..next });
-                (self.credentials.current, self.credentials.ejected, self.renewal_retry) =
-                    (promoted, None, None);
+                self.credentials.current = promoted;
+                self.credentials.ejected = None;
+                self.renewal_retry = None;
                 return Action::Finish(Ok(()));
             }
             Reply::NotRecorded(_) if self.may_yet_be_recorded(facts) => {
@@ -212,7 +215,9 @@ impl Lifecycle {
     }
 
     fn accepted(&mut self, facts: &Facts, receipt: Option<Receipt>) -> Action {
-        (self.round.is_accepted, self.round.receipt, self.credentials.ejected) = (true, receipt, None);
+        self.round.is_accepted = true;
+        self.round.receipt = receipt;
+        self.credentials.ejected = None;
         self.credentials.next.take_if(|_| self.round.is_next_withdrawn);
         let Some(current) = &mut self.credentials.current else { return out_of_step() };
         if let Some(Receipt { at, validity }) = receipt {
@@ -252,7 +257,8 @@ impl Lifecycle {
             && !self.has_next_failed()
             && !self.round.is_next_withdrawn
         {
-            (self.credentials.next, self.round.next) = (None, None);
+            self.credentials.next = None;
+            self.round.next = None;
         }
     }
 

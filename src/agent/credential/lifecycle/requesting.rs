@@ -170,7 +170,9 @@ impl Lifecycle {
             }
             // The certificate is on disk before it reports, since that retires the current one.
             Answer::Issued { certificate, at } => {
-                (next.request, next.certificate, next.issued_at) = (None, Some(certificate), at);
+                next.request = None;
+                next.certificate = Some(certificate);
+                next.issued_at = at;
                 token.inspect(|digest| self.credentials.note_token(digest));
                 if self.credentials.ejected.take().is_some() {
                     self.credentials.current = None;

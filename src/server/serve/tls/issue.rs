@@ -28,7 +28,8 @@ pub fn issue(names: &[String], lifetime: Duration, now: Timestamp) -> Result<Iss
             CertificateParams::new(names).context("a name is neither a DNS name nor an address")?;
         params.distinguished_name = DistinguishedName::new();
         params.distinguished_name.push(DnType::CommonName, common_name);
-        (params.not_before, params.not_after) = (start - BACKDATING, start + lifetime);
+        params.not_before = start - BACKDATING;
+        params.not_after = start + lifetime;
         Ok(params)
     };
     // Some clients look a CA up by name alone, and a bundle holds several.
