@@ -277,6 +277,16 @@ impl<K: Indexed> Cache<K> {
 
 #[cfg(test)]
 impl<K: Indexed> Cache<K> {
+    /// As if it had listed these.
+    pub fn fill_for_tests(&self, objects: impl Iterator<Item = K>) {
+        let listed = objects.map(Change::Listed);
+        [Change::ListBegan]
+            .into_iter()
+            .chain(listed)
+            .chain([Change::ListEnded, Change::Synced])
+            .for_each(|it| self.apply(it));
+    }
+
     pub fn add_for_tests(&self, object: K) {
         self.apply(Change::Listed(object));
     }

@@ -12,6 +12,8 @@ mod context;
 mod host;
 mod machine;
 mod plan_secret;
+#[cfg(test)]
+mod properties;
 mod status;
 mod under_way;
 mod wake;

@@ -64,7 +64,7 @@ pub async fn reconcile(provider: &Provider, key: &ObjectKey) -> Result<Option<Du
     Ok(advanced?.into_iter().chain(guarded?).min())
 }
 
-async fn advance(provider: &Provider, key: &ObjectKey) -> Result<Option<Duration>> {
+pub(super) async fn advance(provider: &Provider, key: &ObjectKey) -> Result<Option<Duration>> {
     let Some(machine) = provider.machines.get(key) else { return Ok(None) };
     // Until it has an owner it is Cluster API's to set up. One with a claim has lost its owner to a restore.
     let is_ours = machine.spec.claim.is_some() || infrastructure::owner(&*machine, "Machine").is_some();
