@@ -1,4 +1,6 @@
 //! A Host in an eighth of its memory: its JSON, compressed against that of a typical one.
+//!
+//! A slimmer type would not do: the controllers read nearly every field, and write whole Hosts back.
 
 use lz4_flex::block::{compress_prepend_size_with_dict, decompress_size_prepended_with_dict};
 
