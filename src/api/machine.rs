@@ -44,6 +44,10 @@ pub struct CleanupOrder {
 #[serde(rename_all = "camelCase", default)]
 pub struct AgentReport {
     // Absent fields are sent as null, so that a merge patch clears them.
+    /// Not read. A replica of 0.1.0 ignores a report without it, so the schema keeps it through an upgrade.
+    #[serde(skip_serializing)]
+    #[schemars(with = "Option<String>", length(max = 64))]
+    pub time: serde::de::IgnoredAny,
     /// How often it reports, unless it runs only once.
     pub interval_seconds: Option<u32>,
     /// The agent was started with `--run-bootstrap`.
