@@ -73,6 +73,8 @@ pub struct Cache<K> {
     witnesses: Subscribers<K>,
     /// `None` until the first list has ended; then why the contents cannot be relied on, if so.
     listing: Sender<Option<Result<(), Unlisted>>>,
+    /// The list is whole, and the watch is running.
+    is_current: Sender<bool>,
     outages: Mutex<Outages>,
 }
 
@@ -86,6 +88,7 @@ impl<K> Default for Cache<K> {
             subscribers: Subscribers(RwLock::default()),
             witnesses: Subscribers(RwLock::default()),
             listing: Sender::default(),
+            is_current: Sender::default(),
             outages: Mutex::default(),
         }
     }
@@ -155,9 +158,9 @@ impl<K: Indexed> Cache<K> {
         self.listing.borrow().clone().unwrap_or_else(|| Err(Unlisted::Failed("the list is under way".into())))
     }
 
-    /// Waits for a list that succeeds.
+    /// Waits until the cache is up to date. A standby's may not be, when it comes to lead after an outage.
     pub async fn synced(&self) {
-        let _ = self.listing.subscribe().wait_for(|outcome| matches!(outcome, Some(Ok(())))).await;
+        let _ = self.is_current.subscribe().wait_for(|is_current| *is_current).await;
     }
 
     /// Takes in the answer to a write or a live read, so that the next decision need not wait for the watch.
@@ -200,6 +203,7 @@ impl<K: Indexed> Cache<K> {
     fn apply(&self, change: Change<K>) {
         match change {
             Change::ListBegan => {
+                self.is_current.send_replace(false);
                 let unreadable = Vec::from_iter(self.unreadable.lock().iter().cloned().map(Arc::new));
                 *self.unlisted.lock() = self.keys().into_iter().chain(unreadable).collect();
             }
@@ -226,11 +230,13 @@ impl<K: Indexed> Cache<K> {
             Change::Synced => {
                 self.outages.lock().end(clock::now());
                 self.listing.send_replace(Some(Ok(())));
+                self.is_current.send_replace(true);
                 // Work that failed meanwhile need not wait out its backoff.
                 self.replay_to(|old, new| self.subscribers.call(old, new));
             }
             Change::Interrupted(error) => {
                 self.outages.lock().begin(clock::now());
+                self.is_current.send_replace(false);
                 // An outage passes, and stops writes too. A refusal would leave the cache stale for good.
                 let code = status(error.as_ref()).map(|status| status.code);
                 if code == Some(404) {
@@ -335,6 +341,18 @@ mod tests {
         drop(first);
         add("b");
         assert_eq!(*heard.lock(), ["first a", "second a", "second b"]);
+    }
+
+    #[test]
+    fn it_is_not_synced_while_its_watch_is_down_or_it_lists_again() {
+        let cache = Cache::<Host>::default();
+        let changes =
+            [Change::Synced, Change::Interrupted(anyhow::anyhow!("down")), Change::Synced, Change::ListBegan];
+        let synced = changes.map(|change| {
+            cache.apply(change);
+            futures::FutureExt::now_or_never(cache.synced()).is_some()
+        });
+        assert_eq!(synced, [true, false, true, false]);
     }
 
     #[test]

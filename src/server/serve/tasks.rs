@@ -1,5 +1,7 @@
 //! Runs each controller as a task with a heartbeat, and notices one that panics or hangs.
 //!
+//! Each wait for an answer has a time limit, so a task can hang only by holding its thread.
+//!
 //! The tasks share one thread, so the caches never change in the middle of a decision. The webhooks, the probes,
 //! the Lease and the watchdog here run on other threads, where no controller can hold them up.
 

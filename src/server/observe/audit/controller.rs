@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use kube::{Client, Resource};
 use tokio::{
     sync::mpsc,
-    time::{Instant, sleep_until},
+    time::{Instant, sleep_until, timeout},
 };
 
 use super::TARGET;
@@ -34,6 +34,7 @@ const MAX_WAITING_EVENTS: usize = 20_000;
 const LONG_BACKLOG: usize = 2000;
 /// A change is mostly one of a chain that someone waits for, as from a join to a release. That goes first.
 const EVENT_DELAY: Duration = Duration::from_millis(250);
+const EVENT_TIMEOUT: Duration = Duration::from_mins(1);
 
 type Event = (Instant, ObjectReference, Change);
 type Events = mpsc::Sender<Box<Event>>;
@@ -62,7 +63,10 @@ pub async fn run(client: &Client, cache: &Cache<Host>) {
 
 async fn publish(client: &Client, (seen, about, Change { action, message }): Event) {
     sleep_until(seen + EVENT_DELAY).await;
-    events::publish(client, about, EventType::Normal, action.name(), &message).await;
+    // One answer that stalls must not hold up all later Events.
+    let _ =
+        timeout(EVENT_TIMEOUT, events::publish(client, about, EventType::Normal, action.name(), &message))
+            .await;
 }
 
 fn report(old: Option<&Host>, new: Option<&Host>, events: &Events) {
