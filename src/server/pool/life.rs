@@ -38,7 +38,7 @@ pub enum Transition<'a> {
         cluster: &'a str,
     },
     GiveBack,
-    /// A version is verified if more than the box itself vouches for it.
+    /// It gets a plan, or another. `is_verified` unless only the box itself names that version.
     Plan {
         plan: Plan,
         is_verified: bool,
@@ -75,7 +75,7 @@ const TABLE: &[(Kind, &[HostPhase], &[HostPhase])] = &[
     (Kind::Plan, &[Selected, Bound, Planned], &[Planned]),
     (Kind::Plan, &[Cleaning], &[Cleaning]),
     (Kind::WithdrawPlan, &[Planned], &[Free, Bound]),
-    (Kind::WithdrawPlan, &[Cleaning], &[Cleaning]),
+    (Kind::WithdrawPlan, &[Reserved, Claimed, Cleaning], &[Reserved, Claimed, Cleaning]),
     (Kind::Reserve, &[Free, Selected, Bound], &[Reserved]),
     (Kind::Claim, &[Free, Selected, Bound, Reserved, Claimed], &[Claimed]),
     (Kind::Claim, &[Cleaning], &[Claimed, Cleaning]),
