@@ -8,10 +8,12 @@ use std::{
     io,
     path::{Path, PathBuf},
     process::ExitStatus,
-    time::Duration,
+    sync::LazyLock,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Result, bail};
+use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, geteuid, getpgid, getpgrp, getppid, kill_process_group};
 use tokio::{process::Command, time::sleep};
 
@@ -20,25 +22,39 @@ use crate::crypto::private_file::write_private;
 const SYSTEMD_RUN: &str = "systemd-run";
 const POLL_EVERY: Duration = Duration::from_millis(100);
 
+/// A scope is a systemd unit whose process is still our child, with our environment and files.
+const SCOPE: [&str; 3] = ["--scope", "--collect", "--quiet"];
+
+/// Whether the agent is a systemd service, whose restart would end every process in its unit, and can make scopes.
+static USES_SCOPES: LazyLock<bool> = LazyLock::new(|| {
+    let is_a_service = env::var_os("INVOCATION_ID").is_some() && getppid().is_some_and(Pid::is_init);
+    let try_one = || std::process::Command::new(SYSTEMD_RUN).args(SCOPE).arg("true").output();
+    is_a_service && geteuid().is_root() && try_one().is_ok_and(|ran| ran.status.success())
+});
+
 pub struct Runner {
     input: PathBuf,
+    /// When a command of an earlier agent was first seen to run. The box's clock can jump, so it is not asked.
+    survivor_seen: Mutex<Option<Instant>>,
 }
 
-/// Whether the agent is a systemd service, whose restart would end every process in its unit.
-pub fn jobs_get_own_units() -> bool {
-    let is_a_service = env::var_os("INVOCATION_ID").is_some() && getppid().is_some_and(Pid::is_init);
-    is_a_service && geteuid().is_root() && exists(SYSTEMD_RUN.as_ref())
+pub fn jobs_outlive_the_agent() -> bool {
+    *USES_SCOPES
 }
 
-/// A scope is a unit whose process is still our child, with our environment and files.
+/// The same, but false if no job has started yet.
+pub fn a_job_may_outlive_the_agent() -> bool {
+    LazyLock::get(&USES_SCOPES) == Some(&true)
+}
+
+/// Under systemd, it runs in a unit of its own.
 pub fn command(program: &Path) -> Command {
     // systemd-run would turn a missing program into an exit status.
-    if !jobs_get_own_units() || !exists(program) {
+    if !*USES_SCOPES || !exists(program) {
         return Command::new(program);
     }
     let mut scope = Command::new(SYSTEMD_RUN);
-    let unit = format!("--unit=hostgate-job-{:08x}", fastrand::u32(..));
-    scope.args(["--scope", "--collect", "--quiet", &unit, "--"]).arg(program);
+    scope.args(SCOPE).arg(format!("--unit=hostgate-job-{:08x}", fastrand::u32(..))).arg("--").arg(program);
     scope
 }
 
@@ -58,7 +74,7 @@ impl Drop for Group {
 
 impl Runner {
     pub fn new(input: PathBuf) -> Self {
-        Self { input }
+        Self { input, survivor_seen: Mutex::default() }
     }
 
     pub fn input(&self) -> &Path {
@@ -89,16 +105,24 @@ impl Runner {
         File::open(&self.input).is_ok_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
     }
 
-    /// How long ago the last command started.
-    pub fn age(&self) -> Duration {
-        let started = fs::metadata(&self.input).and_then(|input| input.modified());
-        started.ok().and_then(|time| time.elapsed().ok()).unwrap_or_default()
+    /// Whether nothing runs any more. An earlier agent's command is killed once it has been seen for `time_limit`.
+    pub async fn is_idle_within(&self, time_limit: Duration) -> Result<bool> {
+        if self.is_running()
+            && self.survivor_seen.lock().get_or_insert_with(Instant::now).elapsed() < time_limit
+        {
+            return Ok(false);
+        }
+        self.end_survivors().await?;
+        *self.survivor_seen.lock() = None;
+        Ok(true)
     }
 
-    pub async fn await_survivors(&self) {
-        while self.is_running() {
+    /// Waits until that is so, or until `is_done`.
+    pub async fn await_survivors(&self, time_limit: Duration, is_done: impl Fn() -> bool) -> Result<()> {
+        while !is_done() && !self.is_idle_within(time_limit).await? {
             sleep(POLL_EVERY).await;
         }
+        Ok(())
     }
 
     /// Kills what is left of a command that did not end by itself, and waits until it is gone.

@@ -391,6 +391,42 @@ async fn a_folder_of_format_1_in_the_middle_of_a_run_or_its_cleaning_runs_nothin
     }
 }
 
+#[tokio::test]
+async fn a_run_that_outlived_its_agent_is_judged_by_the_success_file_alone() {
+    for (succeeds, expected) in [(true, RunPhase::Succeeded), (false, RunPhase::Failed)] {
+        let site = Site::new();
+        let run =
+            json!({"id": "m1", "phase": "Running", "hasChanged": true, "created": [], "outlivesAgent": true});
+        let journal = json!({"format": 2, "disk": "d", "run": run, "lastRunFailed": false, "finished": [], "isAdoptionSpent": false});
+        site.write("state/machine.json", &journal.to_string());
+        let mut survivor = site.survivor("state/running");
+        let machine = site.start_with(|settings| settings.time_limit = Duration::from_millis(300));
+        assert_eq!(phase(&machine), Some(RunPhase::Running));
+        if succeeds {
+            site.write(SUCCESS_FILE, "");
+        }
+        assert_eq!(obey(&machine, host(json!({}))).await.unwrap().is_ok(), succeeds);
+        assert_eq!(
+            (phase(&machine), Runner::new(site.path("state/running")).is_running()),
+            (Some(expected), succeeds)
+        );
+        survivor.kill().and_then(|()| survivor.wait()).unwrap();
+    }
+}
+
+#[tokio::test]
+async fn an_earlier_agents_provisioner_and_cleaning_hold_up_a_cleaning_only_for_their_time() {
+    let site = Site::new();
+    site.write("state/state.json", r#"{"format": 1, "appliedPlan": "h1"}"#);
+    let survivors = ["state/plan.json", "state/cleaning"].map(|input| site.survivor(input));
+    let (cleanup, time_limit) = (Some(site.program("wipe", "true")), Duration::from_millis(500));
+    let machine =
+        site.start_with(|settings| *settings = Settings { run_bootstrap: false, cleanup, time_limit });
+    machine.offer(&order("o1", Some("h1")));
+    run_until(&machine, || machine.report().cleaned.is_some()).await;
+    assert_eq!(survivors.map(|mut survivor| survivor.wait().unwrap().signal()), [Some(9); 2]);
+}
+
 #[test]
 fn a_start_a_claim_and_a_cleaning_each_quicken_the_reports_for_a_while() {
     let site = Site::new();

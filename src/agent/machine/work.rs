@@ -29,7 +29,8 @@ const SUCCESS_FILE: &str = "run/cluster-api/bootstrap-success.complete";
 const KUBEADM_TRACES: [&str; 2] = ["etc/kubernetes/kubelet.conf", "etc/kubernetes/bootstrap-kubelet.conf"];
 
 // In the state folder.
-const INPUT: &str = "running";
+const BOOTSTRAP_INPUT: &str = "running";
+const CLEANUP_INPUT: &str = "cleaning";
 const SCRIPT: &str = "bootstrap.sh";
 const BOOTSTRAP_OUTPUT: &str = "bootstrap.log";
 const CLEANUP_OUTPUT: &str = "cleanup.log";
@@ -51,13 +52,17 @@ pub struct Worker {
     state_dir: PathBuf,
     cleanup: Option<PathBuf>,
     time_limit: Duration,
-    runner: Runner,
+    bootstraps: Runner,
+    cleanings: Runner,
+    /// Only to see whether a provisioner still runs.
+    plans: Runner,
 }
 
 impl Worker {
     pub fn new(system: System, state_dir: PathBuf, cleanup: Option<PathBuf>, time_limit: Duration) -> Self {
-        let runner = Runner::new(state_dir.join(INPUT));
-        Self { system, state_dir, cleanup, time_limit, runner }
+        let [bootstraps, cleanings, plans] =
+            [BOOTSTRAP_INPUT, CLEANUP_INPUT, PLAN_INPUT].map(|input| Runner::new(state_dir.join(input)));
+        Self { system, state_dir, cleanup, time_limit, bootstraps, cleanings, plans }
     }
 
     /// As under cloud-init, a failed command stops nothing. Only the success file tells how it went.
@@ -80,7 +85,7 @@ impl Worker {
             self.script(config.bootcmd.as_deref(), &[("INSTANCE_ID", instance_id)], &output).await?;
             note(&|run| run.created.extend(files::to_create(root, &config.files)))?;
             config.files.iter().try_for_each(|file| files::write(root, file))?;
-            note(&|run| run.outlives_agent = runner::jobs_get_own_units())?;
+            note(&|run| run.outlives_agent = runner::jobs_outlive_the_agent())?;
             self.script(config.runcmd.as_deref(), &[], &output).await
         };
         let ending = self.within_limit("it", steps, &output).await?;
@@ -92,24 +97,26 @@ impl Worker {
 
     /// Sees a bootstrap to its end that an earlier agent began. Its exit status went with that agent.
     pub async fn await_bootstrap(&self) -> Result<()> {
-        let output = self.state_dir.join(BOOTSTRAP_OUTPUT);
-        let time_left = self.time_limit.saturating_sub(self.runner.age());
-        if timeout(time_left, self.runner.await_survivors()).await.is_err() {
-            self.runner.end_survivors().await?;
-            return Err(self.timed_out("it", &output));
-        }
+        let has_succeeded = || self.system.root.join(SUCCESS_FILE).is_file();
+        // A daemon that it started can look like a command that never ends.
+        self.bootstraps.await_survivors(self.time_limit, has_succeeded).await?;
         self.remove_own(&[SCRIPT])?;
-        ensure!(self.system.root.join(SUCCESS_FILE).is_file(), "{CUT_SHORT}; {}", summary(&output));
+        ensure!(has_succeeded(), "{CUT_SHORT}; {}", summary(&self.state_dir.join(BOOTSTRAP_OUTPUT)));
         Ok(())
     }
 
     /// Appends all output to the private file `output`. The inner error is that of starting the program.
-    async fn run(&self, mut command: Command, output: &Path) -> Result<io::Result<ExitStatus>> {
-        self.runner.end_survivors().await?;
+    async fn run(
+        &self,
+        runner: &Runner,
+        mut command: Command,
+        output: &Path,
+    ) -> Result<io::Result<ExitStatus>> {
+        runner.end_survivors().await?;
         let file = File::options().append(true).create(true).mode(0o600).open(output);
         let file = file.with_context(|| format!("cannot write {}", output.display()))?;
         command.current_dir(&self.system.root).stdout(file.try_clone()?).stderr(file);
-        self.runner.run(command, b"").await
+        runner.run(command, b"").await
     }
 
     async fn script(
@@ -123,7 +130,7 @@ impl Worker {
         write_private(&path, text.as_bytes())?;
         let mut shell = runner::command("/bin/sh".as_ref());
         shell.arg(&path).envs(env.iter().copied());
-        let status = self.run(shell, output).await?.context("cannot run /bin/sh")?;
+        let status = self.run(&self.bootstraps, shell, output).await?.context("cannot run /bin/sh")?;
         remove_file(&path)?;
         // At a shutdown, the shell can get its signal before the agent does.
         ensure!(status.code().is_some(), "it was cut short by {status}; {}", summary(output));
@@ -136,18 +143,17 @@ impl Worker {
             remove_file(&self.system.root.join(SUCCESS_FILE))?;
             files::remove_created(&run.created)?;
         }
-        self.remove_own(&[INPUT, SCRIPT, BOOTSTRAP_OUTPUT, CLEANUP_OUTPUT])
+        self.remove_own(&[BOOTSTRAP_INPUT, CLEANUP_INPUT, SCRIPT, BOOTSTRAP_OUTPUT, CLEANUP_OUTPUT])
     }
 
     pub async fn undo_plan(&self) -> Result<()> {
-        let input = self.state_dir.join(PLAN_INPUT);
         ensure!(
-            !Runner::new(input.clone()).is_running(),
+            self.plans.is_idle_within(self.time_limit).await?,
             "an earlier provisioner still holds {}; let it end, or stop it",
-            input.display()
+            self.plans.input().display()
         );
         self.clean().await?;
-        self.remove_own(&[INPUT, PLAN_INPUT, CLEANUP_OUTPUT])
+        self.remove_own(&[CLEANUP_INPUT, PLAN_INPUT, CLEANUP_OUTPUT])
     }
 
     async fn clean(&self) -> Result<()> {
@@ -159,9 +165,10 @@ impl Worker {
         let name = [&[&*program.to_string_lossy()], args].concat().join(" ");
         let mut command = runner::command(program);
         command.args(args);
-        self.runner.end_survivors().await?;
+        self.bootstraps.end_survivors().await?;
+        self.cleanings.await_survivors(self.time_limit, || false).await?;
         remove_file(&output)?;
-        match self.within_limit(&name, self.run(command, &output), &output).await? {
+        match self.within_limit(&name, self.run(&self.cleanings, command, &output), &output).await? {
             Ok(status) => ensure!(status.success(), "{name} ended with {status}; {}", summary(&output)),
             Err(error) if error.kind() == ErrorKind::NotFound && self.cleanup.is_none() => ensure!(
                 self.kubeadm_trace().is_none(),
@@ -182,12 +189,10 @@ impl Worker {
         work: impl Future<Output = Result<T>>,
         output: &Path,
     ) -> Result<T> {
-        timeout(self.time_limit, work).await.map_err(|_| self.timed_out(name, output))?
-    }
-
-    fn timed_out(&self, name: &str, output: &Path) -> anyhow::Error {
         let limit = humantime::format_duration(self.time_limit);
-        anyhow!("{name} was killed after {limit}, the --provisioner-timeout; {}", summary(output))
+        timeout(self.time_limit, work).await.map_err(|_| {
+            anyhow!("{name} was killed after {limit}, the --provisioner-timeout; {}", summary(output))
+        })?
     }
 
     fn remove_own(&self, names: &[&str]) -> Result<()> {

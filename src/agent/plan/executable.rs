@@ -66,7 +66,7 @@ impl Executable {
     }
 
     async fn run(&self, plan: &Plan) -> Result<()> {
-        if self.runner.is_running() && self.runner.age() < self.time_limit {
+        if !self.runner.is_idle_within(self.time_limit).await? {
             if let Ok(errors) = pipe::OpenOptions::new().open_receiver(&self.errors) {
                 tokio::spawn(relay(errors, Arc::default()));
             }
@@ -75,7 +75,6 @@ impl Executable {
                 self.runner.input().display()
             );
         }
-        self.runner.end_survivors().await?;
         let secret = plan.details().and_then(PlanDetails::secret);
         let outcome = self.run_on(&input(plan, secret)?).await;
         // Failing at these is no reason to provision again.

@@ -128,7 +128,7 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     tokio::select! {
         outcome = &mut run => Ok(outcome?),
         () = stop => {
-            if runner::jobs_get_own_units() {
+            if runner::a_job_may_outlive_the_agent() {
                 // Dropping it would kill the job under way, which the next agent is to find.
                 std::mem::forget(run);
             }
