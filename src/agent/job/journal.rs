@@ -81,7 +81,7 @@ impl AppliedPlan {
         self.plan = Some(plan.clone());
     }
 
-    /// The first release stored only the hash. This fills in the rest, if the Host's plan is that one.
+    /// An old `state.json` has only the hash. This fills in the rest, if the Host's plan is that one.
     pub fn learn_plan(&mut self, offered: &Plan) {
         if self.whole().is_none() && self.hash.as_ref() == Some(&offered.hash) {
             self.set(offered);
@@ -90,6 +90,7 @@ impl AppliedPlan {
 }
 
 /// What the state folder holds of plans outside a journal of format 1.
+#[derive(Default)]
 pub struct Format1Plans {
     /// From `state.json`.
     pub applied: AppliedPlan,

@@ -17,7 +17,7 @@ use serde_json::Value;
 
 use super::identity::State;
 use crate::{
-    agent::job::journal::{CUT_SHORT, Format1Plans, Journal},
+    agent::job::journal::{AppliedPlan, CUT_SHORT, Format1Plans, Journal},
     crypto::{private_file::write_private, random::random_text},
     k8s::error::explain,
 };
@@ -187,11 +187,16 @@ impl Contents {
     /// Writes all that lags behind.
     fn flush(&mut self, folder: &Path) {
         let mut write = || {
-            if !self.state.is_saved() {
-                self.state.write(folder)?;
-            }
             if !self.journal.is_saved() {
                 self.journal.write(folder)?;
+            }
+            // Once the journal has moved on, this would be wrong for a box whose journal is removed.
+            let migrated = &mut self.state.value.applied_before_the_journal;
+            if migrated.hash != self.journal.value.applied.hash {
+                *migrated = AppliedPlan::default();
+            }
+            if !self.state.is_saved() {
+                self.state.write(folder)?;
             }
             write_kubeconfig(folder, &self.state.value)
         };
@@ -210,7 +215,7 @@ impl Contents {
     }
 }
 
-/// With whether it is on disk.
+/// With whether its file says all of that.
 fn read_journal(folder: &Path, state: &State) -> Result<(Journal, bool)> {
     let plans = Format1Plans {
         applied: state.applied_before_the_journal.clone(),
@@ -220,12 +225,16 @@ fn read_journal(folder: &Path, state: &State) -> Result<(Journal, bool)> {
         Err(error) if error.kind() == ErrorKind::NotFound => {
             Ok((Journal::new(random_text(26)?, plans), false))
         }
-        json => json.map_err(anyhow::Error::from).and_then(|json| Ok((Journal::parse(&json, plans)?, true))),
+        json => json.map_err(anyhow::Error::from).and_then(|json| {
+            let journal = Journal::parse(&json, plans)?;
+            let without_the_others = Journal::parse(&json, Format1Plans::default())?;
+            Ok((journal.clone(), journal == without_the_others))
+        }),
     };
     journal.with_context(|| format!("cannot read {}/{JOURNAL}", folder.display()))
 }
 
-/// The first release's agent leaves no other trace of a provisioner that failed.
+/// A folder from before `machine.json` has no other trace of a provisioner that failed.
 fn last_plan_input(folder: &Path) -> Option<String> {
     let input = match fs::read(folder.join(PLAN_INPUT)) {
         Err(error) if error.kind() == ErrorKind::NotFound => return None,
@@ -296,6 +305,22 @@ mod tests {
         drop(folder);
         let reread = Folder::open(&path).unwrap().journal().applied;
         assert_eq!((reread.hash.as_deref(), reread.adopts), (Some("hash"), false));
+    }
+
+    #[test]
+    fn an_applied_plan_of_the_last_release_survives_its_state_and_does_not_outlive_its_cleaning() {
+        let journal =
+            r#"{"format": 1, "disk": "d", "lastRunFailed": false, "finished": [], "isAdoptionSpent": false}"#;
+        for (is_cleaned, removed, expected) in [(false, STATE, Some("h1")), (true, JOURNAL, None)] {
+            let folder = tempfile::tempdir().unwrap();
+            fs::write(folder.path().join(STATE), r#"{"format": 1, "appliedPlan": "h1"}"#).unwrap();
+            fs::write(folder.path().join(JOURNAL), journal).unwrap();
+            Folder::open(folder.path())
+                .unwrap()
+                .record_eventually(|journal| _ = journal.applied.hash.take_if(|_| is_cleaned));
+            fs::remove_file(folder.path().join(removed)).unwrap();
+            assert_eq!(Folder::open(folder.path()).unwrap().journal().applied.hash.as_deref(), expected);
+        }
     }
 
     #[test]
