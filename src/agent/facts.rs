@@ -116,9 +116,9 @@ fn addresses() -> Vec<String> {
     to_report(main_address(), &interfaces).iter().map(IpAddr::to_string).collect()
 }
 
-/// The main address, and then the others in order.
+/// The default route's source address, and then the others in order.
 ///
-/// Interfaces take turns at the room in a report, since kube-proxy can give one an address for each Service.
+/// A report holds only so many, so they are taken round-robin from the interfaces: kube-proxy can give one an address for each Service.
 fn to_report(main: Option<IpAddr>, interfaces: &[BTreeSet<IpAddr>]) -> Vec<IpAddr> {
     let by_turn: BTreeSet<(usize, IpAddr)> =
         interfaces.iter().flat_map(|addresses| addresses.iter().copied().enumerate()).collect();

@@ -1,4 +1,4 @@
-//! Reporting with a kubeconfig that someone handed to the host, for installations without `SecureAccess`.
+//! Reporting with a kubeconfig that someone handed to the host, for installations without the `SecureAccess` feature gate.
 
 use anyhow::Context;
 use kube::Client;

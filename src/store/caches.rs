@@ -22,7 +22,7 @@ pub struct Caches {
     pub clusters: Arc<Cache<Cluster>>,
 }
 
-/// The further ones of a server with the provider.
+/// The caches that only a server with the `Provider` feature gate has.
 #[derive(Clone, Default)]
 pub struct MachineCaches {
     pub clusters: Arc<Cache<HostgateCluster>>,

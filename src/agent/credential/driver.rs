@@ -178,7 +178,7 @@ impl<'a> Driver<'a> {
                     let (reply, host) = self.connections.send(&self.keys, &credential, wait, report).await;
                     accepted = host.or(accepted);
                     facts.wants_new_key = self.keys.has_tpm()
-                        && (credential.key.wrapped().is_none()
+                        && (credential.key.tpm_blob().is_none()
                             || accepted.as_ref().is_some_and(Host::lacks_proof));
                     Ok(Event::Reported(reply))
                 }
@@ -227,7 +227,7 @@ impl<'a> Driver<'a> {
             (None, Err(why)) => return Err(Kind::Fatal.because(why)),
         };
         let key = self.keys.open(&request.key)?;
-        Ok(request::follow(client, request, &key).await?)
+        Ok(request::create_and_wait(client, request, &key).await?)
     }
 
     fn log_changes(&self, before: &Lifecycle) {

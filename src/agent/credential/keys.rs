@@ -54,7 +54,7 @@ impl Keys {
     }
 
     pub fn open(&self, key: &KeyHandle) -> Result<Key, AgentError> {
-        match (key.wrapped(), &self.0) {
+        match (key.tpm_blob(), &self.0) {
             // The parser's own message can quote the key.
             (None, _) => Ok(Key::Software(KeyPair::from_pem(&key.0).map_err(|_| damaged("key"))?.into())),
             (Some(_), None) => {
@@ -71,7 +71,7 @@ impl Keys {
 
 /// The DER SubjectPublicKeyInfo. It needs no TPM.
 pub fn public_half(key: &KeyHandle) -> Option<Vec<u8>> {
-    match key.wrapped() {
+    match key.tpm_blob() {
         Some(text) => Some(WrappedKey::from_text(text)?.public.der().into()),
         None => Some(Keys::default().open(key).ok()?.signer().subject_public_key_info()),
     }

@@ -22,10 +22,10 @@ use crate::{
     crypto::random::random_text,
 };
 
-/// How long to wait for an answer before saying so, and before a renewal lets the next report go first.
+/// How long a CSR is polled before it counts as pending, so that a renewal lets the next report go first.
 pub const PATIENCE: Duration = Duration::from_secs(5);
 
-/// Hosts may not watch. An answer usually takes milliseconds, but a person can take hours.
+/// RBAC does not let hosts watch CSRs. An answer usually takes milliseconds, but a person can take hours.
 pub async fn pause_between_polls(since: Instant) {
     sleep((since.elapsed() / 4).clamp(Duration::from_millis(3), Duration::from_secs(3))).await;
 }
@@ -36,7 +36,8 @@ pub fn new_name(host: &ObjectKey) -> anyhow::Result<String> {
     Ok(format!("hostgate-{stem}-{}", random_text(10)?))
 }
 
-pub async fn follow(client: Client, request: &Request, key: &Key) -> anyhow::Result<Answer> {
+/// A key in a TPM takes two CSRs: the first is denied with a challenge, and the second answers it.
+pub async fn create_and_wait(client: Client, request: &Request, key: &Key) -> anyhow::Result<Answer> {
     let (api, first) = (Api::<Csr>::all(client), &request.name);
     let Key::Tpm(tpm_key) = key else {
         return exchange(&api, request, first, request.may_exist, key, || Ok(BTreeMap::new())).await;
@@ -44,14 +45,14 @@ pub async fn follow(client: Client, request: &Request, key: &Key) -> anyhow::Res
     // Named after the first, so that a restart finds it. It can wait for a person long after the first is cleaned up.
     let second = format!("{first}-proof");
     let mut challenge = String::new();
-    let is_answered = request.may_exist && call(api.get_opt(&second)).await?.is_some();
-    if !is_answered {
+    let has_sent_proof = request.may_exist && call(api.get_opt(&second)).await?.is_some();
+    if !has_sent_proof {
         match exchange(&api, request, first, request.may_exist, key, || tpm_key.evidence()).await? {
             Answer::Denied { reason, message } if reason == csr::CHALLENGED => challenge = message,
             answer => return Ok(answer),
         }
     }
-    exchange(&api, request, &second, is_answered, key, || tpm_key.proof(first, &challenge)).await
+    exchange(&api, request, &second, has_sent_proof, key, || tpm_key.proof(first, &challenge)).await
 }
 
 async fn exchange(
@@ -73,7 +74,7 @@ async fn exchange(
                 let mut new = csr::new(name, pem, request.lifetime_seconds);
                 new.metadata.annotations =
                     Some(annotations()?.into_iter().chain(firmware::hardware().annotations()).collect());
-                if request.is_rejoin {
+                if request.is_token_reused {
                     new.annotations_mut().insert(annotation::REJOIN.into(), "true".into());
                 }
                 call(api.create(&PostParams::default(), &new)).await?

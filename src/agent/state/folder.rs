@@ -261,7 +261,7 @@ fn write_kubeconfig(folder: &Path, state: &State) -> Result<()> {
     };
     let Some(login) = current.login() else {
         // It holds the key that the host had before it moved to a TPM.
-        let is_left_over = path.exists() && current.key.wrapped().is_some();
+        let is_left_over = path.exists() && current.key.tpm_blob().is_some();
         return if is_left_over {
             fs::remove_file(&path).context("cannot remove the old kubeconfig")
         } else {

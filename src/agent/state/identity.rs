@@ -26,7 +26,7 @@ pub struct State {
     /// Read only to migrate a journal of format 1.
     #[serde(flatten)]
     pub applied_before_the_journal: AppliedPlan,
-    /// The fingerprint of a bootstrap kubeconfig whose server this host has left by a handover.
+    /// A hash of the bootstrap kubeconfig at the last `host handover`. While it matches, that file's server is not used.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outdated_bootstrap: Option<String>,
 }
@@ -38,9 +38,9 @@ pub struct Credentials {
     pub current: Option<Credential>,
     /// The one that is being obtained. It becomes current by reporting.
     pub next: Option<Credential>,
-    /// Why the Host last refused this machine. While it is set, only a token not seen before may be used.
+    /// Why its certificate was rejected: the Host was deleted or revoked, or does not list it. Only a new token may follow.
     pub ejected: Option<String>,
-    /// Digests of the tokens that this machine has had.
+    /// Digests of the tokens that it has used, or had on disk while joined. They cannot bring back a removed Host.
     pub seen_tokens: Vec<String>,
 }
 
@@ -68,7 +68,7 @@ impl KeyHandle {
         Self(format!("{}{wrapped}", Self::IN_TPM))
     }
 
-    pub fn wrapped(&self) -> Option<&str> {
+    pub fn tpm_blob(&self) -> Option<&str> {
         self.0.strip_prefix(Self::IN_TPM)
     }
 }
@@ -88,7 +88,7 @@ impl Credential {
 
     /// The user of a kubeconfig, for a key in software.
     pub fn login(&self) -> Option<Login<'_>> {
-        let certificate = self.certificate.as_deref().filter(|_| self.key.wrapped().is_none())?;
+        let certificate = self.certificate.as_deref().filter(|_| self.key.tpm_blob().is_none())?;
         Some(Login::Certificate { certificate, key: &self.key.0 })
     }
 
@@ -110,7 +110,7 @@ impl Credentials {
         self.next.take_if(|next| {
             let may_be_held =
                 next.certificate.is_some() || (self.current.is_none() && next.request.is_some());
-            next.key.wrapped().is_none() && !may_be_held
+            next.key.tpm_blob().is_none() && !may_be_held
         });
     }
 

@@ -172,7 +172,7 @@ fn welcome<'a>(
     let mut newcomers: Vec<&Arc<Host>> = newcomers.filter(|host| is_due_a_plan(host, rule)).collect();
     newcomers.sort_by_key(|host| !cluster.names_as_initial(host.name()));
     let (host, plan) = newcomers.into_iter().find_map(|host| Some((host, evidence.plan_for(host).ok()?)))?;
-    let is_verified = plan.version.as_deref().is_none_or(|version| evidence.vouches_for(version));
+    let is_verified = plan.version.as_deref().is_none_or(|version| evidence.is_verified_version(version));
     Some(PlanWrite::Write(vec![(
         host.clone(),
         life::apply(host, Transition::Plan { plan, is_verified }).ok()?,

@@ -1,4 +1,4 @@
-//! The plan for a Host that comes to a cluster that may be running: a new machine, or one that lost its Host.
+//! Chooses the plan (role and version, for the box's provisioner) of a Host without one, in a cluster that may be running.
 //!
 //! The worst mistake is a second `initial`, which starts a second cluster. So in doubt a Host gets no plan.
 
@@ -13,7 +13,7 @@ pub struct Evidence<'a> {
     /// Those that are neither revoked nor deleted. No other can be joined.
     hosts: Vec<&'a Host>,
     version_for_newcomers: Option<&'a str>,
-    /// The UID in the Cluster's plans.
+    /// The Cluster's UID in its plans. After a restore it differs from `metadata.uid`.
     pub uid: &'a str,
 }
 
@@ -70,20 +70,20 @@ impl<'a> Evidence<'a> {
     }
 
     /// Whether the Cluster, or a plan that hostgate made, has this version.
-    pub fn vouches_for(&self, version: &str) -> bool {
+    pub fn is_verified_version(&self, version: &str) -> bool {
         let planned = self.hosts.iter().filter_map(|host| roll::verified_version(host));
         let mut known = planned.chain(self.cluster.kubernetes_version());
         known.any(|known| known.trim_start_matches('v') == version.trim_start_matches('v'))
     }
 
-    /// A machine that says nothing, or sends a hash that cannot be placed, gets the benefit of the doubt.
+    /// Whether this box may run the cluster. That includes a planned Host with no report, and a hash without its plan.
     fn may_run(&self, host: &Host) -> bool {
-        let has_begun = self.cluster.settings.plan_uid.is_some();
+        let has_plan_uid = self.cluster.settings.plan_uid.is_some();
         let is_unclear = match host.report() {
             None => self.is_planned(host),
             Some(report) => report.applied_hash().is_some() && host.reported_plan().is_none(),
         };
-        host.spec.machine.is_some() || self.applied_plan(host).is_some() || (has_begun && is_unclear)
+        host.spec.machine.is_some() || self.applied_plan(host).is_some() || (has_plan_uid && is_unclear)
     }
 
     /// Whether some machine runs the cluster, or is to start it.
@@ -100,6 +100,7 @@ impl<'a> Evidence<'a> {
             self.hosts.iter().any(|other| other.name() != host.name() && self.may_run(other));
         let role = match self.cluster.names_as_initial(host.name()) {
             _ if has_initial || others_may_run => Role::Member,
+            // The annotation names the initial Host that members have joined.
             true if self.cluster.annotation(MEMBERS_JOINED) == Some(host.name()) => {
                 return Err(Withheld::MembersMayRun);
             }

@@ -160,9 +160,10 @@ async fn ask(
         .map_or_else(|| request::new_name(&credential.host), |sent| Ok(sent.name))?;
     credential.request = Some(PendingRequest { name: name.clone(), token: None });
     let Credential { host, key, .. } = credential.clone();
-    let request = Request { name, may_exist, host, key, lifetime_seconds, renews: None, is_rejoin: false };
+    let request =
+        Request { name, may_exist, host, key, lifetime_seconds, renews: None, is_token_reused: false };
     let client = Bootstrap::new(to.cluster.clone(), &to.namespace, &to.token).connect().await?;
-    request::follow(client, &request, &keys.open(&request.key)?).await.map_err(|error| match AgentError::from(error) {
+    request::create_and_wait(client, &request, &keys.open(&request.key)?).await.map_err(|error| match AgentError::from(error) {
         AgentError { kind: Kind::Unauthorized, .. } => Kind::Unauthorized.because(
             "its token has expired or was revoked; give this host one from `hostgate token create --recover-only`",
         ),

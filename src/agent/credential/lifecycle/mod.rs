@@ -73,7 +73,7 @@ pub struct Request {
     /// The credential that sends it; `None` for the bootstrap token.
     pub renews: Option<Credential>,
     /// This machine has used the token before, so it asks only for a Host that it has not been removed from.
-    pub is_rejoin: bool,
+    pub is_token_reused: bool,
 }
 
 /// What came of the last action.

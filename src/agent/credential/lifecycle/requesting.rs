@@ -153,8 +153,8 @@ impl Lifecycle {
             return out_of_step();
         };
         let (lifetime_seconds, renews) = (self.lifetime_seconds, self.renewed().cloned());
-        let is_rejoin = self.token(facts).is_some_and(|digest| self.credentials.has_seen(&digest));
-        let request = Request { name, may_exist, host, key, lifetime_seconds, renews, is_rejoin };
+        let is_token_reused = self.token(facts).is_some_and(|digest| self.credentials.has_seen(&digest));
+        let request = Request { name, may_exist, host, key, lifetime_seconds, renews, is_token_reused };
         self.take_step(NextState::Requesting, Action::Request(request))
     }
 

@@ -269,8 +269,8 @@ fn a_token_that_arrived_while_the_host_was_a_member_does_not_undo_its_removal() 
 
 #[test]
 fn a_token_asks_only_to_rejoin_once_it_has_got_a_certificate_or_learnt_of_a_removal() {
-    let is_rejoin = |rig: &Rig| match rig.state.clone().request(&rig.facts, true) {
-        Action::Request(request) => request.is_rejoin,
+    let is_token_reused = |rig: &Rig| match rig.state.clone().request(&rig.facts, true) {
+        Action::Request(request) => request.is_token_reused,
         other => panic!("{}", describe(&other)),
     };
     let asking = |mut rig: Rig| {
@@ -288,7 +288,7 @@ fn a_token_asks_only_to_rejoin_once_it_has_got_a_certificate_or_learnt_of_a_remo
         (answered("HostRemoved", "Fatal"), true),
         (answered("RequestTooOld", "Waiting"), false),
     ] {
-        assert_eq!(is_rejoin(&asking(rig)), expected);
+        assert_eq!(is_token_reused(&asking(rig)), expected);
     }
 }
 

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::{Infrastructure, MachineState, Reason::*, assess, decide::Reason};
+use super::{Infrastructure, MachineState, assess, decide::Reason::*};
 use crate::api::{
     Cluster, Plan, Role,
     fixtures::{cluster, consenting, host, merged},
