@@ -264,18 +264,37 @@ spec:
                     type: array
                 type: object
                 x-kubernetes-map-type: atomic
+              resetAt:
+                description: The time of `hostgate host reset`. Requests made up to that second are denied. Written by hostgate.
+                format: date-time
+                nullable: true
+                type: string
               revoked:
                 description: "Bans the name: no certificate reports for it, and no token joins as it."
                 nullable: true
                 type: boolean
+              selectedBy:
+                description: The Cluster whose selector bound the Host. Until it has a plan, it can go back to the pool. Written by hostgate.
+                maxLength: 253
+                nullable: true
+                type: string
               tpm:
                 description: What `hostgate tpm-id` prints on the machine. Only keys that are proved to be in that TPM get certificates.
                 maxLength: 64
                 nullable: true
                 pattern: ^[0-9a-f]{64}$
                 type: string
+              unboundFrom:
+                description: The hash of the plan that the box had at `hostgate host unbind`, and may still report. Written by hostgate.
+                maxLength: 128
+                nullable: true
+                type: string
               unschedulable:
                 description: Keeps the Host from being counted or claimed, and lets an upgrade pass it by.
+                nullable: true
+                type: boolean
+              unverifiedVersion:
+                description: Only the box vouches for the version in its plan, so no other Host is given it. Written by hostgate.
                 nullable: true
                 type: boolean
             type: object
@@ -549,7 +568,7 @@ spec:
                         nullable: true
                         type: string
                       time:
-                        description: The same as the report's `time`. An older agent changes only that one, which voids this part.
+                        description: Not read. A replica of 0.1.0 ignores a report without it, so the schema keeps it through an upgrade.
                         maxLength: 64
                         nullable: true
                         type: string
@@ -592,7 +611,7 @@ spec:
                     nullable: true
                     type: string
                   plan:
-                    description: That plan, whole. Older agents send only its hash.
+                    description: That plan, whole, unless the box has stored only its hash.
                     nullable: true
                     properties:
                       clusterName:

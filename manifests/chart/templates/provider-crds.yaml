@@ -57,6 +57,11 @@ spec:
                     nullable: true
                     type: integer
                 type: object
+              endpointHostName:
+                description: The Host whose own address is the endpoint. It is kept for the control plane. Written by hostgate.
+                maxLength: 253
+                nullable: true
+                type: string
             type: object
           status:
             description: What hostgate last observed.
@@ -185,6 +190,11 @@ spec:
                             nullable: true
                             type: integer
                         type: object
+                      endpointHostName:
+                        description: The Host whose own address is the endpoint. It is kept for the control plane. Written by hostgate.
+                        maxLength: 253
+                        nullable: true
+                        type: string
                     type: object
                 type: object
             required:

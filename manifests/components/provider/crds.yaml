@@ -56,6 +56,11 @@ spec:
                     nullable: true
                     type: integer
                 type: object
+              endpointHostName:
+                description: The Host whose own address is the endpoint. It is kept for the control plane. Written by hostgate.
+                maxLength: 253
+                nullable: true
+                type: string
             type: object
           status:
             description: What hostgate last observed.
@@ -184,6 +189,11 @@ spec:
                             nullable: true
                             type: integer
                         type: object
+                      endpointHostName:
+                        description: The Host whose own address is the endpoint. It is kept for the control plane. Written by hostgate.
+                        maxLength: 253
+                        nullable: true
+                        type: string
                     type: object
                 type: object
             required:
