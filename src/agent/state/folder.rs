@@ -291,7 +291,7 @@ mod tests {
         let parent = tempfile::tempdir().unwrap();
         let path = parent.path().join("state");
         let folder = Folder::open(&path).unwrap();
-        fs::remove_dir(&path).unwrap();
+        fs::remove_dir_all(&path).unwrap();
         let error = folder.record(|journal| journal.applied.adopts = true).unwrap_err().to_string();
         assert!(error.contains("machine.json: No such file"), "{error}");
         folder.record_eventually(|journal| journal.applied.hash = Some("hash".into()));

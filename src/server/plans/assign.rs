@@ -281,11 +281,12 @@ mod tests {
             ("a old", vec![new(), member.clone()], "a=initial@2.0.0/old"),
             (
                 "a old",
-                vec![running_by_hash(&with_plan("old", Role::Initial, "v2.0.0")), older(Role::Member)],
+                vec![running(&with_plan("old", Role::Initial, "v2.0.0")), older(Role::Member)],
                 "a=initial@v2.0.0/old",
             ),
-            ("a old", vec![running_by_hash(&initial), member.clone()], "a=initial@2.0.0/old"),
-            ("a old a", vec![running_by_hash(&member)], "a=member@2.0.0/old"),
+            ("a old", vec![running(&initial), member.clone()], "a=initial@2.0.0/old"),
+            ("a old a", vec![running(&member)], "a=member@2.0.0/old"),
+            ("a old a", vec![running_by_hash(&member)], "rest"),
             ("a old", vec![new()], "a=initial@2.0.0/old"),
             ("a old", vec![older(Role::Initial), new()], "b=member@1.0.0/old"),
         ] {
