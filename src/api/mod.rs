@@ -36,5 +36,5 @@ pub(crate) mod fixtures;
 pub(crate) mod templates;
 
 pub use cluster::Cluster;
-pub use plan::{Plan, Role};
-pub use plan_context::{ControlPlaneEndpoint, PlanDetails};
+pub use plan::{Plan, PlanDetails, Role};
+pub use plan_context::ControlPlaneEndpoint;

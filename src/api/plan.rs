@@ -1,9 +1,15 @@
 //! What a Host is to become.
 
+use std::{collections::BTreeMap, net::IpAddr};
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{identity::sha256_hex, plan_context::PlanDetails, syntax};
+use super::{
+    identity::sha256_hex,
+    plan_context::{ClusterSecret, ControlPlaneEndpoint},
+    syntax,
+};
 
 /// A Host's part in its Cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
@@ -42,6 +48,42 @@ pub struct Plan {
     pub hash: String,
     #[serde(skip)]
     details: Option<Box<PlanDetails>>,
+}
+
+/// What the agent knows beside a plan, as [`Plan::details`] gives it to a provisioner.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct PlanDetails {
+    /// The Host's name.
+    pub host: String,
+    /// The Host's labels.
+    pub labels: BTreeMap<String, String>,
+    /// The Cluster's endpoint, if it has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub control_plane_endpoint: Option<ControlPlaneEndpoint>,
+    /// The Cluster's ranges for Pods.
+    #[serde(rename = "podCIDRs")]
+    pub pod_cidrs: Vec<String>,
+    /// The Cluster's ranges for Services.
+    #[serde(rename = "serviceCIDRs")]
+    pub service_cidrs: Vec<String>,
+    /// The main address of the initial Host, if that has reported one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub initial_address: Option<IpAddr>,
+    /// The plan that this machine last applied.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub previous: Option<Plan>,
+    #[serde(skip)]
+    pub(crate) secret: Option<ClusterSecret>,
+}
+
+impl PlanDetails {
+    /// 64 hex digits that all hosts of the Cluster share, with the feature gate `Provider`. Neither `Debug` nor
+    /// `Serialize` shows them.
+    pub fn secret(&self) -> Option<&str> {
+        self.secret.as_ref().map(ClusterSecret::reveal)
+    }
 }
 
 impl Plan {

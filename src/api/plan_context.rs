@@ -1,11 +1,9 @@
 //! What a provisioner learns beside its plan. None of it is in the plan's hash, so none of it starts a run.
 
-use std::{collections::BTreeMap, fmt, net::IpAddr};
+use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-use super::plan::Plan;
 
 /// So few characters of a secret tell nothing, and turn up in other text by chance.
 const SHORTEST_BLANKED: usize = 8;
@@ -38,42 +36,6 @@ pub struct ControlPlaneEndpoint {
     /// The TCP port.
     #[schemars(with = "i32", range(min = 0, max = 65535))]
     pub port: u16,
-}
-
-/// What the agent knows beside a plan, as [`Plan::details`] gives it to a provisioner.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct PlanDetails {
-    /// The Host's name.
-    pub host: String,
-    /// The Host's labels.
-    pub labels: BTreeMap<String, String>,
-    /// The Cluster's endpoint, if it has one.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub control_plane_endpoint: Option<ControlPlaneEndpoint>,
-    /// The Cluster's ranges for Pods.
-    #[serde(rename = "podCIDRs")]
-    pub pod_cidrs: Vec<String>,
-    /// The Cluster's ranges for Services.
-    #[serde(rename = "serviceCIDRs")]
-    pub service_cidrs: Vec<String>,
-    /// The main address of the initial Host, if that has reported one.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub initial_address: Option<IpAddr>,
-    /// The plan that this machine last applied.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub previous: Option<Plan>,
-    #[serde(skip)]
-    pub(crate) secret: Option<ClusterSecret>,
-}
-
-impl PlanDetails {
-    /// 64 hex digits that all hosts of the Cluster share, with the feature gate `Provider`. Neither `Debug` nor
-    /// `Serialize` shows them.
-    pub fn secret(&self) -> Option<&str> {
-        self.secret.as_ref().map(ClusterSecret::reveal)
-    }
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -113,7 +75,7 @@ impl fmt::Debug for ClusterSecret {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::api::{Role, identity::sha256_hex};
+    use crate::api::{Plan, PlanDetails, Role, identity::sha256_hex};
 
     #[test]
     fn neither_the_secret_nor_a_part_of_it_is_shown() {

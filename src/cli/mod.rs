@@ -8,6 +8,7 @@ mod import;
 mod install;
 mod logging;
 mod output;
+mod process;
 mod results;
 mod rights;
 mod status;
@@ -20,9 +21,8 @@ use std::{io::Write, process::ExitCode};
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
-use tokio::signal::unix::{SignalKind, signal};
 
-use self::{logging::LogFormat, target::Target};
+use self::{logging::LogFormat, process::Usage, target::Target};
 use crate::k8s::client::install_crypto_provider;
 
 /// Keeps new Cluster API Clusters paused until their hosts report, and admits those hosts by bootstrap token
@@ -69,11 +69,6 @@ enum Command {
     },
 }
 
-/// Wrong usage that the parser cannot see.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct Usage(&'static str);
-
 /// Runs the `hostgate` command. It is the binary's entry point, and not part of the library's interface.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
@@ -117,15 +112,4 @@ async fn run(Cli { command, target }: Cli) -> Result<()> {
             output::print(&String::from_utf8(script)?)
         }
     }
-}
-
-/// Resolves on SIGTERM or Ctrl-C.
-fn stop_signal() -> Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    })
 }

@@ -8,7 +8,11 @@ use super::{agent_status, serve::at_least};
 use crate::{
     agent::{Agent, Executable, job::runner},
     api::syntax,
-    cli::{Usage, logging::LogFormat, stop_signal, target::Target},
+    cli::{
+        logging::LogFormat,
+        process::{Usage, stop_signal},
+        target::Target,
+    },
 };
 
 #[derive(clap::Subcommand)]

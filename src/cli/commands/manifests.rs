@@ -5,9 +5,9 @@ use serde_json::json;
 
 use crate::{
     cli::{
-        Usage,
         install::{Features, Installation, WebhookUrl},
         output::{Format, print},
+        process::Usage,
     },
     k8s::yaml,
 };

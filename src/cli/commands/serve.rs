@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::manifests::FeatureGates;
 use crate::{
     api::{names::SYSTEM_NAMESPACE, syntax},
-    cli::{logging::LogFormat, stop_signal, target::Target},
+    cli::{logging::LogFormat, process::stop_signal, target::Target},
     server::{
         approver::Approver,
         gate::Gate,

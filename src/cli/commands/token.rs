@@ -12,8 +12,8 @@ use serde_json::json;
 use crate::{
     api::{csr::is_token_id, syntax},
     cli::{
-        Usage,
         output::{Format, in_or_ago, json, print, remark, table},
+        process::Usage,
         status::tokens::{self, TokenView},
         target::Target,
     },

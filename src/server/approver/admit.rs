@@ -17,7 +17,7 @@ use super::{
     csr::inspect::Request,
     decide::{Facts, Grant, Halt, decide},
     token::{Ledger, Room, Token, ledger},
-    tpm::Evidence,
+    tpm::evidence::Evidence,
 };
 use crate::{
     api::{

@@ -5,7 +5,7 @@ use kube::{Api, Client, Resource, ResourceExt, api::PostParams};
 use serde_json::json;
 use strum::IntoEnumIterator;
 
-use super::{csr::inspect::Applicant, history, tpm::Evidence};
+use super::{csr::inspect::Applicant, history, tpm::evidence::Evidence};
 use crate::{
     api::{
         audit::action::Action,

@@ -16,7 +16,7 @@ use super::{
     record::Signed,
     settings::Approver,
     token::{self, Ledger, Token},
-    tpm::{self, Attestation},
+    tpm::{self, evidence::Attestation},
 };
 use crate::{
     api::{

@@ -7,7 +7,7 @@ use super::{
     csr::inspect::Request,
     history::History,
     token::{Token, TpmPolicy},
-    tpm::{Attestation, Evidence},
+    tpm::evidence::{Attestation, Evidence},
 };
 use crate::{
     api::{

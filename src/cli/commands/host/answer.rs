@@ -10,8 +10,8 @@ use super::names::keys;
 use crate::{
     api::{manual_approval::Decision, subject::ObjectKey, syntax},
     cli::{
-        Usage,
         output::{Format, remark},
+        process::Usage,
         results::{Done, Results},
     },
     k8s::whoami,

@@ -17,8 +17,8 @@ use crate::{
     api::{cluster::Phase, syntax, text::printable},
     cli::{
         output::{Format, print, remark, table},
+        process::stop_signal,
         status::{self, clusters::Summary},
-        stop_signal,
         target::{Labels, Reach, Target},
     },
     k8s::error::explain,

@@ -16,7 +16,7 @@ use crate::{
         subject::ObjectKey,
         syntax,
     },
-    server::approver::{history::History, tpm::Attestation},
+    server::approver::{history::History, tpm::evidence::Attestation},
 };
 
 const USAGES: [&str; 3] = ["client auth", "digital signature", "key encipherment"];

@@ -4,15 +4,16 @@
 //! stands a digest of the secret and of all that the request claimed. The second request claims the same, and
 //! carries the secret.
 
+pub mod evidence;
 #[cfg(test)]
 mod tests;
 
-use anyhow::Result;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::SignedDuration;
 use kube::ResourceExt;
 use serde_json::json;
 
+use self::evidence::{Attestation, Evidence};
 use super::csr::inspect::Request;
 use crate::{
     api::{
@@ -21,61 +22,15 @@ use crate::{
         names::{SIGNER, annotation},
         syntax,
     },
-    crypto::{
-        random::random_bytes,
-        tpm::{
-            challenge::{Challenge, SECRET_BYTES, make_credential},
-            public::{EndorsementKey, PublicArea},
-        },
+    crypto::tpm::{
+        challenge::{Challenge, SECRET_BYTES},
+        public::{EndorsementKey, PublicArea},
     },
 };
 
 const TIME_TO_ANSWER: SignedDuration = SignedDuration::from_mins(5);
 /// Twice what the largest evidence takes.
 const MAX_ANNOTATION_BYTES: usize = 1024;
-
-/// What a request shows of a TPM.
-#[derive(Clone, Debug, Default)]
-pub enum Attestation {
-    #[default]
-    Absent,
-    /// Completes the sentence "the request ...".
-    Faulty(&'static str),
-    /// It is sound, and only a claim so far.
-    Offered(Box<Evidence>),
-    Proved(Box<Evidence>),
-}
-
-#[derive(Clone, Debug)]
-pub struct Evidence {
-    tpm: EndorsementKey,
-    key: PublicArea,
-    /// The sender, the Host, the key, the public area and the endorsement key.
-    claims: String,
-}
-
-impl Evidence {
-    pub fn tpm_id(&self) -> String {
-        self.tpm.id()
-    }
-
-    pub fn challenge(&self) -> Result<Challenge> {
-        let secret = random_bytes::<SECRET_BYTES>()?;
-        Ok(Challenge {
-            credential: make_credential(&self.tpm, &self.key, &secret)?,
-            digest: self.digest(&secret),
-        })
-    }
-
-    /// The message of the condition that records the proof. It holds for no other evidence.
-    pub fn receipt(&self) -> String {
-        format!("the key is in the TPM {}; evidence {}", self.tpm_id(), self.digest(&[]))
-    }
-
-    fn digest(&self, secret: &[u8]) -> String {
-        sha256_hex(&[secret, self.claims.as_bytes()].concat())
-    }
-}
 
 /// The name of the request whose challenge this one answers.
 pub fn challenged_request(csr: &Csr) -> Option<&str> {

@@ -1,0 +1,20 @@
+//! What ends a command from outside its own work: wrong usage, and signals.
+
+use anyhow::Result;
+use tokio::signal::unix::{SignalKind, signal};
+
+/// Wrong usage that the parser cannot see.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Usage(pub &'static str);
+
+/// Resolves on SIGTERM or Ctrl-C.
+pub fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
