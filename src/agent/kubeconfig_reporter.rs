@@ -40,10 +40,11 @@ impl<'a> KubeconfigReporter<'a> {
         let host = &*self.host.insert(host);
         patch(self.client, host, report).await.map_err(|error| {
             // Registering again would undo a deletion, or race a restore. The kubelet treats its Node likewise.
-            match error::status(error.as_ref()).is_some_and(|status| send::is_deleted(status, host)) {
-                true => Kind::Transient
-                    .because(format!("the Host {host} was deleted; restart the agent to register it again")),
-                false => error.into(),
+            if error::status(error.as_ref()).is_some_and(|status| send::is_deleted(status, host)) {
+                Kind::Transient
+                    .because(format!("the Host {host} was deleted; restart the agent to register it again"))
+            } else {
+                error.into()
             }
         })
     }

@@ -85,9 +85,10 @@ impl Manifests {
             let [namespace, name] =
                 ["namespace", "name"].map(|field| cluster["metadata"][field].as_str().map(Into::into));
             let refers_to_nothing = REFERENCES.iter().all(|field| cluster["spec"][field].is_null());
-            let mut preview = match self.ignored_namespaces.contains(&cluster["metadata"]["namespace"]) {
-                true => Preview { outcome: Outcome::Untouched, errors: Vec::new(), warnings: Vec::new() },
-                false => preview(cluster)?,
+            let mut preview = if self.ignored_namespaces.contains(&cluster["metadata"]["namespace"]) {
+                Preview { outcome: Outcome::Untouched, errors: Vec::new(), warnings: Vec::new() }
+            } else {
+                preview(cluster)?
             };
             if refers_to_nothing {
                 let warning = "Cluster API refuses a Cluster without spec.infrastructureRef, spec.controlPlaneRef \

@@ -45,9 +45,10 @@ impl Format {
 pub fn json(value: &impl Serialize) -> Result<String> {
     let mut escaped = String::new();
     for c in serde_json::to_string_pretty(value)?.chars() {
-        match c >= '\u{7f}' && c.escape_debug().len() > 1 {
-            true => escaped.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}"))),
-            false => escaped.push(c),
+        if c >= '\u{7f}' && c.escape_debug().len() > 1 {
+            escaped.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")))
+        } else {
+            escaped.push(c)
         }
     }
     Ok(escaped + "\n")

@@ -34,9 +34,10 @@ impl Target {
     }
 
     pub async fn config(&self) -> Result<Config> {
-        let mut config = match self.is_in_cluster() {
-            true => Config::incluster().context("cannot use the in-cluster account; pass --kubeconfig")?,
-            false => load_kubeconfig(self.kubeconfig.as_deref(), self.context.clone()).await?,
+        let mut config = if self.is_in_cluster() {
+            Config::incluster().context("cannot use the in-cluster account; pass --kubeconfig")?
+        } else {
+            load_kubeconfig(self.kubeconfig.as_deref(), self.context.clone()).await?
         };
         if let Some(namespace) = &self.namespace {
             config.default_namespace.clone_from(namespace);

@@ -115,9 +115,10 @@ impl<K: Key> State<K> {
         let namespace = self.turns.pop_front()?;
         let line = self.ready.get_mut(&namespace)?;
         let key = line.pop_front()?;
-        match line.is_empty() {
-            true => _ = self.ready.remove(&namespace),
-            false => self.turns.push_back(namespace),
+        if line.is_empty() {
+            self.ready.remove(&namespace);
+        } else {
+            self.turns.push_back(namespace);
         }
         self.wanted.remove(&key);
         self.active.insert(key.clone());

@@ -60,9 +60,10 @@ fn without_a_name_it_waits_for_a_real_hostname_and_then_keeps_that() {
     for is_plain in [false, true] {
         let site = site();
         let token = site.token("");
-        let access = match is_plain {
-            true => format!("--kubeconfig={} -n {}", Plane::KUBECONFIG, site.name),
-            false => format!("--bootstrap-kubeconfig={}", token.file),
+        let access = if is_plain {
+            format!("--kubeconfig={} -n {}", Plane::KUBECONFIG, site.name)
+        } else {
+            format!("--bootstrap-kubeconfig={}", token.file)
         };
         let run = |hostname, flags| on_a_machine_called(&site, hostname, &format!("{access} {flags}"));
         run("localhost", "--once").run().ends(1, r#"the hostname "localhost" is a placeholder"#);

@@ -42,7 +42,7 @@ pub fn check(record: &Record<'_>, columns: &Columns, width: usize) -> Result<(),
         }
         let Some((_, next)) = rest.split_once(delimiter) else { return Ok(()) };
         rest = next;
-        at = at + 1;
+        at += 1;
     }
 }
 

@@ -53,9 +53,10 @@ pub(super) fn load(path: Option<&Path>, context: Option<&str>) -> Result<Config>
             }
         }
     }
-    let config = match missing.len() == paths.len() {
-        true => Err(missing.pop().map_or_else(|| anyhow!("no file is named"), Into::into)),
-        false => resolve(&documents, context),
+    let config = if missing.len() == paths.len() {
+        Err(missing.pop().map_or_else(|| anyhow!("no file is named"), Into::into))
+    } else {
+        resolve(&documents, context)
     };
     config.with_context(|| cannot_use(&paths))
 }

@@ -90,9 +90,10 @@ impl<'a> Controller<'a> {
                 events::publish(self.client, about, EventType::Normal, "ReleasedForDeletion", message).await;
             }
             (Phase::Released, false) => {
-                let shown = match cluster.hosts_ready.as_ref().is_some_and(Condition::is_true) {
-                    true => Ok(()),
-                    false => self.show(&cluster, &how_released(&cluster)).await,
+                let shown = if cluster.hosts_ready.as_ref().is_some_and(Condition::is_true) {
+                    Ok(())
+                } else {
+                    self.show(&cluster, &how_released(&cluster)).await
                 };
                 // The condition only informs, so its failure holds up no plan.
                 let latest = self.clusters.get(&key).filter(|latest| latest.phase() == Phase::Released);

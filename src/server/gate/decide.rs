@@ -73,9 +73,10 @@ pub fn decide(cluster: &Cluster, readiness: &Readiness, now: Timestamp) -> Verdi
 
 /// Read from the Cluster's field managers, so that a crash between release and condition changes nothing.
 pub fn how_released(cluster: &Cluster) -> Finding {
-    let (reason, message) = match cluster.released_by_gate {
-        true => (Reason::HostsReported, "its hosts have reported, and hostgate has unpaused it"),
-        false => (Reason::ReleasedManually, "hostgate.dev/gate was set to released by hand, or by a restore"),
+    let (reason, message) = if cluster.released_by_gate {
+        (Reason::HostsReported, "its hosts have reported, and hostgate has unpaused it")
+    } else {
+        (Reason::ReleasedManually, "hostgate.dev/gate was set to released by hand, or by a restore")
     };
     Finding { reason, message: message.into() }
 }

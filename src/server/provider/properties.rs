@@ -211,7 +211,7 @@ impl World {
 
     fn has_joined(&self, number: usize) -> bool {
         let host = self.api.lock().get("hosts", &host_name(number)).unwrap_or_default();
-        host["spec"]["identity"]["tokenID"] == self.disks[number].number.to_string()
+        text(&host["spec"]["identity"]["tokenID"]).parse() == Ok(self.disks[number].number)
     }
 
     fn report(&mut self, number: usize) {

@@ -49,9 +49,10 @@ impl Lifecycle {
     /// The next certificate goes first: if the answer to its report was lost, it has retired the current one.
     pub(super) fn start(&mut self, facts: &Facts) -> Action {
         self.round = Round::default();
-        match self.credentials.next.as_ref().is_some_and(|next| next.certificate.is_some()) {
-            true => self.report(facts, Slot::Next),
-            false => self.fall_back(facts),
+        if self.credentials.next.as_ref().is_some_and(|next| next.certificate.is_some()) {
+            self.report(facts, Slot::Next)
+        } else {
+            self.fall_back(facts)
         }
     }
 

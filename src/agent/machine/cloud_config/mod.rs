@@ -31,9 +31,10 @@ pub struct CloudConfig {
 }
 
 pub fn parse(data: &[u8], variables: &Variables) -> Result<CloudConfig, Refusal> {
-    let data = match data.starts_with(gzip::MAGIC) {
-        true => Cow::Owned(gzip::unpack(data, MAX_DOCUMENT_BYTES).ok_or(Refusal::DamagedGzip)?),
-        false => Cow::Borrowed(data),
+    let data = if data.starts_with(gzip::MAGIC) {
+        Cow::Owned(gzip::unpack(data, MAX_DOCUMENT_BYTES).ok_or(Refusal::DamagedGzip)?)
+    } else {
+        Cow::Borrowed(data)
     };
     if data.len() > MAX_DOCUMENT_BYTES {
         return Err(Refusal::TooLarge);

@@ -51,9 +51,10 @@ pub struct Choice {
 }
 
 fn fingerprint(text: &str) -> Result<String, String> {
-    match (SHORT_KEY..=64).contains(&text.len()) && text.bytes().all(|digit| digit.is_ascii_hexdigit()) {
-        true => Ok(text.to_ascii_lowercase()),
-        false => Err(format!("must be {SHORT_KEY} to 64 hex digits, as `hostgate host requests` shows them")),
+    if (SHORT_KEY..=64).contains(&text.len()) && text.bytes().all(|digit| digit.is_ascii_hexdigit()) {
+        Ok(text.to_ascii_lowercase())
+    } else {
+        Err(format!("must be {SHORT_KEY} to 64 hex digits, as `hostgate host requests` shows them"))
     }
 }
 

@@ -80,11 +80,10 @@ async fn unbind(One { name, format }: &One, client: &Client) -> Result<()> {
 
 async fn clean(One { name, format }: &One, client: &Client) -> Result<()> {
     let key = &name.key(client);
-    let done = match clean::order(client, key).await? {
-        true => {
-            Done::new("ordered", format!("host {key} is ordered to clean itself, and is Dirty until it has"))
-        }
-        false => Done::new("unchanged", format!("host {key} has nothing to clean")),
+    let done = if clean::order(client, key).await? {
+        Done::new("ordered", format!("host {key} is ordered to clean itself, and is Dirty until it has"))
+    } else {
+        Done::new("unchanged", format!("host {key} has nothing to clean"))
     };
     Results::only(format, key, done)
 }

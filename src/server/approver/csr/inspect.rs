@@ -112,9 +112,10 @@ fn check(
 ) -> Result<Request, Denial> {
     // Each O becomes a group and the CN the user: any other could be an administrator's.
     let host = host.ok_or_else(|| {
-        let subject = match requester.is_byoh() {
-            true => "O=byoh:hosts, CN=byoh:host:NAME",
-            false => "O=hostgate:hosts, CN=hostgate:host:NAMESPACE:NAME",
+        let subject = if requester.is_byoh() {
+            "O=byoh:hosts, CN=byoh:host:NAME"
+        } else {
+            "O=hostgate:hosts, CN=hostgate:host:NAMESPACE:NAME"
         };
         Reason::InvalidSubject.because(format!(
             "the subject must be exactly {subject}, with NAME in {}",

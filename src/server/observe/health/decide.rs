@@ -187,10 +187,13 @@ fn of_newcomers(cluster: &Cluster, hosts: &[Arc<Host>]) -> Vec<Problem> {
         .iter()
         .filter(|host| host.plan().is_none() && State::presumed(host) == State::Ready && wants_a_plan(host));
     let mut problems: Vec<Problem> = newcomers
-        .map(|host| match is_unchosen || evidence.plan_for(host).is_ok() {
-            true => Reason::PlanPending.because(format!("{} has no plan yet", host.name())),
-            false => Reason::NoInitialHost
-                .because(format!("{} gets no plan: it has no cluster to join", host.name())),
+        .map(|host| {
+            if is_unchosen || evidence.plan_for(host).is_ok() {
+                Reason::PlanPending.because(format!("{} has no plan yet", host.name()))
+            } else {
+                Reason::NoInitialHost
+                    .because(format!("{} gets no plan: it has no cluster to join", host.name()))
+            }
         })
         .collect();
     if hosts.iter().any(|host| host.plan().is_some() && !host.is_revoked()) && !evidence.can_be_joined() {

@@ -152,12 +152,13 @@ impl Demand<'_> {
                 Some(host) => why(host),
                 None => "does not exist".into(),
             };
-            return match self.is_control_plane && self.endpoint_host.is_some() {
-                true => format!(
+            return if self.is_control_plane && self.endpoint_host.is_some() {
+                format!(
                     "the cluster's endpoint is the address of {name}, so a control-plane Machine can go only there, \
-                     and {name} {objection}; several need a controlPlaneEndpoint from the start"
-                ),
-                false => format!("{name} {objection}"),
+                 and {name} {objection}; several need a controlPlaneEndpoint from the start"
+                )
+            } else {
+                format!("{name} {objection}")
             };
         }
         let is_among_many = self.waiting > FEW_WAITING;

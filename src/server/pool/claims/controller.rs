@@ -162,9 +162,12 @@ impl Controller<'_> {
     fn share_out(&self, namespace: &str, backlog: &Mutex<Backlog>, refusals: &Refusals) -> Vec<Move> {
         let refused = refusals.in_namespace(namespace);
         let rule = ReadyRule::now(&self.caches.hosts, self.host_timeout);
-        let look = |cluster: &Cluster| match (self.draws_on_the_pool)(cluster) {
-            true => self.caches.hosts.read(|hosts| allocate(cluster, hosts, &rule, &refused)),
-            false => Vec::new(),
+        let look = |cluster: &Cluster| {
+            if (self.draws_on_the_pool)(cluster) {
+                self.caches.hosts.read(|hosts| allocate(cluster, hosts, &rule, &refused))
+            } else {
+                Vec::new()
+            }
         };
         backlog.lock().next(namespace, self.caches, look)
     }
