@@ -3,7 +3,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
+    sync::{Arc, LazyLock},
     time::Duration,
 };
 
@@ -13,21 +13,38 @@ use jiff::Timestamp;
 use kube::{Client, client::Body};
 use parking_lot::Mutex;
 use proptest::{prelude::*, test_runner::TestRunner};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Provider, host, machine};
 use crate::{
     api::{
+        Plan, Role,
         fixtures::{cluster, consenting, merged, seeded},
+        host::Host,
         subject::ObjectKey,
     },
     k8s::{cache::Cache, indexed::Indexed},
+    server::pool::life::{self, Transition},
     store::caches::{Caches, MachineCaches},
 };
 
 const BOXES: usize = 3;
 const MACHINES: usize = 5;
 const LONG_AGO: &str = "2020-01-01T00:00:00Z";
+
+static CHANGES: LazyLock<[Transition<'_>; 8]> = LazyLock::new(|| {
+    [
+        Transition::Bind { cluster: "edge" },
+        Transition::Bind { cluster: "other" },
+        Transition::Select { cluster: "edge" },
+        Transition::Select { cluster: "other" },
+        Transition::GiveBack,
+        Transition::Plan { plan: Plan::new("edge", "uid-1", Role::Member, None), is_verified: true },
+        Transition::WithdrawPlan,
+        Transition::Unbind,
+    ]
+});
 
 #[derive(Clone, Copy, Debug)]
 enum Op {
@@ -38,6 +55,8 @@ enum Op {
     DeleteHost(usize),
     /// `hostgate host reset`, for a box with a new disk.
     Reset(usize),
+    /// A token, a selector, the planner or a person tries this transition on a Host.
+    Change(usize, &'static Transition<'static>),
     Backup,
     RestoreHost(usize),
     RestoreMachines,
@@ -142,6 +161,8 @@ struct World {
     backup: Objects,
     machines_made: usize,
     deleted: BTreeSet<String>,
+    /// The deleted Machines that a restore has brought back. They name a Host that may have moved on.
+    brought_back: BTreeSet<String>,
     /// The Machine and the Host of each claim that was ever recorded, by its id.
     claims: BTreeMap<String, (String, String)>,
     /// The disk that each Machine runs on, and its box.
@@ -311,6 +332,15 @@ impl World {
                 self.api.lock().change("hosts", &host_name(number), cleared);
                 self.disks[number] = Disk { number: self.disks[number].number + 1, ..Disk::default() };
             }
+            Op::Change(number, transition) => {
+                let mut api = self.api.lock();
+                if let Some(mut stored) = api.get("hosts", &host_name(number))
+                    && let Ok(changed) = life::apply(&Host::deserialize(&stored).unwrap(), transition.clone())
+                {
+                    stored["spec"] = json!(changed.spec);
+                    api.put("hosts", stored);
+                }
+            }
             Op::Backup => self.backup = self.api.lock().objects.clone(),
             Op::RestoreHost(number) => {
                 if let Some(host) = self.backup.get(&("hosts".into(), host_name(number))) {
@@ -323,6 +353,7 @@ impl World {
                 for ((plural, name), machine) in &self.backup {
                     if plural == "hostgatemachines" && is_live(machine) {
                         self.add_machine(name, Some(machine));
+                        self.brought_back.extend(self.deleted.get(name).cloned());
                     }
                 }
             }
@@ -344,7 +375,8 @@ impl World {
         for machine in &machines {
             let (name, spec) = (text(&machine["metadata"]["name"]), &machine["spec"]);
             if spec["claim"].is_object() {
-                assert!(taken.insert(text(&spec["hostName"])), "{} has two Machines", spec["hostName"]);
+                let is_alone = self.brought_back.contains(&name) || taken.insert(text(&spec["hostName"]));
+                assert!(is_alone, "{} has two Machines", spec["hostName"]);
                 self.claims.insert(text(&spec["claim"]["id"]), (name, text(&spec["hostName"])));
             } else if let Some(&(disk, number)) = self.running.get(&name)
                 && (disk != self.disks[number].number || !self.has_joined(number))
@@ -370,6 +402,7 @@ fn ops() -> impl Strategy<Value = Vec<Op>> {
         4 => (0..MACHINES).prop_map(Op::DeleteMachine),
         1 => (0..BOXES).prop_map(Op::DeleteHost),
         1 => (0..BOXES).prop_map(Op::Reset),
+        6 => (0..BOXES, 0..CHANGES.len()).prop_map(|(host, change)| Op::Change(host, &CHANGES[change])),
         3 => Just(Op::Backup),
         2 => (0..BOXES).prop_map(Op::RestoreHost),
         1 => Just(Op::RestoreMachines),
