@@ -18,7 +18,7 @@ write_files:
       After=network-online.target
       StartLimitIntervalSec=0
 
-      # When this unit stops or restarts, systemd ends all that a provisioner started without `systemctl`.
+      # Each job runs in a unit of its own, hostgate-job-*.scope, which a restart of this one leaves running.
       [Service]
       Type=exec
       User=root
