@@ -53,7 +53,7 @@ fn a_host_stays_at_the_old_address_while_that_works_and_never_goes_back() {
     let slow = site.agent("box", &token, "--interval=1h").spawn();
     site.await_host("box", "Reporting");
     let outdated = site.enrol("outdated", &token);
-    site.report_as(&outdated, "outdated", json!({})).ok();
+    site.report_as(&outdated, "outdated", json!({"agent": null})).ok();
     site.enrol("off", &token);
     site.add_host("expected", json!({}));
 
