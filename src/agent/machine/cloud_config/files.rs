@@ -9,6 +9,7 @@ use super::{
 };
 
 pub const MAX_TOTAL_BYTES: usize = 16 << 20;
+const DEFAULT_MODE: u32 = 0o644;
 
 /// It has no `Debug`, so that its content cannot be logged.
 #[derive(PartialEq)]
@@ -57,7 +58,7 @@ fn file(entry: &Node) -> Result<File, Refusal> {
             .unwrap_or_default(),
         user,
         group,
-        mode: given(permissions).map_or(Ok(0o644), mode)?,
+        mode: given(permissions).map_or(Ok(DEFAULT_MODE), mode)?,
         append: given(append).map_or(Ok(false), flag)?,
         defer: given(defer).map_or(Ok(false), flag)?,
     })
@@ -119,6 +120,8 @@ fn user_and_group(owner: Option<&Node>) -> Result<(Option<String>, Option<String
 fn mode(permissions: &Node) -> Result<u32, Refusal> {
     let mode = match &*permissions.value {
         Value::Int(mode) => u32::try_from(*mode).ok(),
+        // k0smotron writes this for a file without permissions.
+        Value::Text(text) if text.trim().is_empty() => Some(DEFAULT_MODE),
         Value::Text(text) => u32::from_str_radix(text.trim().trim_start_matches("0o"), 8).ok(),
         _ => None,
     };

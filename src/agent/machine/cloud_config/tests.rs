@@ -246,9 +246,14 @@ fn every_encoding_is_decoded() {
 
 #[test]
 fn permissions_and_owners_are_read_as_cloud_init_reads_them() {
-    for (text, mode) in
-        [("0640", 0o640), ("'640'", 0o640), ("0o640", 0o640), ("416", 0o640), ("'4755'", 0o4755)]
-    {
+    for (text, mode) in [
+        ("0640", 0o640),
+        ("'640'", 0o640),
+        ("0o640", 0o640),
+        ("416", 0o640),
+        ("'4755'", 0o4755),
+        ("''", 0o644),
+    ] {
         assert_eq!(file(&format!("permissions: {text}")).unwrap().mode, mode, "{text}");
     }
     for (fields, user, group) in [
