@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 use crate::api::{Plan, machine::RunPhase};
 
 const FORMAT: u32 = 2;
-pub const CUT_SHORT: &str = "it was cut short: the agent stopped, or the machine restarted";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -55,6 +54,9 @@ pub struct Bootstrap {
     /// Its last command has started in a systemd unit of its own, and goes on if the agent restarts.
     #[serde(default)]
     pub outlives_agent: bool,
+    /// It has made the success file, which a reboot removes.
+    #[serde(default)]
+    pub has_succeeded: bool,
 }
 
 impl Bootstrap {
@@ -66,6 +68,7 @@ impl Bootstrap {
             has_changed: false,
             created: Vec::new(),
             outlives_agent: false,
+            has_succeeded: false,
         }
     }
 }
@@ -178,8 +181,7 @@ mod tests {
     #[test]
     fn format_1_opens_whole_and_takes_the_applied_plan_from_the_state_only_once() {
         let migrated = json!(Journal::parse(FORMAT_1.as_bytes(), plans("first")).unwrap());
-        let added =
-            json!({"format": 2, "appliedPlan": "first", "adopts": true, "run": {"outlivesAgent": false}});
+        let added = json!({"format": 2, "appliedPlan": "first", "adopts": true, "run": {"outlivesAgent": false, "hasSucceeded": false}});
         let mut expected = merged(FORMAT_1.parse().unwrap(), added);
         expected["dismissed"] = Value::Null;
         assert_eq!(migrated, expected);

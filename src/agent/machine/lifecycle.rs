@@ -69,8 +69,13 @@ impl<'a> Machine<'a> {
     pub fn open(settings: Settings, system: System, state_dir: &Path, folder: &'a Folder) -> Result<Self> {
         let state_dir = state_dir.canonicalize().context("cannot find the state folder")?;
         let cleanup = settings.cleanup.as_ref().map(std::path::absolute).transpose()?;
+        let worker = Worker::new(system, state_dir, cleanup, settings.time_limit);
+        if folder.journal().running_bootstrap().is_some_and(|run| !run.outlives_agent) {
+            let outcome = worker.judge_interrupted(folder).map_err(|error| shown(&error));
+            folder.record_eventually(|journal| journal.end_run(outcome));
+        }
         Ok(Self {
-            worker: Worker::new(system, state_dir, cleanup, settings.time_limit),
+            worker,
             settings,
             folder,
             key: Key::generate()?,
@@ -231,7 +236,7 @@ impl<'a> Machine<'a> {
         Some(match step {
             JobStep::Rest | JobStep::Await(_) | JobStep::CannotRun(_) => return None,
             JobStep::Run(id) => self.bootstrap(id).await,
-            JobStep::Resume(id) => self.see_through(id, self.worker.await_bootstrap()).await,
+            JobStep::Resume(id) => self.see_through(id, self.worker.await_bootstrap(self.folder)).await,
             JobStep::UndoRun(id) => self.conclude(id, self.undo_run(id).await),
             JobStep::UndoPlan(id) => {
                 let _turn = self.turn().await;
@@ -264,8 +269,10 @@ impl<'a> Machine<'a> {
         };
         while let Err(error) = self.folder.record(|journal| journal.end_run(outcome.clone())) {
             tracing::warn!("cannot record how the bootstrap ended: {}", explain(&error));
+            self.news.notify_one();
             sleep(Duration::from_secs(5)).await;
         }
+        self.worker.remove_script();
         match &outcome {
             Ok(()) => tracing::info!(id, "the bootstrap succeeded"),
             Err(why) => tracing::warn!(id, "the bootstrap failed, and will not be repeated: {why}"),

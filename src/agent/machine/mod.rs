@@ -12,4 +12,4 @@ mod tests;
 mod work;
 
 pub use lifecycle::{Machine, Settings};
-pub use work::System;
+pub use work::{LOOK_EVERY, System};

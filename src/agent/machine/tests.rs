@@ -246,16 +246,32 @@ async fn a_box_that_is_a_node_already_runs_nothing() {
 }
 
 #[tokio::test]
-async fn a_script_that_is_killed_has_failed_even_with_a_success_file() {
+async fn a_script_that_is_killed_has_failed_unless_it_had_made_the_success_file() {
+    for config in
+        [json!({"runcmd": ["kill $$", SUCCEED]}), json!({"bootcmd": ["kill $$"], "runcmd": [SUCCEED]})]
+    {
+        let why = bootstrap(&Site::new().start(), config).await.unwrap_err();
+        assert!(why.starts_with("it was cut short by signal: 15"), "{why}");
+    }
+    assert_eq!(bootstrap(&Site::new().start(), json!({"runcmd": [SUCCEED, "kill $$"]})).await, Ok(()));
+}
+
+#[tokio::test]
+async fn a_success_counts_after_a_reboot_has_removed_its_file() {
     let site = Site::new();
-    let why = bootstrap(&site.start(), json!({"runcmd": [SUCCEED, "kill $$"]})).await.unwrap_err();
-    assert!(why.starts_with("it was cut short by signal: 15"), "{why}");
+    let machine = site.start();
+    machine.offer(&delivery(&machine, "m1", json!({"runcmd": [SUCCEED, "sleep 600"]})));
+    run_until(&machine, || site.read("state/machine.json").unwrap().contains(r#""hasSucceeded": true"#))
+        .await;
+    assert_eq!(phase(&machine), Some(RunPhase::Running));
+    fs::remove_dir_all(site.path("run")).unwrap();
+    assert_eq!(phase(&site.start()), Some(RunPhase::Succeeded));
 }
 
 #[tokio::test]
 async fn a_run_that_is_cut_short_has_failed_for_every_later_agent() {
     let site = Site::new();
-    let (machine, config) = (site.start(), json!({"runcmd": [SUCCEED, "echo once >> begun", "sleep 600"]}));
+    let (machine, config) = (site.start(), json!({"runcmd": ["echo once >> begun", "sleep 600", SUCCEED]}));
     machine.offer(&delivery(&machine, "m1", config.clone()));
     run_until(&machine, || site.read("begun").is_some_and(|text| !text.is_empty())).await;
     assert_eq!(phase(&machine), Some(RunPhase::Running));

@@ -1,6 +1,7 @@
 //! Changes the machine: carries out a cloud-config, and cleans up.
 
 use std::{
+    convert::Infallible,
     fs::File,
     io::{self, ErrorKind},
     os::unix::fs::OpenOptionsExt,
@@ -10,13 +11,16 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use tokio::{process::Command, time::timeout};
+use tokio::{
+    process::Command,
+    time::{sleep, timeout},
+};
 
 use super::{cloud_config::CloudConfig, files, output::summary};
 use crate::{
     agent::{
         job::{
-            journal::{Bootstrap, CUT_SHORT},
+            journal::Bootstrap,
             runner::{self, Runner},
         },
         state::folder::{Folder, PLAN_INPUT},
@@ -27,6 +31,9 @@ use crate::{
 const SUCCESS_FILE: &str = "run/cluster-api/bootstrap-success.complete";
 /// kubeadm writes one of these first, at `init` and at `join`.
 const KUBEADM_TRACES: [&str; 2] = ["etc/kubernetes/kubelet.conf", "etc/kubernetes/bootstrap-kubelet.conf"];
+
+/// How often the agent looks at a job that runs.
+pub const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 // In the state folder.
 const BOOTSTRAP_INPUT: &str = "running";
@@ -79,30 +86,75 @@ impl Worker {
             folder.record(|journal| journal.run.iter_mut().for_each(change))
         };
         write_private(&output, b"")?;
-        note(&|run| run.has_changed = true)?;
         remove_file(&success_file)?;
+        note(&|run| run.has_changed = true)?;
         let steps = async {
-            self.script(config.bootcmd.as_deref(), &[("INSTANCE_ID", instance_id)], &output).await?;
+            let ending =
+                self.script(config.bootcmd.as_deref(), &[("INSTANCE_ID", instance_id)], &output).await?;
+            if ending.is_some_and(is_killed) {
+                return Ok(ending);
+            }
             note(&|run| run.created.extend(files::to_create(root, &config.files)))?;
             config.files.iter().try_for_each(|file| files::write(root, file))?;
             note(&|run| run.outlives_agent = runner::jobs_outlive_the_agent())?;
             self.script(config.runcmd.as_deref(), &[], &output).await
         };
+        let steps = async {
+            tokio::select! {
+                ending = steps => ending,
+                never = self.watch_for_success(folder) => match never {},
+            }
+        };
         let ending = self.within_limit("it", steps, &output).await?;
-        let ending =
-            ending.map_or("there is no runcmd".into(), |status| format!("runcmd ended with {status}"));
-        ensure!(success_file.is_file(), "{ending}, and /{SUCCESS_FILE} was not made; {}", summary(&output));
+        if self.has_succeeded(folder) {
+            return Ok(());
+        }
+        let summary = summary(&output);
+        match ending {
+            Some(status) if is_killed(status) => bail!("it was cut short by {status}; {summary}"),
+            Some(status) => bail!("runcmd ended with {status}, and /{SUCCESS_FILE} was not made; {summary}"),
+            None => bail!("there is no runcmd, and /{SUCCESS_FILE} was not made; {summary}"),
+        }
+    }
+
+    /// Sees a bootstrap to its end that an earlier agent began.
+    pub async fn await_bootstrap(&self, folder: &Folder) -> Result<()> {
+        // A daemon that it started can look like a command that never ends.
+        self.bootstraps.await_survivors(self.time_limit, || self.has_succeeded(folder)).await?;
+        self.judge_interrupted(folder)
+    }
+
+    /// How a bootstrap went whose exit status was lost with an earlier agent.
+    pub fn judge_interrupted(&self, folder: &Folder) -> Result<()> {
+        ensure!(
+            self.has_succeeded(folder),
+            "it was cut short: the agent stopped, or the machine restarted; {}",
+            summary(&self.state_dir.join(BOOTSTRAP_OUTPUT))
+        );
         Ok(())
     }
 
-    /// Sees a bootstrap to its end that an earlier agent began. Its exit status went with that agent.
-    pub async fn await_bootstrap(&self) -> Result<()> {
-        let has_succeeded = || self.system.root.join(SUCCESS_FILE).is_file();
-        // A daemon that it started can look like a command that never ends.
-        self.bootstraps.await_survivors(self.time_limit, has_succeeded).await?;
-        self.remove_own(&[SCRIPT])?;
-        ensure!(has_succeeded(), "{CUT_SHORT}; {}", summary(&self.state_dir.join(BOOTSTRAP_OUTPUT)));
-        Ok(())
+    /// Whether the run has made the success file. That is journalled, since a later command may reboot the box.
+    fn has_succeeded(&self, folder: &Folder) -> bool {
+        if self.system.root.join(SUCCESS_FILE).is_file() {
+            // Before the run has changed anything, the file is an older one.
+            folder.record_eventually(|journal| {
+                journal.run.iter_mut().for_each(|run| run.has_succeeded = run.has_changed)
+            });
+        }
+        folder.journal().run.is_some_and(|run| run.has_succeeded)
+    }
+
+    async fn watch_for_success(&self, folder: &Folder) -> Infallible {
+        loop {
+            sleep(LOOK_EVERY).await;
+            self.has_succeeded(folder);
+        }
+    }
+
+    /// It holds secrets. If it cannot go now, it goes with the cleaning.
+    pub fn remove_script(&self) {
+        let _ = self.remove_own(&[SCRIPT]);
     }
 
     /// Appends all output to the private file `output`. The inner error is that of starting the program.
@@ -130,11 +182,7 @@ impl Worker {
         write_private(&path, text.as_bytes())?;
         let mut shell = runner::command("/bin/sh".as_ref());
         shell.arg(&path).envs(env.iter().copied());
-        let status = self.run(&self.bootstraps, shell, output).await?.context("cannot run /bin/sh")?;
-        remove_file(&path)?;
-        // At a shutdown, the shell can get its signal before the agent does.
-        ensure!(status.code().is_some(), "it was cut short by {status}; {}", summary(output));
-        Ok(Some(status))
+        self.run(&self.bootstraps, shell, output).await?.context("cannot run /bin/sh").map(Some)
     }
 
     pub async fn undo_run(&self, run: &Bootstrap) -> Result<()> {
@@ -198,4 +246,9 @@ impl Worker {
     fn remove_own(&self, names: &[&str]) -> Result<()> {
         names.iter().try_for_each(|name| remove_file(&self.state_dir.join(name)))
     }
+}
+
+/// At a shutdown, the shell can get its signal before the agent does.
+fn is_killed(status: ExitStatus) -> bool {
+    status.code().is_none()
 }

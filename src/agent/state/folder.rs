@@ -17,7 +17,7 @@ use serde_json::Value;
 
 use super::identity::State;
 use crate::{
-    agent::job::journal::{AppliedPlan, CUT_SHORT, Format1Plans, Journal},
+    agent::job::journal::{AppliedPlan, Format1Plans, Journal},
     crypto::{private_file::write_private, random::random_text},
     k8s::error::explain,
 };
@@ -71,10 +71,7 @@ impl Folder {
             format!("another agent is using {shown}; stop it, or choose another --state-dir")
         })?;
         let state = read_state(path)?;
-        let (mut journal, is_stored) = read_journal(path, &state)?;
-        if journal.running_bootstrap().is_some_and(|run| !run.outlives_agent) {
-            journal.end_run(Err(CUT_SHORT.into()));
-        }
+        let (journal, is_stored) = read_journal(path, &state)?;
         let mut contents = Contents {
             state: Stored { file: STATE, saved: Some(state.clone()), value: state },
             journal: Stored { file: JOURNAL, saved: is_stored.then(|| journal.clone()), value: journal },

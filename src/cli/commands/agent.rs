@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::{agent_status, serve::at_least};
 use crate::{
-    agent::{Agent, Executable, job::runner},
+    agent::{Agent, Executable, job::runner, machine::LOOK_EVERY},
     api::syntax,
     cli::{
         logging::LogFormat,
@@ -133,6 +133,8 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
         outcome = &mut run => Ok(outcome?),
         () = stop => {
             if runner::a_job_may_outlive_the_agent() {
+                // The job may be rebooting the box, and its success must be recorded first.
+                let _ = tokio::time::timeout(LOOK_EVERY * 2, &mut run).await;
                 // Dropping it would kill the job under way, which the next agent is to find.
                 std::mem::forget(run);
             }

@@ -2,6 +2,7 @@
 
 mod claims;
 mod cleaning;
+mod mishaps;
 mod plan_secret;
 mod restores;
 mod secrecy;
