@@ -233,6 +233,13 @@ impl<'a> Machine<'a> {
 
     /// `None` if there is nothing to do or to tell.
     async fn take(&self, step: &JobStep) -> Option<Result<(), String>> {
+        tokio::select! {
+            outcome = self.do_job(step) => outcome,
+            never = self.worker.limit_output() => match never {},
+        }
+    }
+
+    async fn do_job(&self, step: &JobStep) -> Option<Result<(), String>> {
         Some(match step {
             JobStep::Rest | JobStep::Await(_) | JobStep::CannotRun(_) => return None,
             JobStep::Run(id) => self.bootstrap(id).await,
@@ -267,6 +274,7 @@ impl<'a> Machine<'a> {
             outcome = run => outcome.map_err(|error| shown(&error)),
             () = self.until(|now| matches!(now, JobStep::UndoRun(_))) => Err("it was ended by the order to clean".into()),
         };
+        self.worker.trim_output();
         while let Err(error) = self.folder.record(|journal| journal.end_run(outcome.clone())) {
             tracing::warn!("cannot record how the bootstrap ended: {}", explain(&error));
             self.news.notify_one();

@@ -1,11 +1,12 @@
-//! The little of a command's output that may leave the host: the lines that kubeadm marks as errors.
+//! A command's output: how much of it is kept, and the little that may leave the host, which kubeadm marks as errors.
 
 use std::{
     fs::File,
-    io::{self, Read, Seek, SeekFrom},
+    io::{self, Read, Seek, SeekFrom, Write},
     path::Path,
 };
 
+const MAX_BYTES: u64 = 8 << 20;
 const TAIL_BYTES: u64 = 256 << 10;
 const MAX_LINES: usize = 5;
 /// The secret half of a bootstrap token. A certificate key is longer.
@@ -13,16 +14,29 @@ const SHORTEST_SECRET: usize = 16;
 
 /// What a report says of the output in this file.
 pub fn summary(path: &Path) -> String {
-    let errors = kubeadm_errors(&String::from_utf8_lossy(&tail(path).unwrap_or_default()));
+    let errors = kubeadm_errors(&String::from_utf8_lossy(&tail(path, TAIL_BYTES).unwrap_or_default()));
     let said =
         if errors.is_empty() { String::new() } else { format!("; kubeadm said: {}", errors.join(" ")) };
     format!("the output is in {} on the host{said}", path.display())
 }
 
-fn tail(path: &Path) -> io::Result<Vec<u8>> {
+/// Cuts a file that has grown too large for its disk down to its end. Its writer appends, and so is not disturbed.
+pub fn trim(path: &Path) -> io::Result<()> {
+    let mut file = File::options().append(true).open(path)?;
+    let (size, disk) = (file.metadata()?.len(), rustix::fs::fstatvfs(&file)?);
+    let limit = MAX_BYTES.min(disk.f_bavail.saturating_mul(disk.f_frsize).saturating_add(size) / 2);
+    if size <= limit {
+        return Ok(());
+    }
+    let kept = tail(path, TAIL_BYTES.min(limit / 2))?;
+    file.set_len(0)?;
+    file.write_all(&kept)
+}
+
+fn tail(path: &Path, bytes: u64) -> io::Result<Vec<u8>> {
     let (mut file, mut tail) = (File::open(path)?, Vec::new());
-    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL_BYTES)))?;
-    file.take(TAIL_BYTES).read_to_end(&mut tail)?;
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(bytes)))?;
+    file.take(bytes).read_to_end(&mut tail)?;
     Ok(tail)
 }
 
@@ -54,6 +68,17 @@ fn blanked(line: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_file_past_the_limit_is_trimmed_and_to_its_end() {
+        for (size, kept) in [(MAX_BYTES, MAX_BYTES), (MAX_BYTES + 1, TAIL_BYTES)] {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&file, "x".repeat(size as usize - 3) + "end").unwrap();
+            trim(file.path()).unwrap();
+            let left = std::fs::read(&file).unwrap();
+            assert_eq!((left.len() as u64, left.ends_with(b"end")), (kept, true));
+        }
+    }
 
     #[test]
     fn only_kubeadms_own_errors_are_taken() {

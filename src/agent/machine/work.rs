@@ -16,7 +16,11 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{cloud_config::CloudConfig, files, output::summary};
+use super::{
+    cloud_config::CloudConfig,
+    files,
+    output::{self, summary},
+};
 use crate::{
     agent::{
         job::{
@@ -149,6 +153,21 @@ impl Worker {
         loop {
             sleep(LOOK_EVERY).await;
             self.has_succeeded(folder);
+        }
+    }
+
+    /// Keeps the output of the jobs from filling the state disk. It must run beside them.
+    pub async fn limit_output(&self) -> Infallible {
+        loop {
+            self.trim_output();
+            sleep(LOOK_EVERY).await;
+        }
+    }
+
+    pub fn trim_output(&self) {
+        for name in [BOOTSTRAP_OUTPUT, CLEANUP_OUTPUT] {
+            // It may not be there, and a failing disk shows at the next write of the journal.
+            let _ = output::trim(&self.state_dir.join(name));
         }
     }
 

@@ -37,3 +37,20 @@ fn a_state_disk_that_is_read_only_as_a_bootstrap_succeeds_is_shown_and_the_succe
     fleet.await_machine("only", "Provisioned", "");
     until("the script is gone", || !member.machine.path("/var/lib/hostgate/bootstrap.sh").exists());
 }
+
+#[test]
+fn a_bootstrap_that_hangs_and_fills_the_state_disk_fails_at_the_timeout_and_is_cleaned() {
+    let fleet = shared();
+    let mut member =
+        fleet.boot_without_agent("box", "--cluster=edge", &format!("{CONSENT} --provisioner-timeout=3s"));
+    member
+        .machine
+        .sh("mkdir /var/lib/hostgate; mount -t tmpfs -o size=1m,mode=700 state /var/lib/hostgate")
+        .ok();
+    member.restart();
+    add_machine(&fleet, &["while :; do yes; sleep 0.01; done"]);
+    fleet.await_machine("only", "BootstrapFailed", "killed after 3s");
+    fleet.site.admin.delete(&fleet.path("Machine", "only")).ok();
+    fleet.await_gone("Machine", "only");
+    assert_eq!(member.wipes(), 1);
+}
