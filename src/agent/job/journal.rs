@@ -49,6 +49,9 @@ pub struct Bootstrap {
     pub message: Option<String>,
     /// The data was accepted, so the machine may have changed.
     pub has_changed: bool,
+    /// The box held no Kubernetes before, so whatever it holds now is this run's.
+    #[serde(default)]
+    pub began_clean: bool,
     /// The files and folders that were not there before, each after its parent.
     pub created: Vec<PathBuf>,
     /// Its last command has started in a systemd unit of its own, and goes on if the agent restarts.
@@ -66,6 +69,7 @@ impl Bootstrap {
             phase: RunPhase::Running,
             message: None,
             has_changed: false,
+            began_clean: false,
             created: Vec::new(),
             outlives_agent: false,
             has_succeeded: false,
@@ -181,7 +185,7 @@ mod tests {
     #[test]
     fn format_1_opens_whole_and_takes_the_applied_plan_from_the_state_only_once() {
         let migrated = json!(Journal::parse(FORMAT_1.as_bytes(), plans("first")).unwrap());
-        let added = json!({"format": 2, "appliedPlan": "first", "adopts": true, "run": {"outlivesAgent": false, "hasSucceeded": false}});
+        let added = json!({"format": 2, "appliedPlan": "first", "adopts": true, "run": {"beganClean": false, "outlivesAgent": false, "hasSucceeded": false}});
         let mut expected = merged(FORMAT_1.parse().unwrap(), added);
         expected["dismissed"] = Value::Null;
         assert_eq!(migrated, expected);

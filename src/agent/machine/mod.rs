@@ -2,6 +2,7 @@
 
 pub(crate) mod cloud_config;
 mod decide;
+mod distributions;
 mod files;
 mod lifecycle;
 mod output;

@@ -346,10 +346,52 @@ async fn a_missing_kubeadm_is_nothing_to_reset_unless_it_has_run() {
     assert_eq!(bootstrap(&machine, json!({"runcmd": ["rm kubeadm", SUCCEED]})).await, Ok(()));
     site.write("etc/kubernetes/kubelet.conf", "");
     assert!(
-        obey(&machine, order("m1", None)).await.unwrap().unwrap_err().contains("not on the agent's PATH")
+        obey(&machine, order("m1", None))
+            .await
+            .unwrap()
+            .unwrap_err()
+            .contains("still has kubeadm's /etc/kubernetes/kubelet.conf")
     );
     fs::remove_file(site.path("etc/kubernetes/kubelet.conf")).unwrap();
     assert_eq!(obey(&machine, order("m1", None)).await, Some(Ok(())));
+}
+
+#[tokio::test]
+async fn another_distribution_is_removed_by_its_uninstaller_and_the_box_is_dirty_until_it_is_gone() {
+    for (trace, program, calls) in [
+        ("var/lib/rancher/k3s/server/tls", "usr/local/bin/k3s-uninstall.sh", "ran \n"),
+        ("var/lib/rancher/k3s/agent/client-ca.crt", "opt/bin/k3s-agent-uninstall.sh", "ran \n"),
+        ("var/lib/rancher/rke2/server/tls", "opt/rke2/bin/rke2-uninstall.sh", "ran \n"),
+        ("var/lib/k0s/kubelet.conf", "usr/local/bin/k0s", "ran stop\nran reset\n"),
+        ("var/snap/k8s/common/args/kubelet", "usr/bin/snap", "ran remove k8s --purge\n"),
+    ] {
+        let site = Site::new();
+        let machine = site.start();
+        let runcmd = json!(["rm kubeadm", format!("mkdir -p {trace} $(dirname {program})"), SUCCEED]);
+        assert_eq!(bootstrap(&machine, json!({"runcmd": runcmd})).await, Ok(()));
+        for uninstaller in [None, Some("true")] {
+            uninstaller.inspect(|body| drop(site.program(program, body)));
+            let why = obey(&machine, order("m1", None)).await.unwrap().unwrap_err();
+            assert!(why.starts_with("the box still has") && why.contains(trace), "{why}");
+            assert_eq!(machine.report().cleaned, None);
+        }
+        site.program(program, &format!(r#"echo "ran $*" >> calls; rm -rf {trace}; false"#));
+        assert_eq!(obey(&machine, order("m1", None)).await, Some(Ok(())));
+        assert_eq!(site.read("calls").unwrap(), calls);
+    }
+}
+
+#[tokio::test]
+async fn a_run_of_an_agent_that_did_not_look_first_uninstalls_nothing() {
+    let site = Site::new();
+    let run = json!({"id": "m1", "phase": "Failed", "hasChanged": true, "created": []});
+    let old = json!({"format": 1, "disk": "d", "run": run, "lastRunFailed": true, "finished": [], "isAdoptionSpent": false});
+    site.write("state/machine.json", &old.to_string());
+    site.write("var/lib/rancher/k3s/server/tls/server-ca.key", "");
+    site.write("usr/bin/other", "");
+    site.program("usr/bin/k3s-uninstall.sh", "rm -r var/lib/rancher");
+    let why = obey(&site.start(), order("m1", None)).await.unwrap().unwrap_err();
+    assert!(why.contains("still has k3s's") && site.path("var/lib/rancher").exists(), "{why}");
 }
 
 #[tokio::test]

@@ -18,6 +18,7 @@ use tokio::{
 
 use super::{
     cloud_config::CloudConfig,
+    distributions::{self, Trace},
     files,
     output::{self, summary},
 };
@@ -33,8 +34,6 @@ use crate::{
 };
 
 const SUCCESS_FILE: &str = "run/cluster-api/bootstrap-success.complete";
-/// kubeadm writes one of these first, at `init` and at `join`.
-const KUBEADM_TRACES: [&str; 2] = ["etc/kubernetes/kubelet.conf", "etc/kubernetes/bootstrap-kubelet.conf"];
 
 /// How often the agent looks at a job that runs.
 pub const LOOK_EVERY: Duration = Duration::from_millis(100);
@@ -80,10 +79,10 @@ impl Worker {
     pub async fn bootstrap(&self, config: &CloudConfig, instance_id: &str, folder: &Folder) -> Result<()> {
         let (root, output) = (&self.system.root, self.state_dir.join(BOOTSTRAP_OUTPUT));
         let success_file = root.join(SUCCESS_FILE);
-        // kubeadm would fail on it, and the cleaning after that would wipe a cluster that hostgate never built.
-        if let Some(trace) = self.kubeadm_trace() {
+        // The cleaning after this run would wipe a cluster that hostgate never built.
+        if let Some(trace) = self.trace() {
             bail!(
-                "this box is a Node already, and nothing was changed: it has /{trace}; run `kubeadm reset` on it"
+                "this box is a Node already, and nothing was changed: it has {trace}; remove that Kubernetes"
             );
         }
         let note = |change: &dyn Fn(&mut Bootstrap)| {
@@ -91,7 +90,10 @@ impl Worker {
         };
         write_private(&output, b"")?;
         remove_file(&success_file)?;
-        note(&|run| run.has_changed = true)?;
+        note(&|run| {
+            run.has_changed = true;
+            run.began_clean = true;
+        })?;
         let steps = async {
             let ending =
                 self.script(config.bootcmd.as_deref(), &[("INSTANCE_ID", instance_id)], &output).await?;
@@ -207,8 +209,15 @@ impl Worker {
     pub async fn undo_run(&self, run: &Bootstrap) -> Result<()> {
         if run.has_changed {
             self.clean().await?;
+            if run.began_clean {
+                self.uninstall_distributions().await?;
+            }
+            // The run's own files go last, since a second try may need them.
+            let is_own = |trace: &Trace| run.created.contains(&self.system.root.join(trace.path));
+            self.ensure_gone(distributions::traces(&self.system.root).find(|trace| !is_own(trace)))?;
             remove_file(&self.system.root.join(SUCCESS_FILE))?;
             files::remove_created(&run.created)?;
+            self.ensure_gone(self.trace())?;
         }
         self.remove_own(&[BOOTSTRAP_INPUT, CLEANUP_INPUT, SCRIPT, BOOTSTRAP_OUTPUT, CLEANUP_OUTPUT])
     }
@@ -237,17 +246,42 @@ impl Worker {
         remove_file(&output)?;
         match self.within_limit(&name, self.run(&self.cleanings, command, &output), &output).await? {
             Ok(status) => ensure!(status.success(), "{name} ended with {status}; {}", summary(&output)),
-            Err(error) if error.kind() == ErrorKind::NotFound && self.cleanup.is_none() => ensure!(
-                self.kubeadm_trace().is_none(),
-                "kubeadm has run here, and is not on the agent's PATH; add it, or start the agent with --cleanup"
-            ),
+            // Whether there was anything to reset shows when the agent looks at the box.
+            Err(error) if error.kind() == ErrorKind::NotFound && self.cleanup.is_none() => {}
             Err(error) => bail!("cannot run {name}: {error}"),
         }
         Ok(())
     }
 
-    fn kubeadm_trace(&self) -> Option<&'static str> {
-        KUBEADM_TRACES.into_iter().find(|trace| self.system.root.join(trace).exists())
+    /// Their exit status says little: `k0s stop` fails if k0s has stopped. What they leave behind counts.
+    async fn uninstall_distributions(&self) -> Result<()> {
+        let (root, output) = (&self.system.root, self.state_dir.join(CLEANUP_OUTPUT));
+        let mut found =
+            Vec::from_iter(distributions::traces(root).map(|trace| trace.distribution.uninstallers));
+        found.dedup();
+        for line in found.concat() {
+            let (name, arguments) = line.split_once(' ').unwrap_or((line, ""));
+            let Some(program) = distributions::find_program(root, name) else { continue };
+            let mut command = runner::command(&program);
+            command.args(arguments.split_whitespace());
+            let started =
+                self.within_limit(line, self.run(&self.cleanings, command, &output), &output).await?;
+            started.with_context(|| format!("cannot run {line}"))?;
+        }
+        Ok(())
+    }
+
+    fn ensure_gone(&self, left: Option<Trace>) -> Result<()> {
+        let Some(trace) = left else { return Ok(()) };
+        bail!(
+            "the box still has {trace}; remove that by hand, or with a program for the agent's --cleanup; {}",
+            summary(&self.state_dir.join(CLEANUP_OUTPUT))
+        )
+    }
+
+    /// A sign that the box holds a cluster's keys or data.
+    pub fn trace(&self) -> Option<Trace> {
+        distributions::traces(&self.system.root).next()
     }
 
     async fn within_limit<T>(

@@ -1,0 +1,78 @@
+//! How to tell that a box holds a cluster's keys or data, and how each distribution of Kubernetes removes them.
+
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+};
+
+pub struct Distribution {
+    name: &'static str,
+    /// What it makes once it runs. Its programs, settings and images do not count, since a box may come with those.
+    traces: &'static [&'static str],
+    /// Commands to try, in this order. Those whose program is missing do not apply.
+    pub uninstallers: &'static [&'static str],
+}
+
+/// `kubeadm reset` or the agent's `--cleanup` removes the first two.
+static DISTRIBUTIONS: [Distribution; 7] = [
+    Distribution {
+        name: "kubeadm",
+        traces: &["etc/kubernetes/kubelet.conf", "etc/kubernetes/bootstrap-kubelet.conf"],
+        uninstallers: &[],
+    },
+    Distribution {
+        name: "etcd",
+        traces: &["var/lib/etcd/member", "var/lib/etcd/default/member"],
+        uninstallers: &[],
+    },
+    Distribution {
+        name: "k3s",
+        traces: &["var/lib/rancher/k3s/server/tls", "var/lib/rancher/k3s/agent/client-ca.crt"],
+        uninstallers: &["k3s-uninstall.sh", "k3s-agent-uninstall.sh"],
+    },
+    Distribution {
+        name: "RKE2",
+        traces: &["var/lib/rancher/rke2/server/tls", "var/lib/rancher/rke2/agent/client-ca.crt"],
+        uninstallers: &["rke2-uninstall.sh"],
+    },
+    Distribution {
+        name: "k0s",
+        traces: &["var/lib/k0s/pki/ca.crt", "var/lib/k0s/kubelet.conf"],
+        uninstallers: &["k0s stop", "k0s reset"],
+    },
+    Distribution {
+        name: "Canonical Kubernetes",
+        traces: &["var/snap/k8s/common/args/kubelet"],
+        uninstallers: &["snap remove k8s --purge"],
+    },
+    Distribution {
+        name: "MicroK8s",
+        traces: &["var/snap/microk8s/current/credentials"],
+        uninstallers: &["snap remove microk8s --purge"],
+    },
+];
+
+/// Their installers use the last two where `/usr` is read-only.
+const PROGRAM_FOLDERS: [&str; 4] = ["usr/local/bin", "usr/bin", "opt/bin", "opt/rke2/bin"];
+
+pub struct Trace {
+    pub distribution: &'static Distribution,
+    pub path: &'static str,
+}
+
+impl fmt::Display for Trace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}'s /{}", self.distribution.name, self.path)
+    }
+}
+
+pub fn traces(root: &Path) -> impl Iterator<Item = Trace> {
+    let all = DISTRIBUTIONS
+        .iter()
+        .flat_map(|distribution| distribution.traces.iter().map(move |path| Trace { distribution, path }));
+    all.filter(|trace| root.join(trace.path).exists())
+}
+
+pub fn find_program(root: &Path, name: &str) -> Option<PathBuf> {
+    PROGRAM_FOLDERS.iter().map(|folder| root.join(folder).join(name)).find(|path| path.is_file())
+}
