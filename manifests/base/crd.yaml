@@ -499,6 +499,25 @@ spec:
                         maxLength: 64
                         nullable: true
                         type: string
+                      findings:
+                        description: What would keep this box from being a Node. Only an agent that is free for a Machine looks.
+                        items:
+                          description: Something on the box that a Node cannot live with.
+                          properties:
+                            message:
+                              description: What was found, and its fix.
+                              maxLength: 512
+                              type: string
+                            reason:
+                              description: "`ForeignKubernetes`: the box holds a cluster that no Machine of this Host has made."
+                              maxLength: 64
+                              type: string
+                          required:
+                          - message
+                          - reason
+                          type: object
+                        maxItems: 16
+                        type: array
                       foundNothing:
                         default: false
                         description: Nothing that this order names had run here.

@@ -12,7 +12,7 @@ use super::{
     handover::Handover,
     hardware::HardwareInfo,
     identity::Identity,
-    machine::{AgentReport, CleanupOrder, MachineRef, Run},
+    machine::{AgentReport, CleanupOrder, Finding, MachineRef, Run},
     names::{annotation, label},
     plan::{Plan, Role},
     plan_context::PlanContext,
@@ -385,6 +385,10 @@ impl Host {
     /// Whether the host consents to be a Machine.
     pub fn runs_bootstrap(&self) -> bool {
         self.spec.identity.is_some() && self.agent().is_some_and(|agent| agent.runs_bootstrap)
+    }
+
+    pub fn findings(&self) -> &[Finding] {
+        self.agent().map_or(&[], |agent| &agent.findings)
     }
 
     /// The bootstrap that the machine has begun and not cleaned up.

@@ -87,6 +87,24 @@ pub struct AgentReport {
     /// The id of the handover that the agent has stored, and would follow.
     #[schemars(length(max = 64))]
     pub handover: Option<String>,
+    /// What would keep this box from being a Node. Only an agent that is free for a Machine looks.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub findings: Vec<Finding>,
+}
+
+/// The reason of a finding that keeps a Host from being claimed.
+pub const FOREIGN_KUBERNETES: &str = "ForeignKubernetes";
+
+/// Something on the box that a Node cannot live with.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Finding {
+    /// `ForeignKubernetes`: the box holds a cluster that no Machine of this Host has made.
+    #[schemars(length(max = 64))]
+    pub reason: String,
+    /// What was found, and its fix.
+    #[schemars(length(max = 512))]
+    pub message: String,
 }
 
 /// One run of bootstrap data.

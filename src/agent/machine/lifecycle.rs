@@ -27,7 +27,7 @@ use crate::{
     },
     api::{
         host::Host,
-        machine::{AgentReport, Run},
+        machine::{AgentReport, FOREIGN_KUBERNETES, Finding, Run},
         subject::ObjectKey,
         text::printable,
     },
@@ -117,7 +117,9 @@ impl<'a> Machine<'a> {
             }
             _ => (None, None),
         };
+        let is_free = self.settings.run_bootstrap && journal.run.is_none();
         AgentReport {
+            findings: if is_free { self.findings() } else { Vec::new() },
             runs_bootstrap: self.settings.run_bootstrap,
             cleans: self.settings.cleanup.is_some(),
             attempted_plan: journal.attempted_plan,
@@ -132,6 +134,13 @@ impl<'a> Machine<'a> {
             cleanup_error,
             ..AgentReport::default()
         }
+    }
+
+    fn findings(&self) -> Vec<Finding> {
+        Vec::from_iter(self.worker.trace().map(|trace| Finding {
+            reason: FOREIGN_KUBERNETES.into(),
+            message: format!("the box has {trace}; remove that Kubernetes, which hostgate leaves alone"),
+        }))
     }
 
     /// Takes the Host that a report returned.

@@ -15,6 +15,7 @@ use crate::{
         denial::Reason,
         hardware::HardwareInfo,
         host::{Host, LastDenial},
+        machine::Finding,
         no_provisioner::NoProvisioner,
         subject::ObjectKey,
     },
@@ -49,6 +50,9 @@ pub struct HostView {
     pub dirty: Option<String>,
     /// Why it is `Cloned` or `Unreadable`, and what to do.
     pub defect: Option<String>,
+    /// What would keep its box from being a Node.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub findings: Vec<Finding>,
     pub last_denial: Option<LastDenial>,
     /// The CSRs that wait for approval.
     pub pending_requests: Vec<String>,
@@ -96,6 +100,7 @@ impl HostView {
             machine: host.spec.machine.as_ref().map(|claim| claim.name.clone()),
             dirty: DirtyReason::of(host).map(|reason| describe(host, reason)),
             defect: state::defect(host),
+            findings: host.findings().into(),
             last_denial: host.status.last_denial.clone(),
             pending_requests: Vec::new(),
             running_version: host.applied_version().map(Into::into),

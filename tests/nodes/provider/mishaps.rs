@@ -54,3 +54,24 @@ fn a_bootstrap_that_hangs_and_fills_the_state_disk_fails_at_the_timeout_and_is_c
     fleet.await_gone("Machine", "only");
     assert_eq!(member.wipes(), 1);
 }
+
+#[test]
+fn a_box_with_someone_elses_cluster_is_not_claimed_until_that_is_gone() {
+    let fleet = shared();
+    let mut member = fleet.boot_without_agent("box", "--cluster=edge", CONSENT);
+    member.machine.sh("mkdir -p /var/lib/rancher/k3s/server/tls /var/lib/etcd/member").ok();
+    member.restart();
+    fleet.add_machine("only", json!({}));
+    for trace in ["etcd's /var/lib/etcd/member", "k3s's /var/lib/rancher/k3s/server/tls"] {
+        fleet.await_machine(
+            "only",
+            "WaitingForHost",
+            &format!("box has ForeignKubernetes: the box has {trace}"),
+        );
+        assert!(fleet.site.cli("host get box").ok().contains(trace));
+        assert_eq!((member.runs().len(), member.wipes()), (0, 0));
+        member.machine.sh(&format!("rmdir {}", trace.split_once(' ').unwrap().1)).ok();
+    }
+    fleet.await_machine("only", "Provisioned", "");
+    assert!(!fleet.site.cli("host get box").ok().contains("Finding"));
+}

@@ -9,7 +9,7 @@ use kube::{
 };
 
 use crate::{
-    api::{host::Host, subject::ObjectKey},
+    api::{host::Host, machine::FOREIGN_KUBERNETES, subject::ObjectKey},
     crypto::seal,
     k8s::{
         index::Index,
@@ -102,6 +102,9 @@ impl Demand<'_> {
             _ if let Some(why) = self.refused.get(host.name()) => format!("cannot be written: {why}"),
             _ if has_plan => "has a plan".into(),
             _ if !host.runs_bootstrap() => "has an agent without --run-bootstrap".into(),
+            _ if let Some(found) = host.findings().iter().find(|it| it.reason == FOREIGN_KUBERNETES) => {
+                format!("has {FOREIGN_KUBERNETES}: {}", found.message)
+            }
             _ if host.lacks_proof() => "has yet to renew with a proof of its TPM".into(),
             _ if host.agent().is_none_or(|agent| agent.disk.is_none()) => {
                 "cannot write its state folder".into()
@@ -235,6 +238,11 @@ mod tests {
                 "a has an agent without --run-bootstrap",
             ),
             (json!({"spec": {"identity": null}}), "a has an agent without --run-bootstrap"),
+            (
+                said(json!({"findings": [{"reason": "ForeignKubernetes", "message": "k3s"}]})),
+                "a has ForeignKubernetes: k3s",
+            ),
+            (said(json!({"findings": [{"reason": "OfALaterAgent", "message": ""}]})), "a"),
             (said(json!({"sealingKey": "AAAA"})), "a has sent no usable sealing key"),
         ] {
             assert_eq!(outcome(&demand(), std::slice::from_ref(&change)), expected, "{change}");
