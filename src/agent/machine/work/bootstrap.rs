@@ -1,0 +1,125 @@
+//! Carries out a cloud-config, and tells whether it has succeeded.
+
+use std::{convert::Infallible, path::Path, process::ExitStatus};
+
+use anyhow::{Context, Result, bail, ensure};
+use tokio::time::sleep;
+
+use super::{BOOTSTRAP_OUTPUT, LOOK_EVERY, SCRIPT, SUCCESS_FILE, Worker};
+use crate::{
+    agent::{
+        job::{journal::Bootstrap, runner},
+        machine::{cloud_config::CloudConfig, files, output::summary},
+        state::folder::Folder,
+    },
+    crypto::private_file::{remove_file, write_private},
+};
+
+impl Worker {
+    /// As under cloud-init, a failed command stops nothing. Only the success file tells how it went.
+    pub async fn bootstrap(&self, config: &CloudConfig, instance_id: &str, folder: &Folder) -> Result<()> {
+        let (root, output) = (&self.system.root, self.state_dir.join(BOOTSTRAP_OUTPUT));
+        let success_file = root.join(SUCCESS_FILE);
+        // The cleaning after this run would wipe a cluster that hostgate never built.
+        if let Some(trace) = self.trace() {
+            bail!(
+                "this box is a Node already, and nothing was changed: it has {trace}; remove that Kubernetes"
+            );
+        }
+        let note = |change: &dyn Fn(&mut Bootstrap)| {
+            folder.record(|journal| journal.run.iter_mut().for_each(change))
+        };
+        write_private(&output, b"")?;
+        remove_file(&success_file)?;
+        note(&|run| {
+            run.has_changed = true;
+            run.began_clean = true;
+        })?;
+        let steps = async {
+            let ending =
+                self.script(config.bootcmd.as_deref(), &[("INSTANCE_ID", instance_id)], &output).await?;
+            if ending.is_some_and(is_killed) {
+                return Ok(ending);
+            }
+            note(&|run| run.created.extend(files::to_create(root, &config.files)))?;
+            config.files.iter().try_for_each(|file| files::write(root, file))?;
+            note(&|run| run.outlives_agent = runner::jobs_outlive_the_agent())?;
+            self.script(config.runcmd.as_deref(), &[], &output).await
+        };
+        let steps = async {
+            tokio::select! {
+                ending = steps => ending,
+                never = self.watch_for_success(folder) => match never {},
+            }
+        };
+        let ending = self.within_limit("it", steps, &output).await?;
+        if self.has_succeeded(folder) {
+            return Ok(());
+        }
+        let summary = summary(&output);
+        match ending {
+            Some(status) if is_killed(status) => bail!("it was cut short by {status}; {summary}"),
+            Some(status) => bail!("runcmd ended with {status}, and /{SUCCESS_FILE} was not made; {summary}"),
+            None => bail!("there is no runcmd, and /{SUCCESS_FILE} was not made; {summary}"),
+        }
+    }
+
+    /// Sees a bootstrap to its end that an earlier agent began.
+    pub async fn await_bootstrap(&self, folder: &Folder) -> Result<()> {
+        // A daemon that it started can look like a command that never ends.
+        self.bootstraps.await_survivors(self.time_limit, || self.has_succeeded(folder)).await?;
+        self.judge_interrupted(folder)
+    }
+
+    /// How a bootstrap went whose exit status was lost with an earlier agent.
+    pub fn judge_interrupted(&self, folder: &Folder) -> Result<()> {
+        ensure!(
+            self.has_succeeded(folder),
+            "it was cut short: the agent stopped, or the machine restarted; {}",
+            summary(&self.state_dir.join(BOOTSTRAP_OUTPUT))
+        );
+        Ok(())
+    }
+
+    /// Whether the run has made the success file. That is journalled, since a later command may reboot the box.
+    fn has_succeeded(&self, folder: &Folder) -> bool {
+        if self.system.root.join(SUCCESS_FILE).is_file() {
+            // Before the run has changed anything, the file is an older one.
+            folder.record_eventually(|journal| {
+                journal.run.iter_mut().for_each(|run| run.has_succeeded = run.has_changed)
+            });
+        }
+        folder.journal().run.is_some_and(|run| run.has_succeeded)
+    }
+
+    async fn watch_for_success(&self, folder: &Folder) -> Infallible {
+        loop {
+            sleep(LOOK_EVERY).await;
+            self.has_succeeded(folder);
+        }
+    }
+
+    /// It holds secrets. If it cannot go now, it goes with the cleaning.
+    pub fn remove_script(&self) {
+        let _ = self.remove_own(&[SCRIPT]);
+    }
+
+    async fn script(
+        &self,
+        text: Option<&str>,
+        env: &[(&str, &str)],
+        output: &Path,
+    ) -> Result<Option<ExitStatus>> {
+        let Some(text) = text else { return Ok(None) };
+        let path = self.state_dir.join(SCRIPT);
+        write_private(&path, text.as_bytes())?;
+        let mut shell = runner::command("/bin/sh".as_ref());
+        shell.arg(&path).envs(env.iter().copied());
+        self.run(&self.bootstraps, shell, output).await?.context("cannot run /bin/sh").map(Some)
+    }
+}
+
+/// At a shutdown, the shell can get its signal before the agent does.
+fn is_killed(status: ExitStatus) -> bool {
+    status.code().is_none()
+}

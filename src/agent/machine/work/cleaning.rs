@@ -1,0 +1,94 @@
+//! Undoes a bootstrap or a plan.
+
+use std::io::ErrorKind;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::{BOOTSTRAP_INPUT, BOOTSTRAP_OUTPUT, CLEANUP_INPUT, CLEANUP_OUTPUT, SCRIPT, SUCCESS_FILE, Worker};
+use crate::{
+    agent::{
+        job::{journal::Bootstrap, runner},
+        machine::{
+            distributions::{self, Trace},
+            files,
+            output::summary,
+        },
+        state::folder::PLAN_INPUT,
+    },
+    crypto::private_file::remove_file,
+};
+
+impl Worker {
+    pub async fn undo_run(&self, run: &Bootstrap) -> Result<()> {
+        if run.has_changed {
+            self.clean().await?;
+            if run.began_clean {
+                self.uninstall_distributions().await?;
+            }
+            // The run's own files go last, since a second try may need them.
+            let is_own = |trace: &Trace| run.created.contains(&self.system.root.join(trace.path));
+            self.ensure_gone(distributions::traces(&self.system.root).find(|trace| !is_own(trace)))?;
+            remove_file(&self.system.root.join(SUCCESS_FILE))?;
+            files::remove_created(&run.created)?;
+            self.ensure_gone(self.trace())?;
+        }
+        self.remove_own(&[BOOTSTRAP_INPUT, CLEANUP_INPUT, SCRIPT, BOOTSTRAP_OUTPUT, CLEANUP_OUTPUT])
+    }
+
+    pub async fn undo_plan(&self) -> Result<()> {
+        ensure!(
+            self.plans.is_idle_within(self.time_limit).await?,
+            "an earlier provisioner still holds {}; let it end, or stop it",
+            self.plans.input().display()
+        );
+        self.clean().await?;
+        self.remove_own(&[CLEANUP_INPUT, PLAN_INPUT, CLEANUP_OUTPUT])
+    }
+
+    async fn clean(&self) -> Result<()> {
+        let output = self.state_dir.join(CLEANUP_OUTPUT);
+        let (program, args) = match &self.cleanup {
+            Some(program) => (program, &[][..]),
+            None => (&self.system.kubeadm, &["reset", "--force"][..]),
+        };
+        let name = [&[&*program.to_string_lossy()], args].concat().join(" ");
+        let mut command = runner::command(program);
+        command.args(args);
+        self.bootstraps.end_survivors().await?;
+        self.cleanings.await_survivors(self.time_limit, || false).await?;
+        remove_file(&output)?;
+        match self.within_limit(&name, self.run(&self.cleanings, command, &output), &output).await? {
+            Ok(status) => ensure!(status.success(), "{name} ended with {status}; {}", summary(&output)),
+            // Whether there was anything to reset shows when the agent looks at the box.
+            Err(error) if error.kind() == ErrorKind::NotFound && self.cleanup.is_none() => {}
+            Err(error) => bail!("cannot run {name}: {error}"),
+        }
+        Ok(())
+    }
+
+    /// Their exit status says little: `k0s stop` fails if k0s has stopped. What they leave behind counts.
+    async fn uninstall_distributions(&self) -> Result<()> {
+        let (root, output) = (&self.system.root, self.state_dir.join(CLEANUP_OUTPUT));
+        let mut found =
+            Vec::from_iter(distributions::traces(root).map(|trace| trace.distribution.uninstallers));
+        found.dedup();
+        for line in found.concat() {
+            let (name, arguments) = line.split_once(' ').unwrap_or((line, ""));
+            let Some(program) = distributions::find_program(root, name) else { continue };
+            let mut command = runner::command(&program);
+            command.args(arguments.split_whitespace());
+            let started =
+                self.within_limit(line, self.run(&self.cleanings, command, &output), &output).await?;
+            started.with_context(|| format!("cannot run {line}"))?;
+        }
+        Ok(())
+    }
+
+    fn ensure_gone(&self, left: Option<Trace>) -> Result<()> {
+        let Some(trace) = left else { return Ok(()) };
+        bail!(
+            "the box still has {trace}; remove that by hand, or with a program for the agent's --cleanup; {}",
+            summary(&self.state_dir.join(CLEANUP_OUTPUT))
+        )
+    }
+}

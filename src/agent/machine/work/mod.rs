@@ -1,0 +1,122 @@
+//! Changes the machine. This is what a bootstrap and a cleaning share: running a command, within its limits.
+
+mod bootstrap;
+mod cleaning;
+
+use std::{
+    convert::Infallible,
+    fs::File,
+    io,
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+    process::ExitStatus,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow};
+use tokio::{
+    process::Command,
+    time::{sleep, timeout},
+};
+
+use super::{
+    distributions::{self, Trace},
+    output::{self, summary},
+};
+use crate::{
+    agent::{job::runner::Runner, state::folder::PLAN_INPUT},
+    crypto::private_file::remove_file,
+};
+
+const SUCCESS_FILE: &str = "run/cluster-api/bootstrap-success.complete";
+
+/// How often the agent looks at a job that runs.
+pub const LOOK_EVERY: Duration = Duration::from_millis(100);
+
+// In the state folder.
+const BOOTSTRAP_INPUT: &str = "running";
+const CLEANUP_INPUT: &str = "cleaning";
+const SCRIPT: &str = "bootstrap.sh";
+const BOOTSTRAP_OUTPUT: &str = "bootstrap.log";
+const CLEANUP_OUTPUT: &str = "cleanup.log";
+
+/// The machine to change. A test gives a folder as its root.
+pub struct System {
+    pub root: PathBuf,
+    pub kubeadm: PathBuf,
+}
+
+impl Default for System {
+    fn default() -> Self {
+        Self { root: "/".into(), kubeadm: "kubeadm".into() }
+    }
+}
+
+pub struct Worker {
+    system: System,
+    state_dir: PathBuf,
+    cleanup: Option<PathBuf>,
+    time_limit: Duration,
+    bootstraps: Runner,
+    cleanings: Runner,
+    /// Only to see whether a provisioner still runs.
+    plans: Runner,
+}
+
+impl Worker {
+    pub fn new(system: System, state_dir: PathBuf, cleanup: Option<PathBuf>, time_limit: Duration) -> Self {
+        let [bootstraps, cleanings, plans] =
+            [BOOTSTRAP_INPUT, CLEANUP_INPUT, PLAN_INPUT].map(|input| Runner::new(state_dir.join(input)));
+        Self { system, state_dir, cleanup, time_limit, bootstraps, cleanings, plans }
+    }
+
+    /// Keeps the output of the jobs from filling the state disk. It must run beside them.
+    pub async fn limit_output(&self) -> Infallible {
+        loop {
+            self.trim_output();
+            sleep(LOOK_EVERY).await;
+        }
+    }
+
+    pub fn trim_output(&self) {
+        for name in [BOOTSTRAP_OUTPUT, CLEANUP_OUTPUT] {
+            // It may not be there, and a failing disk shows at the next write of the journal.
+            let _ = output::trim(&self.state_dir.join(name));
+        }
+    }
+
+    /// Appends all output to the private file `output`. The inner error is that of starting the program.
+    async fn run(
+        &self,
+        runner: &Runner,
+        mut command: Command,
+        output: &Path,
+    ) -> Result<io::Result<ExitStatus>> {
+        runner.end_survivors().await?;
+        let file = File::options().append(true).create(true).mode(0o600).open(output);
+        let file = file.with_context(|| format!("cannot write {}", output.display()))?;
+        command.current_dir(&self.system.root).stdout(file.try_clone()?).stderr(file);
+        runner.run(command, b"").await
+    }
+
+    /// A sign that the box holds a cluster's keys or data.
+    pub fn trace(&self) -> Option<Trace> {
+        distributions::traces(&self.system.root).next()
+    }
+
+    async fn within_limit<T>(
+        &self,
+        name: &str,
+        work: impl Future<Output = Result<T>>,
+        output: &Path,
+    ) -> Result<T> {
+        let limit = humantime::format_duration(self.time_limit);
+        timeout(self.time_limit, work).await.map_err(|_| {
+            anyhow!("{name} was killed after {limit}, the --provisioner-timeout; {}", summary(output))
+        })?
+    }
+
+    fn remove_own(&self, names: &[&str]) -> Result<()> {
+        names.iter().try_for_each(|name| remove_file(&self.state_dir.join(name)))
+    }
+}
