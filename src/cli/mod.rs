@@ -74,7 +74,7 @@ pub fn main() -> ExitCode {
     let cli = Cli::parse();
     logging::init(match &cli.command {
         Command::Serve(args) => args.log_format,
-        Command::Agent(args) => args.log_format,
+        Command::Agent(args) => args.flags.log_format,
         _ => LogFormat::Text,
     });
     install_crypto_provider();

@@ -1,6 +1,7 @@
 //! The flags and the output of each command.
 
 pub mod agent;
+mod agent_flags;
 mod agent_status;
 pub mod certs;
 pub mod check;
