@@ -7,6 +7,7 @@ mod credential;
 mod error;
 mod facts;
 mod firmware;
+pub(crate) mod install;
 pub(crate) mod job;
 mod kubeconfig_reporter;
 pub(crate) mod machine;

@@ -4,6 +4,7 @@
 mod boxes;
 mod cloud_init;
 mod clusters;
+mod installing;
 mod joining;
 mod later_life;
 mod liveness;

@@ -12,4 +12,5 @@ mod request;
 pub mod send;
 mod tpm_key;
 
+pub use bootstrap::Bootstrap;
 pub use driver::Driver;

@@ -148,6 +148,11 @@ impl Journal {
         Self { format: FORMAT, applied, attempted_plan, ..self }
     }
 
+    /// No job has left anything on the box.
+    pub fn is_empty(&self) -> bool {
+        self.run.is_none() && self.applied.hash.is_none() && self.attempted_plan.is_none()
+    }
+
     pub fn running_bootstrap(&self) -> Option<&Bootstrap> {
         self.run.as_ref().filter(|run| run.phase == RunPhase::Running)
     }

@@ -93,6 +93,11 @@ impl Folder {
         Ok((read_state(path)?, is_in_use))
     }
 
+    /// The stored journal. It changes nothing.
+    pub fn peek_journal(path: &Path) -> Result<Journal> {
+        Ok(read_journal(path, &read_state(path)?)?.0)
+    }
+
     #[cfg(test)]
     pub fn unlock(&self) {
         self._lock.unlock().unwrap();

@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::{
     agent_flags::{Flags, NameSource, program},
-    agent_status,
+    agent_install, agent_status,
 };
 use crate::{
     agent::{Agent, Executable, job::runner, machine::LOOK_EVERY},
@@ -17,6 +17,11 @@ use crate::{
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// On the host, as root: install the agent as the systemd unit hostgate-agent, and wait until it reports. It can
+    /// be repeated; without flags, the installed ones stay
+    Install(Box<agent_install::Install>),
+    /// On the host, as root: remove the agent, with its settings and its identity
+    Uninstall(agent_install::Uninstall),
     /// On the host: show how its agent is doing, with or without a link. Exit 0 only while it reports
     Status(agent_status::Args),
 }
@@ -37,8 +42,11 @@ pub struct Args {
 }
 
 pub async fn run(Args { command, flags, cluster, once }: Args, target: &Target) -> Result<()> {
-    if let Some(Command::Status(args)) = &command {
-        return agent_status::run(args);
+    match command {
+        Some(Command::Install(args)) => return agent_install::install(*args, target).await,
+        Some(Command::Uninstall(args)) => return agent_install::uninstall(&args),
+        Some(Command::Status(args)) => return agent_status::run(&args),
+        None => {}
     }
     let stop = stop_signal()?;
     let agent = Agent::new(&flags.state_dir)

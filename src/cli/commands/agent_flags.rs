@@ -3,6 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Result, ensure};
+use clap::ValueEnum;
 
 use super::serve::at_least;
 use crate::{api::syntax, cli::logging::LogFormat};
@@ -13,7 +14,7 @@ pub enum NameSource {
     Serial,
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Parser)]
 pub struct Flags {
     /// The file from `hostgate token create`. It is needed only to join, and to recover after expiry
     #[arg(long, value_name = "FILE")]
@@ -58,7 +59,67 @@ pub struct Flags {
     pub log_format: LogFormat,
 }
 
+impl Flags {
+    /// As a command line that works from any folder, without the bootstrap kubeconfig and the state folder.
+    pub fn words(&self) -> Result<Vec<String>> {
+        let Self {
+            bootstrap_kubeconfig: _,
+            state_dir: _,
+            name,
+            name_from,
+            tpm,
+            interval,
+            cert_lifetime,
+            provisioner,
+            run_bootstrap,
+            cleanup,
+            provisioner_timeout,
+            adopt,
+            log_format,
+        } = self;
+        let path = |path: PathBuf| path.display().to_string();
+        let checked = |role, given: &Option<PathBuf>| given.clone().map(|it| program(role, it)).transpose();
+        let duration = |time: &Duration| Some(humantime::format_duration(*time).to_string().replace(' ', ""));
+        let values = [
+            ("name", name.clone()),
+            ("name-from", name_from.to_possible_value().map(|value| value.get_name().into())),
+            ("tpm", tpm.as_ref().map(std::path::absolute).transpose()?.map(path)),
+            ("interval", duration(interval)),
+            ("cert-lifetime", duration(cert_lifetime)),
+            ("provisioner", checked("provisioner", provisioner)?.map(path)),
+            ("cleanup", checked("cleanup program", cleanup)?.map(path)),
+            ("provisioner-timeout", duration(provisioner_timeout)),
+            ("log-format", log_format.to_possible_value().map(|value| value.get_name().into())),
+        ];
+        let values = values.into_iter().filter_map(|(flag, value)| Some(format!("--{flag}={}", value?)));
+        let switches = [("--run-bootstrap", run_bootstrap), ("--adopt", adopt)];
+        Ok(switches
+            .into_iter()
+            .filter(|(_, is_on)| **is_on)
+            .map(|(flag, _)| flag.into())
+            .chain(values)
+            .collect())
+    }
+}
+
 pub fn program(role: &str, path: PathBuf) -> Result<PathBuf> {
     ensure!(path.is_file(), "the {role} {} is not a file; give its path, without arguments", path.display());
     Ok(std::path::absolute(path)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[test]
+    fn flags_are_read_back_as_they_were_given() {
+        let given = "agent --run-bootstrap --name=a --name-from=serial --interval=90s --cert-lifetime=400d --cleanup=/bin/sh";
+        let words = Flags::parse_from(given.split(' ')).words().unwrap();
+        let read = Flags::parse_from(["agent".into()].into_iter().chain(words.clone()));
+        assert_eq!((read.interval.as_secs(), read.cert_lifetime.as_secs()), (90, 400 * 86_400));
+        assert!(read.run_bootstrap && read.name_from == NameSource::Serial && read.cleanup.is_some());
+        assert_eq!(read.words().unwrap(), words);
+    }
 }

@@ -2,6 +2,7 @@
 
 pub mod agent;
 mod agent_flags;
+mod agent_install;
 mod agent_status;
 pub mod certs;
 pub mod check;
