@@ -24,6 +24,8 @@ fn a_leader_whose_controllers_hang_fails_its_probe_and_gives_the_lease_to_a_stan
 
     let _tracer =
         site.sandbox.task("python3", "-c").arg(STOP_THREAD).arg(leader.process.id().to_string()).spawn();
+    let status = format!("/proc/{}/status", leader.process.id());
+    until("the thread is stopped", || std::fs::read_to_string(&status).unwrap().contains("tracing stop"));
     // The webhooks that this passes are still those of the hung replica.
     site.add_cluster("edge", &[]);
     until("the probe fails", || leader.probe("/healthz").0 == 503);
