@@ -227,12 +227,16 @@ async fn a_file_that_cannot_be_written_ends_the_run() {
 }
 
 #[tokio::test]
-async fn a_run_past_its_time_is_killed_and_has_failed() {
+async fn a_run_past_its_time_is_killed_and_has_failed_unless_it_had_succeeded() {
     let site = Site::new();
     let machine = site.start_with(|settings| settings.time_limit = Duration::from_millis(300));
-    let why = bootstrap(&machine, json!({"runcmd": [SUCCEED, "sleep 600"]})).await.unwrap_err();
+    let why = bootstrap(&machine, json!({"runcmd": ["sleep 600", SUCCEED]})).await.unwrap_err();
     assert!(why.starts_with("it was killed after 300ms"), "{why}");
     run_until(&machine, || !Runner::new(site.path("state/running")).is_running()).await;
+
+    let other = Site::new();
+    let machine = other.start_with(|settings| settings.time_limit = Duration::from_secs(3));
+    assert_eq!(bootstrap(&machine, json!({"runcmd": [SUCCEED, "sleep 600"]})).await, Ok(()));
 }
 
 #[tokio::test]

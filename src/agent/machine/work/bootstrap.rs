@@ -52,12 +52,12 @@ impl Worker {
                 never = self.watch_for_success(folder) => match never {},
             }
         };
-        let ending = self.within_limit("it", steps, &output).await?;
+        let ending = self.within_limit("it", steps, &output).await;
         if self.has_succeeded(folder) {
             return Ok(());
         }
         let summary = summary(&output);
-        match ending {
+        match ending? {
             Some(status) if is_killed(status) => bail!("it was cut short by {status}; {summary}"),
             Some(status) => bail!("runcmd ended with {status}, and /{SUCCESS_FILE} was not made; {summary}"),
             None => bail!("there is no runcmd, and /{SUCCESS_FILE} was not made; {summary}"),
