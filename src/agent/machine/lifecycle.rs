@@ -145,6 +145,8 @@ impl<'a> Machine<'a> {
 
     /// Takes the Host that a report returned.
     pub fn offer(&self, host: &Host) {
+        // A daemon that a job has started may write to its output for ever.
+        self.worker.trim_output();
         let before = self.step();
         self.host.send_replace(Some(host.clone()));
         match self.step() {

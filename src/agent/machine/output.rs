@@ -6,6 +6,8 @@ use std::{
     path::Path,
 };
 
+/// Even on a full disk, the last errors stay.
+const MIN_BYTES: u64 = 32 << 10;
 const MAX_BYTES: u64 = 8 << 20;
 const TAIL_BYTES: u64 = 256 << 10;
 const MAX_LINES: usize = 5;
@@ -24,7 +26,8 @@ pub fn summary(path: &Path) -> String {
 pub fn trim(path: &Path) -> io::Result<()> {
     let mut file = File::options().append(true).open(path)?;
     let (size, disk) = (file.metadata()?.len(), rustix::fs::fstatvfs(&file)?);
-    let limit = MAX_BYTES.min(disk.f_bavail.saturating_mul(disk.f_frsize).saturating_add(size) / 2);
+    let room = disk.f_bfree.saturating_mul(disk.f_frsize).saturating_add(size);
+    let limit = (room / 2).clamp(MIN_BYTES, MAX_BYTES);
     if size <= limit {
         return Ok(());
     }
