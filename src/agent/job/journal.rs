@@ -1,6 +1,6 @@
 //! `machine.json`, the journal: what each job has done to this box. A job is written here before it starts.
 
-use std::path::PathBuf;
+use std::{collections::BTreeSet, path::PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
@@ -49,9 +49,12 @@ pub struct Bootstrap {
     pub message: Option<String>,
     /// The data was accepted, so the machine may have changed.
     pub has_changed: bool,
-    /// The box held no Kubernetes before, so whatever it holds now is this run's.
+    /// The agent looked first, and found no Kubernetes on the box.
     #[serde(default)]
     pub began_clean: bool,
+    /// The distributions of Kubernetes that were on the box when the run ended.
+    #[serde(default)]
+    pub distributions: BTreeSet<String>,
     /// The files and folders that were not there before, each after its parent.
     pub created: Vec<PathBuf>,
     /// Its last command has started in a systemd unit of its own, and goes on if the agent restarts.
@@ -70,10 +73,16 @@ impl Bootstrap {
             message: None,
             has_changed: false,
             began_clean: false,
+            distributions: BTreeSet::new(),
             created: Vec::new(),
             outlives_agent: false,
             has_succeeded: false,
         }
+    }
+
+    /// Whether this run brought that distribution, which its cleaning may then uninstall.
+    pub fn has_installed(&self, distribution: &str) -> bool {
+        self.began_clean && (self.phase == RunPhase::Running || self.distributions.contains(distribution))
     }
 }
 
@@ -157,11 +166,12 @@ impl Journal {
         self.run.as_ref().filter(|run| run.phase == RunPhase::Running)
     }
 
-    pub fn end_run(&mut self, outcome: Result<(), String>) {
+    pub fn end_run(&mut self, outcome: Result<(), String>, distributions: BTreeSet<String>) {
         if let Some(run) = self.run.as_mut().filter(|run| run.phase == RunPhase::Running) {
             self.last_run_failed = outcome.is_err();
             run.phase = if outcome.is_ok() { RunPhase::Succeeded } else { RunPhase::Failed };
             run.message = outcome.err();
+            run.distributions = distributions;
         }
     }
 }
@@ -190,7 +200,7 @@ mod tests {
     #[test]
     fn format_1_opens_whole_and_takes_the_applied_plan_from_the_state_only_once() {
         let migrated = json!(Journal::parse(FORMAT_1.as_bytes(), plans("first")).unwrap());
-        let added = json!({"format": 2, "appliedPlan": "first", "adopts": true, "run": {"beganClean": false, "outlivesAgent": false, "hasSucceeded": false}});
+        let added = json!({"format": 2, "appliedPlan": "first", "adopts": true, "run": {"beganClean": false, "distributions": [], "outlivesAgent": false, "hasSucceeded": false}});
         let mut expected = merged(FORMAT_1.parse().unwrap(), added);
         expected["dismissed"] = Value::Null;
         assert_eq!(migrated, expected);

@@ -6,8 +6,8 @@ use std::{
 };
 
 pub struct Distribution {
-    name: &'static str,
-    /// What it makes once it runs. Its programs, settings and images do not count, since a box may come with those.
+    pub name: &'static str,
+    /// What it makes once it runs, and its enabled units. Its programs, settings and images do not count.
     traces: &'static [&'static str],
     /// Commands to try, in this order. Those whose program is missing do not apply.
     pub uninstallers: &'static [&'static str],
@@ -27,17 +27,32 @@ static DISTRIBUTIONS: [Distribution; 7] = [
     },
     Distribution {
         name: "k3s",
-        traces: &["var/lib/rancher/k3s/server/tls", "var/lib/rancher/k3s/agent/client-ca.crt"],
+        traces: &[
+            "var/lib/rancher/k3s/server/tls",
+            "var/lib/rancher/k3s/agent/client-ca.crt",
+            "etc/systemd/system/multi-user.target.wants/k3s.service",
+            "etc/systemd/system/multi-user.target.wants/k3s-agent.service",
+        ],
         uninstallers: &["k3s-uninstall.sh", "k3s-agent-uninstall.sh"],
     },
     Distribution {
         name: "RKE2",
-        traces: &["var/lib/rancher/rke2/server/tls", "var/lib/rancher/rke2/agent/client-ca.crt"],
+        traces: &[
+            "var/lib/rancher/rke2/server/tls",
+            "var/lib/rancher/rke2/agent/client-ca.crt",
+            "etc/systemd/system/multi-user.target.wants/rke2-server.service",
+            "etc/systemd/system/multi-user.target.wants/rke2-agent.service",
+        ],
         uninstallers: &["rke2-uninstall.sh"],
     },
     Distribution {
         name: "k0s",
-        traces: &["var/lib/k0s/pki/ca.crt", "var/lib/k0s/kubelet.conf"],
+        traces: &[
+            "var/lib/k0s/pki/ca.crt",
+            "var/lib/k0s/kubelet.conf",
+            "etc/systemd/system/multi-user.target.wants/k0scontroller.service",
+            "etc/systemd/system/multi-user.target.wants/k0sworker.service",
+        ],
         uninstallers: &["k0s stop", "k0s reset"],
     },
     Distribution {

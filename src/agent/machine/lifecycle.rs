@@ -72,7 +72,7 @@ impl<'a> Machine<'a> {
         let worker = Worker::new(system, state_dir, cleanup, settings.time_limit);
         if folder.journal().running_bootstrap().is_some_and(|run| !run.outlives_agent) {
             let outcome = worker.judge_interrupted(folder).map_err(|error| shown(&error));
-            folder.record_eventually(|journal| journal.end_run(outcome));
+            folder.record_eventually(|journal| journal.end_run(outcome, worker.distributions()));
         }
         Ok(Self {
             worker,
@@ -286,7 +286,9 @@ impl<'a> Machine<'a> {
             () = self.until(|now| matches!(now, JobStep::UndoRun(_))) => Err("it was ended by the order to clean".into()),
         };
         self.worker.trim_output();
-        while let Err(error) = self.folder.record(|journal| journal.end_run(outcome.clone())) {
+        while let Err(error) =
+            self.folder.record(|journal| journal.end_run(outcome.clone(), self.worker.distributions()))
+        {
             tracing::warn!("cannot record how the bootstrap ended: {}", explain(&error));
             self.news.notify_one();
             sleep(Duration::from_secs(5)).await;

@@ -244,7 +244,7 @@ async fn a_box_that_is_a_node_already_runs_nothing() {
     let site = Site::new();
     site.write("etc/kubernetes/kubelet.conf", "");
     let why = bootstrap(&site.start(), json!({"runcmd": [SUCCEED]})).await.unwrap_err();
-    assert!(why.contains("is a Node already") && !site.path("run/cluster-api").exists(), "{why}");
+    assert!(why.contains("holds another cluster") && !site.path("run/cluster-api").exists(), "{why}");
     let record = std::fs::read_to_string(site.path("state/machine.json")).unwrap();
     assert!(record.contains(r#""hasChanged": false"#), "{record}");
 }
@@ -366,6 +366,11 @@ async fn another_distribution_is_removed_by_its_uninstaller_and_the_box_is_dirty
         ("var/lib/rancher/k3s/server/tls", "usr/local/bin/k3s-uninstall.sh", "ran \n"),
         ("var/lib/rancher/k3s/agent/client-ca.crt", "opt/bin/k3s-agent-uninstall.sh", "ran \n"),
         ("var/lib/rancher/rke2/server/tls", "opt/rke2/bin/rke2-uninstall.sh", "ran \n"),
+        (
+            "etc/systemd/system/multi-user.target.wants/rke2-agent.service",
+            "usr/bin/rke2-uninstall.sh",
+            "ran \n",
+        ),
         ("var/lib/k0s/kubelet.conf", "usr/local/bin/k0s", "ran stop\nran reset\n"),
         ("var/snap/k8s/common/args/kubelet", "usr/bin/snap", "ran remove k8s --purge\n"),
     ] {
@@ -386,16 +391,19 @@ async fn another_distribution_is_removed_by_its_uninstaller_and_the_box_is_dirty
 }
 
 #[tokio::test]
-async fn a_run_of_an_agent_that_did_not_look_first_uninstalls_nothing() {
-    let site = Site::new();
-    let run = json!({"id": "m1", "phase": "Failed", "hasChanged": true, "created": []});
+async fn a_distribution_that_may_be_older_or_newer_than_the_run_is_not_uninstalled() {
+    let (older, newer) = (Site::new(), Site::new());
+    let run = json!({"id": "m1", "phase": "Running", "hasChanged": true, "created": []});
     let old = json!({"format": 1, "disk": "d", "run": run, "lastRunFailed": true, "finished": [], "isAdoptionSpent": false});
-    site.write("state/machine.json", &old.to_string());
-    site.write("var/lib/rancher/k3s/server/tls/server-ca.key", "");
-    site.write("usr/bin/other", "");
-    site.program("usr/bin/k3s-uninstall.sh", "rm -r var/lib/rancher");
-    let why = obey(&site.start(), order("m1", None)).await.unwrap().unwrap_err();
-    assert!(why.contains("still has k3s's") && site.path("var/lib/rancher").exists(), "{why}");
+    older.write("state/machine.json", &old.to_string());
+    assert_eq!(bootstrap(&newer.start(), json!({"runcmd": [SUCCEED]})).await, Ok(()));
+    for site in [older, newer] {
+        site.write("var/lib/rancher/k3s/server/tls/server-ca.key", "");
+        site.write("usr/bin/other", "");
+        site.program("usr/bin/k3s-uninstall.sh", "rm -r var/lib/rancher");
+        let why = obey(&site.start(), order("m1", None)).await.unwrap().unwrap_err();
+        assert!(why.contains("still has k3s's") && site.path("var/lib/rancher").exists(), "{why}");
+    }
 }
 
 #[tokio::test]

@@ -23,7 +23,7 @@ impl Worker {
         // The cleaning after this run would wipe a cluster that hostgate never built.
         if let Some(trace) = self.trace() {
             bail!(
-                "this box is a Node already, and nothing was changed: it has {trace}; remove that Kubernetes"
+                "this box holds another cluster, and nothing was changed: it has {trace}; remove that first"
             );
         }
         let note = |change: &dyn Fn(&mut Bootstrap)| {

@@ -22,9 +22,7 @@ impl Worker {
     pub async fn undo_run(&self, run: &Bootstrap) -> Result<()> {
         if run.has_changed {
             self.clean().await?;
-            if run.began_clean {
-                self.uninstall_distributions().await?;
-            }
+            self.uninstall_distributions(run).await?;
             // The run's own files go last, since a second try may need them.
             let is_own = |trace: &Trace| run.created.contains(&self.system.root.join(trace.path));
             self.ensure_gone(distributions::traces(&self.system.root).find(|trace| !is_own(trace)))?;
@@ -67,10 +65,10 @@ impl Worker {
     }
 
     /// Their exit status says little: `k0s stop` fails if k0s has stopped. What they leave behind counts.
-    async fn uninstall_distributions(&self) -> Result<()> {
+    async fn uninstall_distributions(&self, run: &Bootstrap) -> Result<()> {
         let (root, output) = (&self.system.root, self.state_dir.join(CLEANUP_OUTPUT));
-        let mut found =
-            Vec::from_iter(distributions::traces(root).map(|trace| trace.distribution.uninstallers));
+        let own = distributions::traces(root).filter(|trace| run.has_installed(trace.distribution.name));
+        let mut found = Vec::from_iter(own.map(|trace| trace.distribution.uninstallers));
         found.dedup();
         for line in found.concat() {
             let (name, arguments) = line.split_once(' ').unwrap_or((line, ""));
@@ -87,7 +85,8 @@ impl Worker {
     fn ensure_gone(&self, left: Option<Trace>) -> Result<()> {
         let Some(trace) = left else { return Ok(()) };
         bail!(
-            "the box still has {trace}; remove that by hand, or with a program for the agent's --cleanup; {}",
+            "the box still has {trace}; unless that is someone else's, remove it by hand, or with a program \
+             for the agent's --cleanup; {}",
             summary(&self.state_dir.join(CLEANUP_OUTPUT))
         )
     }

@@ -4,6 +4,7 @@ mod bootstrap;
 mod cleaning;
 
 use std::{
+    collections::BTreeSet,
     convert::Infallible,
     fs::File,
     io,
@@ -102,6 +103,10 @@ impl Worker {
     /// A sign that the box holds a cluster's keys or data.
     pub fn trace(&self) -> Option<Trace> {
         distributions::traces(&self.system.root).next()
+    }
+
+    pub fn distributions(&self) -> BTreeSet<String> {
+        distributions::traces(&self.system.root).map(|trace| trace.distribution.name.into()).collect()
     }
 
     async fn within_limit<T>(
