@@ -1,9 +1,9 @@
 //! Files that hold secrets.
 
 use std::{
-    fs::{self, File},
+    fs::{self, File, Permissions},
     io::{self, ErrorKind, Write},
-    os::unix::fs::OpenOptionsExt,
+    os::unix::fs::{OpenOptionsExt, PermissionsExt},
     path::Path,
 };
 
@@ -11,6 +11,11 @@ use anyhow::Context;
 
 /// Replaces a file in one step. It has mode 0600, and survives a power cut once this returns.
 pub fn write_private(path: &Path, contents: &[u8]) -> anyhow::Result<()> {
+    write_with_mode(path, contents, 0o600)
+}
+
+/// The same, with another mode.
+pub fn write_with_mode(path: &Path, contents: &[u8], mode: u32) -> anyhow::Result<()> {
     let write = || -> io::Result<()> {
         let path = std::path::absolute(path)?;
         let folder = path.parent().unwrap_or(&path);
@@ -18,6 +23,7 @@ pub fn write_private(path: &Path, contents: &[u8]) -> anyhow::Result<()> {
         let create = |path: &Path| File::options().write(true).create_new(true).mode(0o600).open(path);
         let mut file = tempfile::Builder::new().make_in(folder, create)?;
         file.as_file_mut().write_all(contents)?;
+        file.as_file().set_permissions(Permissions::from_mode(mode))?;
         file.as_file().sync_all()?;
         file.persist(&path)?;
         File::open(folder)?.sync_all()

@@ -24,7 +24,7 @@ fn one_command_installs_the_agent_can_be_repeated_and_is_undone() {
     let site = management.hostgate.site();
     let mut host = lab.boot("box-1", Boot::Systemd);
     host.write("/root/token", &management.bootstrap_kubeconfig(&site.token("--cluster edge")));
-    host.write("/root/it's \"$odd\" %n", "#!/bin/sh\necho \"$NO_PROXY\" >/run/provisioned\n");
+    host.write("/root/it's \"$odd\" %n", "#!/bin/sh\necho \"$MINE\" >/run/provisioned\n");
     host.sh("chmod +x /root/it*; echo nonsense >/root/bad").ok();
     let before = host.sh(PLACES).ok();
 
@@ -33,17 +33,24 @@ fn one_command_installs_the_agent_can_be_repeated_and_is_undone() {
     install(&host, "--bootstrap-kubeconfig token --provisioner missing").ends(1, "is not a file");
     assert_eq!(host.sh(PLACES).ok(), before);
 
-    let command = "/opt/hostgate agent install --bootstrap-kubeconfig token --interval 1s --provisioner it*";
-    let printed = host.sh(&format!("cd /root; NO_PROXY='a,\"$b' {command}")).ok();
+    host.write("/etc/hostgate/agent.env", "MINE=kept\n");
+    let command =
+        "/opt/hostgate agent install --bootstrap-kubeconfig /dev/stdin --interval 1s --provisioner it*";
+    let printed = host.sh(&format!("cd /root; cat token | {command}")).ok();
     assert_eq!(printed.trim(), format!("host {}/box-1 is reporting", site.name));
     assert_eq!(host.sh("stat -c %a /etc/hostgate/*").ok(), "600\n600\n");
     let first = agent_process(&host);
     install(&host, "").ok();
+    install(&host, "--interval 2s").ends(1, "also has --provisioner");
+    install(&host, "--name other").ends(1, "has joined as");
     assert_eq!(agent_process(&host), first);
+    host.sh("echo '# by hand' >>/etc/hostgate/agent.env").ok();
+    install(&host, "").ok();
+    assert_ne!(agent_process(&host), first);
 
     host.power_cycle();
     site.try_cluster("edge", json!({})).ok();
-    until("the provisioner has run", || host.read("/run/provisioned") == "a,\"$b\n");
+    until("the provisioner has run", || host.read("/run/provisioned") == "kept\n");
     host.sh("hostgate agent uninstall").ends(1, "--force");
     host.sh("hostgate agent status; hostgate agent uninstall --force; ! pgrep -x hostgate").ok();
     assert_eq!(host.sh(PLACES).ok(), before);
@@ -67,8 +74,9 @@ fn it_takes_over_a_unit_that_was_written_by_hand_also_where_usr_is_read_only() {
     let identity = site.await_host("till", "Reporting")["spec"]["identity"]["current"]["fingerprint"].take();
 
     install(&host, "").ends(1, "add --state-dir /srv/agent");
-    install(&host, "--state-dir /srv/agent").ends(1, "--name till");
+    install(&host, "--state-dir /srv/agent").ends(1, "also has --name");
     install(&host, "--state-dir /srv/agent --name till --run-bootstrap").ok();
+    assert_eq!(host.read("/etc/hostgate/bootstrap.kubeconfig"), host.read("/root/token"));
     let taken_over = site.host("till");
     assert!(identity.is_string() && taken_over["spec"]["identity"]["current"]["fingerprint"] == identity);
     assert_eq!(taken_over["status"]["report"]["agent"]["runsBootstrap"], true);

@@ -2,109 +2,161 @@
 //!
 //! Each file is replaced in one step and the unit comes last, so a run that was cut off can be repeated.
 
+mod service;
 mod unit;
 
 use std::{
-    env,
-    fs::{self, Permissions},
+    fs,
     io::ErrorKind,
-    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
-    process::Command,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::{Access, access};
 
-use self::unit::KUBECONFIG;
-use super::{credential::Bootstrap, state::folder::Folder};
-use crate::crypto::private_file::{remove_file, write_private};
+pub use self::service::SERVICE;
+use self::{
+    service::systemctl,
+    unit::{Installed, KUBECONFIG},
+};
+use super::{credential::Bootstrap, facts::host_name, state::folder::Folder};
+use crate::{
+    api::identity::sha256_hex,
+    crypto::private_file::{remove_file, write_private, write_with_mode},
+};
 
-pub const SERVICE: &str = "hostgate-agent";
 const UNIT: &str = "/etc/systemd/system/hostgate-agent.service";
-const SETTINGS: &str = "/etc/hostgate";
+const CONFIG_DIR: &str = "/etc/hostgate";
 const ENVIRONMENT: &str = "/etc/hostgate/agent.env";
 /// For a box whose `/usr` is read-only.
 const OTHER_BINARY: &str = "/opt/bin/hostgate";
-const PROXY_VARIABLES: [&str; 6] =
-    ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "NO_PROXY", "no_proxy"];
+/// The digests of the files with which this command last started the service.
+const STARTED_WITH: &str = "/run/hostgate-agent.installed";
 
 pub struct Installation {
     pub bootstrap_kubeconfig: Option<PathBuf>,
     pub state_dir: PathBuf,
+    pub name: Option<String>,
     /// The agent's other flags. Without any, those of an earlier installation stay.
     pub flags: Vec<String>,
+    /// They may also leave out some of the installed ones.
+    pub replaces_flags: bool,
 }
 
 impl Installation {
     /// Checks everything before it changes anything. Returns whether the agent was started anew.
     pub async fn apply(&self) -> Result<bool> {
-        check_machine()?;
-        self.check_takeover()?;
-        let kubeconfig = self.kubeconfig().await?;
+        service::ensure_root_and_systemd()?;
+        let installed = service::installed();
+        installed.as_ref().map(|installed| self.check_takeover(installed)).transpose()?;
+        self.check_state()?;
         let binary = binary();
-        let (unit, environment) = (unit::text(binary, &self.state_dir)?, self.environment()?);
-        let program = fs::read("/proc/self/exe").context("cannot read this program")?;
-
-        let mut has_changed = put(binary, &program, 0o755)?;
-        if let Some(kubeconfig) = kubeconfig {
-            has_changed |= put(KUBECONFIG, &kubeconfig, 0o600)?;
+        let files = [
+            (binary, Some(fs::read("/proc/self/exe").context("cannot read this program")?), 0o755),
+            (KUBECONFIG, self.kubeconfig(installed.as_ref()).await?, 0o600),
+            (ENVIRONMENT, Some(self.environment(installed.as_ref())?.into()), 0o600),
+            (UNIT, Some(unit::text(binary, &self.state_dir)?.into()), 0o644),
+        ];
+        let mut digests = String::new();
+        for (path, contents, mode) in files {
+            let Some(contents) = contents else { continue };
+            let folder = Path::new(path).parent().unwrap_or(path.as_ref());
+            fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
+            write_with_mode(path.as_ref(), &contents, mode)?;
+            digests += &sha256_hex(&contents);
         }
-        has_changed |= put(ENVIRONMENT, environment.as_bytes(), 0o600)?;
-        has_changed |= put(UNIT, unit.as_bytes(), 0o644)?;
         systemctl(&["daemon-reload"])?;
         systemctl(&["enable", SERVICE])?;
-        // systemd would also wait half a minute before it tried a failed agent again.
-        let starts = has_changed || systemctl(&["is-active", SERVICE]).is_err();
-        if starts {
-            systemctl(&["restart", SERVICE])?;
+        if service::is_active() && read(STARTED_WITH)? == digests {
+            return Ok(false);
         }
-        Ok(starts)
+        systemctl(&["restart", SERVICE])?;
+        write_private(STARTED_WITH.as_ref(), digests.as_bytes())?;
+        Ok(true)
     }
 
-    /// A unit that was written by hand must lose neither its identity nor its flags.
-    fn check_takeover(&self) -> Result<()> {
-        let Some(old) = read(UNIT)?.as_deref().map(unit::parse) else { return Ok(()) };
+    /// A unit that was written by hand must lose neither its identity nor its settings.
+    fn check_takeover(&self, installed: &Installed) -> Result<()> {
         ensure!(
-            Path::new(&old.state_dir) == self.state_dir,
+            installed.state_dir == self.state_dir,
             "the installed agent keeps its identity in {0}; add --state-dir {0}",
-            old.state_dir
+            installed.state_dir.display()
         );
         ensure!(
-            old.flags.is_empty() || !self.flags.is_empty(),
-            "{UNIT} gives the agent `{}`; give this command the flags that it is to keep",
-            old.flags.join(" ")
+            !installed.is_overridden,
+            "a drop-in replaces the unit's command; remove it, as `systemctl cat {SERVICE}` shows it, and give its flags here"
+        );
+        ensure!(
+            !read(UNIT)?.lines().any(|line| line.trim().starts_with("Environment=")),
+            "{UNIT} would lose its Environment= lines; move them to {ENVIRONMENT}"
         );
         Ok(())
     }
 
-    async fn kubeconfig(&self) -> Result<Option<Vec<u8>>> {
-        let Some(path) = &self.bootstrap_kubeconfig else {
+    fn check_state(&self) -> Result<()> {
+        let name = self.name.as_deref().map(|name| host_name(Some(name))).transpose();
+        let name = name.map_err(|error| anyhow::anyhow!(error.message))?;
+        if !self.state_dir.exists() {
+            return Ok(());
+        }
+        service::ensure_no_other_agent(&self.state_dir)?;
+        let (state, is_in_use) = Folder::peek(&self.state_dir)?;
+        if let Some((name, current)) = name.zip(state.credentials().current) {
+            ensure!(name == current.host.name, "this box has joined as {}; drop --name", current.host);
+        }
+        let journal = Folder::peek_journal(&self.state_dir)?;
+        ensure!(
+            !is_in_use || journal.running_bootstrap().is_none_or(|run| run.outlives_agent),
+            "a restart of the agent would cut its bootstrap short; run this again once that has ended"
+        );
+        Ok(())
+    }
+
+    async fn kubeconfig(&self, installed: Option<&Installed>) -> Result<Option<Vec<u8>>> {
+        let earlier = installed.map_or(KUBECONFIG.as_ref(), |installed| installed.kubeconfig.as_path());
+        let Some(path) = self.bootstrap_kubeconfig.as_deref().or(earlier.exists().then_some(earlier)) else {
             ensure!(
-                Path::new(KUBECONFIG).exists() || self.state_dir.join("state.json").exists(),
+                self.state_dir.join("state.json").exists(),
                 "this host has not joined yet; give --bootstrap-kubeconfig, from `hostgate token create`"
             );
             return Ok(None);
         };
-        Bootstrap::read(path, None).await?;
-        fs::read(path).map(Some).with_context(|| format!("cannot read {}", path.display()))
+        // A pipe can be read only once, and a file that needs others beside it would not work in its new place.
+        let (contents, copy) = (fs::read(path), tempfile::NamedTempFile::new_in("/run")?);
+        let contents = contents.with_context(|| format!("cannot read {}", path.display()))?;
+        if path != Path::new(KUBECONFIG) {
+            fs::write(&copy, &contents)?;
+            if let Err(error) = Bootstrap::read(copy.path(), None).await {
+                bail!(format!("{error:#}").replace(&*copy.path().to_string_lossy(), &path.to_string_lossy()));
+            }
+        }
+        Ok(Some(contents))
     }
 
-    /// A service does not get the proxy of the shell that installs it.
-    fn environment(&self) -> Result<String> {
-        let proxy = PROXY_VARIABLES.iter().filter_map(|name| Some(((*name).into(), env::var(name).ok()?)));
-        let flags = (!self.flags.is_empty()).then(|| unit::flags_variable(&self.flags));
-        unit::with_variables(&read(ENVIRONMENT)?.unwrap_or_default(), &Vec::from_iter(proxy.chain(flags)))
+    fn environment(&self, installed: Option<&Installed>) -> Result<String> {
+        let old = read(ENVIRONMENT)?;
+        let is_kept = self.flags.is_empty() && !self.replaces_flags;
+        let new = if is_kept { old.clone() } else { unit::with_flags(&old, &self.flags)? };
+        let mut dropped = unit::flags_in(&old);
+        dropped.extend(installed.into_iter().flat_map(|installed| installed.flags.clone()));
+        dropped.retain(|flag| !self.replaces_flags && !unit::flags_in(&new).contains(flag));
+        ensure!(
+            dropped.is_empty(),
+            "the installed agent also has {}; give all its flags again, or add --replace-flags",
+            Vec::from_iter(dropped).join(" ")
+        );
+        Ok(new)
     }
 }
 
 /// Returns the state folder, if that was left in place.
 pub fn uninstall(force: bool) -> Result<Option<PathBuf>> {
-    check_machine()?;
-    let installed = read(UNIT)?;
-    let state_dir = PathBuf::from(unit::parse(installed.as_deref().unwrap_or_default()).state_dir);
+    service::ensure_root_and_systemd()?;
+    let installed = service::installed();
+    let state_dir = installed.as_ref().map_or(unit::STATE_DIR.into(), |it| it.state_dir.clone());
+    service::ensure_no_other_agent(&state_dir)?;
     ensure!(
-        force || !state_dir.exists() || Folder::peek_journal(&state_dir)?.is_empty(),
+        force || !state_dir.exists() || Folder::peek_journal(&state_dir)?.has_no_job(),
         "this box runs a Machine or a plan, and nothing could clean it afterwards; delete its Machine or run \
          `hostgate host clean`, or add --force to leave it running"
     );
@@ -113,14 +165,17 @@ pub fn uninstall(force: bool) -> Result<Option<PathBuf>> {
     }
     // A folder of the user's choice may hold more than the agent's files.
     let is_own_folder = state_dir == Path::new(unit::STATE_DIR);
-    if is_own_folder && state_dir.exists() {
-        fs::remove_dir_all(&state_dir).with_context(|| format!("cannot remove {}", state_dir.display()))?;
+    if is_own_folder {
+        let files = fs::read_dir(&state_dir).into_iter().flatten().flatten().map(|entry| entry.path());
+        files.filter(|path| !path.is_dir()).try_for_each(|path| remove_file(&path))?;
     }
-    for file in [KUBECONFIG, ENVIRONMENT, UNIT] {
+    for file in [KUBECONFIG, ENVIRONMENT, UNIT, STARTED_WITH] {
         remove_file(file.as_ref())?;
     }
-    // It stays if the user keeps more in it.
-    let _ = fs::remove_dir(SETTINGS);
+    for folder in [CONFIG_DIR, unit::STATE_DIR] {
+        // It stays if it is a mount point, or the user keeps more in it.
+        let _ = fs::remove_dir(folder);
+    }
     systemctl(&["daemon-reload"])?;
     remove_file(binary().as_ref())?;
     Ok((!is_own_folder).then_some(state_dir))
@@ -130,37 +185,10 @@ fn binary() -> &'static str {
     if access("/usr/local/bin", Access::WRITE_OK).is_ok() { unit::BINARY } else { OTHER_BINARY }
 }
 
-fn check_machine() -> Result<()> {
-    ensure!(rustix::process::geteuid().is_root(), "this changes the machine; run it as root");
-    ensure!(
-        Path::new("/run/systemd/system").is_dir(),
-        "this machine does not run systemd; have its own init system run `hostgate agent`"
-    );
-    Ok(())
-}
-
-fn read(path: &str) -> Result<Option<String>> {
+/// Empty if there is no such file.
+fn read(path: &str) -> Result<String> {
     match fs::read_to_string(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        text => text.map(Some).with_context(|| format!("cannot read {path}")),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(String::new()),
+        text => text.with_context(|| format!("cannot read {path}")),
     }
-}
-
-/// Returns whether the contents have changed.
-fn put(path: &str, contents: &[u8], mode: u32) -> Result<bool> {
-    let (file, cannot) = (Path::new(path), || format!("cannot write {path}"));
-    let has_changed = !fs::read(file).is_ok_and(|old| old == contents) || file.is_symlink();
-    if has_changed {
-        fs::create_dir_all(file.parent().unwrap_or(file)).with_context(cannot)?;
-        write_private(file, contents)?;
-    }
-    fs::set_permissions(file, Permissions::from_mode(mode)).with_context(cannot)?;
-    Ok(has_changed)
-}
-
-fn systemctl(arguments: &[&str]) -> Result<()> {
-    let ran = Command::new("systemctl").args(arguments).output().context("cannot run systemctl")?;
-    let said = String::from_utf8_lossy(&ran.stderr);
-    ensure!(ran.status.success(), "systemctl {} has failed: {}", arguments.join(" "), said.trim());
-    Ok(())
 }

@@ -1,6 +1,9 @@
 //! The text of the agent's systemd unit, and of its environment file.
 
-use std::path::Path;
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Result, ensure};
 
@@ -31,50 +34,59 @@ pub fn text(binary: &str, state_dir: &Path) -> Result<String> {
 /// What an installed unit starts.
 #[derive(Debug, PartialEq)]
 pub struct Installed {
-    pub state_dir: String,
-    /// Its own flags, beyond those of the shipped unit.
-    pub flags: Vec<String>,
+    pub state_dir: PathBuf,
+    pub kubeconfig: PathBuf,
+    /// The names of its own flags, beyond those two.
+    pub flags: BTreeSet<String>,
+    /// A drop-in replaces its command.
+    pub is_overridden: bool,
 }
 
+/// `unit` has its drop-ins after it, as `systemctl cat` prints them.
 pub fn parse(unit: &str) -> Installed {
     let unit = unit.replace("\\\n", " ");
-    let command = unit.lines().filter_map(|line| line.trim().strip_prefix("ExecStart=")).next_back();
-    let words = command.unwrap_or_default().split_whitespace().skip(2);
-    let mut words = words.flat_map(|word| word.splitn(2, '=')).filter(|word| !word.contains(FLAGS));
-    let mut installed = Installed { state_dir: STATE_DIR.into(), flags: Vec::new() };
-    while let Some(word) = words.next() {
-        match (word, words.clone().next()) {
-            ("--state-dir", Some(path)) => installed.state_dir = path.into(),
-            ("--bootstrap-kubeconfig", Some(KUBECONFIG)) => {}
-            _ => {
-                installed.flags.push(word.into());
-                continue;
-            }
-        }
-        words.next();
-    }
-    installed
-}
-
-/// The variable that holds these flags. systemd splits it at spaces, and a backslash keeps a character as it is.
-pub fn flags_variable(flags: &[String]) -> (String, String) {
-    let word = |flag: &String| escaped(flag, |character| !is_plain(character));
-    (FLAGS.into(), Vec::from_iter(flags.iter().map(word)).join(" "))
-}
-
-/// The environment file with these variables set. Its other lines stay.
-pub fn with_variables(file: &str, variables: &[(String, String)]) -> Result<String> {
-    let is_set = |line: &str| {
-        line.split_once('=').is_some_and(|(old, _)| variables.iter().any(|(name, _)| name == old.trim()))
+    let commands = Vec::from_iter(unit.lines().filter_map(|line| line.trim().strip_prefix("ExecStart=")));
+    let command = commands.last().copied().unwrap_or_default();
+    let value_of = |flag: &str| {
+        let mut words = command.split_whitespace().skip_while(|word| word.split('=').next() != Some(flag));
+        words.next().and_then(|word| word.split_once('=').map(|(_, value)| value).or_else(|| words.next()))
     };
-    // A backslash at the end of a line continues its value.
-    let file = file.replace("\r\n", "\n").replace("\\\n", "");
-    let mut lines = Vec::from_iter(file.lines().filter(|line| !is_set(line)).map(String::from));
-    for (name, value) in variables {
-        ensure!(!value.contains(char::is_control), "{name} would hold a control character; remove it");
-        lines.push(format!("{name}=\"{}\"", escaped(value, |character| "\\\"$`".contains(character))));
+    let mut flags = flag_names(command);
+    flags.retain(|flag| flag != "--state-dir" && flag != "--bootstrap-kubeconfig");
+    Installed {
+        state_dir: value_of("--state-dir").unwrap_or(STATE_DIR).into(),
+        kubeconfig: value_of("--bootstrap-kubeconfig").unwrap_or(KUBECONFIG).into(),
+        flags,
+        is_overridden: commands.len() > 1,
     }
-    Ok(lines.into_iter().map(|line| line + "\n").collect())
+}
+
+pub fn flag_names(command: &str) -> BTreeSet<String> {
+    let words = command.split([' ', '\t', '"', '\'']).filter_map(|word| word.split('=').next());
+    let names = words.map(|name| if name == "-n" { "--namespace" } else { name });
+    names.filter(|name| name.starts_with("--")).map(Into::into).collect()
+}
+
+/// The names of the flags in an environment file.
+pub fn flags_in(file: &str) -> BTreeSet<String> {
+    let value = |line: &str| Some(line.trim().strip_prefix(FLAGS)?.strip_prefix('=')?.to_owned());
+    flag_names(&joined(file).lines().filter_map(value).next_back().unwrap_or_default())
+}
+
+/// A backslash at the end of a line continues its value.
+fn joined(file: &str) -> String {
+    file.replace("\r\n", "\n").replace("\\\n", "")
+}
+
+/// The environment file with these flags. Its other lines stay.
+pub fn with_flags(file: &str, flags: &[String]) -> Result<String> {
+    // systemd first unquotes the variable, and then splits it at spaces. Both times a backslash keeps a character.
+    let words = Vec::from_iter(flags.iter().map(|flag| escaped(flag, |character| !is_plain(character))));
+    let value = escaped(&words.join(" "), |character| "\\\"$`".contains(character));
+    ensure!(!value.contains(char::is_control), "a flag holds a control character; remove it");
+    let file = joined(file);
+    let others = file.lines().filter(|line| line.split('=').next().map(str::trim) != Some(FLAGS));
+    Ok(others.map(|line| format!("{line}\n")).chain([format!("{FLAGS}=\"{value}\"\n")]).collect())
 }
 
 fn escaped(text: &str, is_special: impl Fn(char) -> bool) -> String {
@@ -88,29 +100,38 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_unit_tells_its_state_folder_and_the_flags_that_a_takeover_would_lose() {
-        let by_hand =
-            "[Service]\nExecStart=/opt/hostgate agent --state-dir=/srv/a \\\n  --name b $HOSTGATE_FLAGS\n";
-        for (unit, state_dir, flags) in [
-            (SHIPPED.into(), STATE_DIR, vec![]),
-            (text("/opt/bin/hostgate", "/srv/a".as_ref()).unwrap(), "/srv/a", vec![]),
-            (by_hand.into(), "/srv/a", vec!["--name".to_owned(), "b".into()]),
-        ] {
-            assert_eq!(parse(&unit), Installed { state_dir: state_dir.into(), flags });
-        }
+    fn a_unit_tells_its_files_and_the_flags_that_a_takeover_would_lose() {
+        let by_hand = "ExecStart=/opt/hostgate agent --state-dir=/srv/a=b \\\n -n c --bootstrap-kubeconfig /t $HOSTGATE_FLAGS\n";
+        let installed = |state_dir: &str, kubeconfig: &str, flags, is_overridden| Installed {
+            state_dir: state_dir.into(),
+            kubeconfig: kubeconfig.into(),
+            flags: flag_names(flags),
+            is_overridden,
+        };
+        assert_eq!(parse(SHIPPED), installed(STATE_DIR, KUBECONFIG, "", false));
+        assert_eq!(
+            parse(&text(BINARY, "/srv/a".as_ref()).unwrap()),
+            installed("/srv/a", KUBECONFIG, "", false)
+        );
+        assert_eq!(parse(by_hand), installed("/srv/a=b", "/t", "--namespace", false));
+        assert_eq!(
+            parse(&format!("{SHIPPED}ExecStart=\n{by_hand}")),
+            installed("/srv/a=b", "/t", "--namespace", true)
+        );
         assert!(text(BINARY, "/a\nExecStartPre=/b".as_ref()).is_err());
     }
 
     #[test]
-    fn variables_replace_their_own_lines_and_stay_text() {
-        let flags = flags_variable(&["--once".into(), "--name=a \"$b".into()]);
-        let old = "# mine\r\nHOSTGATE_FLAGS=\"--a \\\r\n --b\"\r\nKUBEADM_SKIP_PHASES=addon";
-        let new = with_variables(old, std::slice::from_ref(&flags)).unwrap();
+    fn flags_replace_only_their_own_line_and_stay_text() {
+        let flags = ["--adopt".into(), "--name=a \"$b".into()];
+        let old = "# mine\r\nHOSTGATE_FLAGS=\"--a \\\r\n --b=c d\"\r\nKUBEADM_SKIP_PHASES=addon";
+        assert_eq!(flags_in(old), ["--a", "--b"].map(String::from).into());
+        let new = with_flags(old, &flags).unwrap();
         assert_eq!(
             new,
-            "# mine\nKUBEADM_SKIP_PHASES=addon\nHOSTGATE_FLAGS=\"--once --name=a\\\\ \\\\\\\"\\\\\\$b\"\n"
+            "# mine\nKUBEADM_SKIP_PHASES=addon\nHOSTGATE_FLAGS=\"--adopt --name=a\\\\ \\\\\\\"\\\\\\$b\"\n"
         );
-        assert_eq!(with_variables(&new, &[flags]).unwrap(), new);
-        assert!(with_variables("", &[("A".into(), "b\nC=d".into())]).is_err());
+        assert_eq!(with_flags(&new, &flags).unwrap(), new);
+        assert!(with_flags("", &["--name=b\nC=d".into()]).is_err());
     }
 }

@@ -158,7 +158,7 @@ impl Journal {
     }
 
     /// No job has left anything on the box.
-    pub fn is_empty(&self) -> bool {
+    pub fn has_no_job(&self) -> bool {
         self.run.is_none() && self.applied.hash.is_none() && self.attempted_plan.is_none()
     }
 

@@ -61,7 +61,7 @@ pub struct Flags {
 
 impl Flags {
     /// As a command line that works from any folder, without the bootstrap kubeconfig and the state folder.
-    pub fn words(&self) -> Result<Vec<String>> {
+    pub fn to_args(&self) -> Result<Vec<String>> {
         let Self {
             bootstrap_kubeconfig: _,
             state_dir: _,
@@ -116,10 +116,10 @@ mod tests {
     #[test]
     fn flags_are_read_back_as_they_were_given() {
         let given = "agent --run-bootstrap --name=a --name-from=serial --interval=90s --cert-lifetime=400d --cleanup=/bin/sh";
-        let words = Flags::parse_from(given.split(' ')).words().unwrap();
+        let words = Flags::parse_from(given.split(' ')).to_args().unwrap();
         let read = Flags::parse_from(["agent".into()].into_iter().chain(words.clone()));
         assert_eq!((read.interval.as_secs(), read.cert_lifetime.as_secs()), (90, 400 * 86_400));
         assert!(read.run_bootstrap && read.name_from == NameSource::Serial && read.cleanup.is_some());
-        assert_eq!(read.words().unwrap(), words);
+        assert_eq!(read.to_args().unwrap(), words);
     }
 }

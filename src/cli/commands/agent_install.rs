@@ -28,6 +28,9 @@ use crate::{
 pub struct Install {
     #[command(flatten)]
     flags: Flags,
+    /// Drop the installed flags that are not given again
+    #[arg(long)]
+    replace_flags: bool,
     /// How long to wait for an accepted report. The agent goes on trying afterwards. 0s does not wait
     #[arg(long, default_value = "2m", value_parser = humantime::parse_duration)]
     wait: Duration,
@@ -40,7 +43,7 @@ pub struct Uninstall {
     force: bool,
 }
 
-pub async fn install(Install { flags, wait }: Install, target: &Target) -> Result<()> {
+pub async fn install(Install { flags, replace_flags, wait }: Install, target: &Target) -> Result<()> {
     ensure!(
         target.kubeconfig.is_none() && target.context.is_none(),
         Usage(
@@ -51,12 +54,14 @@ pub async fn install(Install { flags, wait }: Install, target: &Target) -> Resul
     let is_given = |word: &String| {
         env::args_os().any(|given| given.to_string_lossy().split('=').next() == word.split('=').next())
     };
-    let mut words = Vec::from_iter(flags.words()?.into_iter().filter(is_given));
+    let mut words = Vec::from_iter(flags.to_args()?.into_iter().filter(is_given));
     words.extend(target.namespace.iter().map(|namespace| format!("--namespace={namespace}")));
     let installation = Installation {
         bootstrap_kubeconfig: flags.bootstrap_kubeconfig,
         state_dir: absolute(flags.state_dir)?,
+        name: flags.name,
         flags: words,
+        replaces_flags: replace_flags,
     };
     let was_started = installation.apply().await?;
     let since = was_started.then(Timestamp::now);
