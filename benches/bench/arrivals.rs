@@ -12,8 +12,9 @@ use crate::{
     usage::{await_rest, cpu_milliseconds, writes},
 };
 
-/// A request, its approval, its signature, the Host, its certificate's record, an Event, and the Host's `Ready`.
-const WRITES_OF_A_JOIN: usize = 7;
+/// A request, its approval, its signature, the Host, its certificate's record, the Events `Joined` and `Bound`, and
+/// the Host's `Ready`.
+const WRITES_OF_A_JOIN: usize = 8;
 /// The first, and those of the run's start and end.
 const REPORTS: usize = 3;
 /// So that hostgate cannot take the work for two boxes together.
