@@ -81,9 +81,11 @@ pub fn subscribe(provider: &Provider, queue: &Arc<Queue<Task>>) -> (Waker, [Subs
         if was != is {
             wake.for_cluster(&machine.parent());
         }
-        // It may have kept a Host from the others by naming it.
+        // It may have kept a Host from the others by naming it. A claim of its own choice is news of that Host.
+        let has_chosen = new.is_some_and(|new| new.spec.claim.is_some());
         if old.is_some_and(|old| {
-            old.spec.claim.is_none() && old.host_name() != new.and_then(|it| it.host_name())
+            let is_renamed = old.host_name() != new.and_then(|it| it.host_name());
+            old.spec.claim.is_none() && is_renamed && (old.host_name().is_some() || !has_chosen)
         }) {
             wake.for_cluster(&machine.parent());
         }
@@ -121,11 +123,11 @@ impl Waker {
         let holder = host.spec.machine.as_ref().map(|record| ObjectKey::new(&key.namespace, &record.name));
         holder.into_iter().for_each(|machine| self.queue.add(Task::Machine(machine)));
         let waiting = self.waiting_for(host);
-        let still_exists = self.hosts.has(&key);
-        if waiting.len() <= candidates::FEW_WAITING || !still_exists {
+        let is_for_all = waiting.len() <= candidates::FEW_WAITING && candidates::is_idle(host);
+        if is_for_all || !self.hosts.has(&key) {
             waiting.into_iter().for_each(|machine| self.queue.add(Task::Machine(machine)));
         } else {
-            // Only one of many can have it. The others hear of it later, if there is anything left to hear.
+            // At most one can have it. The others hear of it later, if there is anything left to hear.
             if candidates::is_idle(host) {
                 waiting.into_iter().map(Task::Machine).find(|task| self.queue.add_if_idle(task));
             }
@@ -158,8 +160,9 @@ impl Waker {
             machine
                 .is_some_and(|it| it.condition(READY).is_some_and(|ready| ready.message.contains(&key.name)))
         };
-        let waiting =
-            self.waiting_for(&host).into_iter().filter(|it| host.spec.machine.is_none() || names_it(it));
+        let waiting = self.waiting_for(&host);
+        let is_for_all = host.spec.machine.is_none() || waiting.len() <= candidates::FEW_WAITING;
+        let waiting = waiting.into_iter().filter(|it| is_for_all || names_it(it));
         waiting
             .chain(selecting.into_iter().filter(names_it))
             .for_each(|it| self.queue.add(Task::Machine(it)));

@@ -132,8 +132,12 @@ impl Demand<'_> {
         let is_allowed = |host: &Host| {
             [self.required_host(), self.host_name].iter().flatten().all(|it| *it == host.name())
         };
-        let mut fitting: Vec<&Arc<Host>> =
-            hosts.iter().filter(|host| is_allowed(host) && self.objection(host, rule).is_none()).collect();
+        // Most Hosts of a large Cluster are taken, and need no objection put into words.
+        let is_free = |host: &Host| host.spec.machine.is_none() || self.has_reserved(host);
+        let mut fitting: Vec<&Arc<Host>> = hosts
+            .iter()
+            .filter(|host| is_free(host) && is_allowed(host) && self.objection(host, rule).is_none())
+            .collect();
         fitting.sort_by_key(|host| {
             let has_failed = host.agent().is_some_and(|agent| agent.last_run_failed);
             (!self.has_reserved(host), has_failed, host.cluster_name().is_none(), host.name())
