@@ -80,7 +80,8 @@ impl Planner {
     pub async fn inform(&self, cluster: &Cluster) -> Result<()> {
         let hosts = self.caches.hosts.children_of(&ObjectKey::of(cluster));
         let shared = Shared::of(cluster, &hosts, self.has_secrets);
-        for host in hosts.iter().filter(|_| !cluster.is_paused()) {
+        let is_concerned = |host: &&Arc<Host>| host.spec.plan.is_some() || host.spec.plan_context.is_some();
+        for host in hosts.iter().filter(is_concerned).filter(|_| !cluster.is_paused()) {
             let informed = shared.given_to(Host::clone(host));
             if informed.spec != host.spec {
                 self.save(host, &informed).await?;
