@@ -10,7 +10,7 @@ use super::{
     machine::MachineState,
 };
 use crate::{
-    api::{Cluster, cluster::Phase, host::Host, subject::ObjectKey},
+    api::{Cluster, cluster::Phase, host::Host, infrastructure::HostgateMachine, subject::ObjectKey},
     k8s::{
         cache::{Cache, Subscription, Unlisted},
         events::{self, EventType},
@@ -28,6 +28,8 @@ const FIELD_MANAGER: &str = "hostgate-health";
 const WORKERS: usize = 4;
 /// The end of a list wakes only the Clusters that have something on it.
 const RECHECK: Duration = Duration::from_secs(2);
+const PAUSE_PER_MEMBER: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 pub struct Controller<'a> {
     client: &'a Client,
@@ -62,7 +64,12 @@ impl<'a> Controller<'a> {
     }
 
     fn subscribe(&self, queue: &Arc<Queue<ObjectKey>>, host_timeout: Duration) -> Vec<Subscription> {
-        let work = queue.clone();
+        let paced = PacedQueue {
+            queue: queue.clone(),
+            hosts: self.caches.hosts.clone(),
+            machines: self.machines.map(|caches| caches.machines.clone()),
+        };
+        let work = paced.clone();
         let hosts = on_news(&self.caches.hosts, host_timeout, move |host| work.add(host.parent()));
         let work = queue.clone();
         let clusters = self.caches.clusters.subscribe(move |old, new| {
@@ -77,14 +84,14 @@ impl<'a> Controller<'a> {
             changed.inspect(|cluster| work.add(ObjectKey::of(*cluster)));
         });
         let Some(infrastructure) = self.machines else { return vec![hosts, clusters] };
-        let work = queue.clone();
+        let work = paced.clone();
         let owners = infrastructure.owners.subscribe(move |old, new| {
             if let Some(owner) = new.or(old) {
                 work.add(ObjectKey::new(owner.namespace().unwrap_or_default(), &owner.spec.cluster_name));
             }
         });
-        let endpoints = queue_parents(&infrastructure.clusters, queue.clone());
-        vec![hosts, clusters, owners, endpoints, queue_parents(&infrastructure.machines, queue.clone())]
+        let endpoints = queue_parents(&infrastructure.clusters, paced.clone());
+        vec![hosts, clusters, owners, endpoints, queue_parents(&infrastructure.machines, paced)]
     }
 
     async fn reconcile(&self, key: ObjectKey) -> Result<Option<Duration>> {
@@ -99,11 +106,16 @@ impl<'a> Controller<'a> {
         if !self.knows_the_machines_on(&hosts) {
             return Ok(Some(RECHECK));
         }
-        let health = assess(&cluster, &hosts, &self.infrastructure_of(&key));
+        let infrastructure = self.infrastructure_of(&key);
+        let health = assess(&cluster, &hosts, &infrastructure);
+        // That message changes with each box that arrives.
+        let only_awaits_boxes = health.only_lacks_hosts_for(&infrastructure.machines);
         let stored = cluster.hosts_healthy.as_ref();
         if let Some(Change { old, new }) =
             self.conditions.write(&cluster, stored, health.condition(&cluster)).await?
-            && old.is_none_or(|old| old.message != new.message)
+            && old.is_none_or(|old| {
+                old.reason != new.reason || (old.message != new.message && !only_awaits_boxes)
+            })
         {
             let is_routine = matches!(health.reason(), Reason::Healthy | Reason::PlanPending);
             let severity = if is_routine { EventType::Normal } else { EventType::Warning };
@@ -135,6 +147,24 @@ impl<'a> Controller<'a> {
     }
 }
 
-fn queue_parents<K: Indexed>(cache: &Cache<K>, queue: Arc<Queue<ObjectKey>>) -> Subscription {
+/// A verdict costs in proportion to the Cluster's size, so a larger one gathers more changes for each.
+#[derive(Clone)]
+struct PacedQueue {
+    queue: Arc<Queue<ObjectKey>>,
+    hosts: Arc<Cache<Host>>,
+    machines: Option<Arc<Cache<HostgateMachine>>>,
+}
+
+impl PacedQueue {
+    fn add(&self, cluster: ObjectKey) {
+        let hosts = self.hosts.read(|all| all.count_children_of(&cluster));
+        let machines =
+            self.machines.as_ref().map_or(0, |cache| cache.read(|all| all.count_children_of(&cluster)));
+        let members = u32::try_from(hosts + machines).unwrap_or(u32::MAX);
+        self.queue.add_after(cluster, PAUSE_PER_MEMBER.saturating_mul(members).min(LONGEST_PAUSE));
+    }
+}
+
+fn queue_parents<K: Indexed>(cache: &Cache<K>, queue: PacedQueue) -> Subscription {
     cache.subscribe(move |old, new| old.into_iter().chain(new).for_each(|child| queue.add(child.parent())))
 }

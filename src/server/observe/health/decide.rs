@@ -67,6 +67,13 @@ impl Health {
         self.problems.first().map_or(Reason::Healthy, |worst| worst.reason)
     }
 
+    /// Whether the worst problems are all Machines that wait for a Host.
+    pub fn only_lacks_hosts_for(&self, machines: &[MachineState]) -> bool {
+        let waiting = machines.iter().filter(|it| it.reason == Some(MachineReason::WaitingForHost)).count();
+        let worst = self.problems.iter().filter(|problem| problem.reason == Reason::HostsMissing).count();
+        waiting > 0 && worst == waiting
+    }
+
     pub fn condition(&self, cluster: &Cluster) -> Condition {
         let named = self.problems.iter().take(NAMED_IN_MESSAGE).map(|problem| problem.message.as_str());
         let message = match (self.problems.is_empty(), cluster.kubernetes_version()) {

@@ -231,7 +231,8 @@ impl Work<'_> {
             .await;
     }
 
-    /// Writes the status if it has changed, and an Event if the reason has. The Host has one for the claim already.
+    /// Writes the status if it has changed, and an Event for a new reason, unless all goes well: the Host has one for
+    /// the claim already, and Cluster API writes one for the Node.
     async fn show(&self, ready: Option<(MachineReason, &str)>) -> Result<()> {
         let (machine, new) = (&self.facts.machine, observe::status(&self.facts, ready));
         let old = machine.status.clone().unwrap_or_default();
@@ -240,18 +241,14 @@ impl Work<'_> {
         }
         let old_reason = old.condition(READY).map(|condition| &condition.reason);
         let is_news = |ready: &&Condition| {
-            Some(&ready.reason) != old_reason && ready.reason != <&str>::from(MachineReason::Bootstrapping)
+            let goes_well =
+                matches!(ready.reason.parse(), Ok(MachineReason::Bootstrapping | MachineReason::Provisioned));
+            Some(&ready.reason) != old_reason && !goes_well
         };
         if let Some(ready) = new.condition(READY).filter(is_news) {
             let has_failed = ready.reason == <&str>::from(MachineReason::BootstrapFailed);
-            let message =
-                if ready.message.is_empty() { "the bootstrap has succeeded" } else { &ready.message };
-            self.publish(
-                if has_failed { EventType::Warning } else { EventType::Normal },
-                &ready.reason,
-                message,
-            )
-            .await;
+            let severity = if has_failed { EventType::Warning } else { EventType::Normal };
+            self.publish(severity, &ready.reason, &ready.message).await;
         }
         Ok(())
     }
