@@ -38,7 +38,9 @@ fn a_replaced_host_keeps_its_identity_its_plan_and_its_ban() {
 
     // As exported after the box joined, and before it was stolen.
     site.cli("host revoke box").ok();
-    let revoked = site.host("box");
+    let revoked = site.admin.await_object(&site.host_path("box"), "is no longer told its address", |it| {
+        it["spec"]["planContext"]["initialAddress"].is_null()
+    });
     replace(&site, merged(before, json!({"metadata": {"resourceVersion": null, "managedFields": null}})))
         .ok();
     assert_eq!(site.host("box")["spec"], revoked["spec"]);
