@@ -124,7 +124,7 @@ fn pods_on_a_tainted_node_fail_no_request_through_a_rollout_and_work_as_clusterc
     assert_does_its_job(&lab, &cluster, "first");
     cluster.as_admin(&lab.binary, "doctor").run().ok();
 
-    cluster.kubectl("delete -f -").stdin(manifests).run().ok();
+    cluster.kubectl("delete -f -").stdin(manifests).run().ends(1, "it is kept, since it can hold Hosts");
     let generate = format!(
         "generate provider --infrastructure=hostgate --target-namespace=other {}",
         repository(&lab.sandbox)
