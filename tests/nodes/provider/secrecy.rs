@@ -72,8 +72,11 @@ fn data_is_sealed_only_to_the_key_that_the_host_itself_last_sent_from_its_first_
     );
     thief.report(site, &neighbour, "box", "disk").refused(403, "NotOwner");
 
-    // A report that does not renew the agent's part voids it.
-    assert_eq!(site.report_as(&old, "box", json!({})).ok()["status"]["report"]["agent"], Value::Null);
+    // A report without the agent's part voids it.
+    assert_eq!(
+        site.report_as(&old, "box", json!({"agent": null})).ok()["status"]["report"]["agent"],
+        Value::Null
+    );
     await_none();
 
     let renewal = site.machine("box");
