@@ -9,7 +9,7 @@ use super::context::Provider;
 use crate::{
     api::{
         Cluster,
-        host::{Host, READY},
+        host::{Host, MACHINE_GONE, READY},
         infrastructure::{HostgateCluster, HostgateMachine, LIMITED_BY_SHARE},
         owner_machine,
         subject::ObjectKey,
@@ -103,6 +103,17 @@ pub fn subscribe(provider: &Provider, queue: &Arc<Queue<Task>>) -> (Waker, [Subs
     (waker, [hosts, clusters, endpoints, machines, owners])
 }
 
+/// Whether the Host has, or asks for, anything that the provider writes.
+fn has_dealings(host: &Host) -> bool {
+    let status = &host.status;
+    host.spec.machine.is_some()
+        || status.bootstrap.is_some()
+        || status.plan_secret.is_some()
+        || status.plan_secret_error.is_some()
+        || status.conditions.iter().any(|condition| condition.kind == MACHINE_GONE)
+        || host.agent().is_some_and(|agent| agent.needs_secret)
+}
+
 /// Queues what a change bears on.
 #[derive(Clone)]
 pub struct Waker {
@@ -124,7 +135,7 @@ impl Waker {
         holder.into_iter().for_each(|machine| self.queue.add(Task::Machine(machine)));
         let waiting = self.waiting_for(host);
         let is_for_all = waiting.len() <= candidates::FEW_WAITING && candidates::is_idle(host);
-        if is_for_all || !self.hosts.has(&key) {
+        if is_for_all || waiting.is_empty() || !self.hosts.has(&key) {
             waiting.into_iter().for_each(|machine| self.queue.add(Task::Machine(machine)));
         } else {
             // At most one can have it. The others hear of it later, if there is anything left to hear.
@@ -133,7 +144,10 @@ impl Waker {
             }
             self.queue.add_after(Task::Offer(key.clone()), OFFER_AFTER);
         }
-        self.queue.add(Task::Host(key));
+        // At a start every Host is news, and a large fleet would fill the queue for nothing.
+        if has_dealings(host) {
+            self.queue.add(Task::Host(key));
+        }
     }
 
     /// The Machines without a Host that must consider this one.
