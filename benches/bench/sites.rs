@@ -80,13 +80,17 @@ impl<'a> Sites<'a> {
                 .parse()
                 .unwrap()
         };
-        let host = |original: &Value| {
+        let address = |place: usize| format!("10.{}.{}.{}", number / 256, number % 256, place + 1);
+        // If the plans named another address, hostgate would begin by writing every Host.
+        let initial = self.hosts.iter().position(|host| host["spec"]["plan"]["role"] == json!(Role::Initial));
+        let context = json!({"initialAddress": address(initial.unwrap())});
+        let host = |(place, original): (usize, &Value)| {
             let (host, credential) = (renamed(original), format!("X509SHA256={}", ids.hex(64)));
             let mut key = host["spec"]["identity"]["current"].clone();
             key["fingerprint"] = json!(ids.hex(64));
             (key["certificates"][0]["requestUID"], key["certificates"][0]["credentialID"]) =
                 (json!(ids.uid()), json!(credential));
-            let address = format!("10.{}.{}.{}", number / 256, number % 256, ids.0.u8(..));
+            let address = address(place);
             let sealing_key = BASE64_STANDARD.encode([(); 32].map(|()| ids.0.u8(..)));
             let report = json!({
                 "credentialID": credential, "addresses": [address, format!("2001:db8::{}:{}", ids.hex(4), ids.hex(4))],
@@ -94,11 +98,12 @@ impl<'a> Sites<'a> {
                 "agent": {"sealingKey": sealing_key, "disk": ids.hex(20), "mainAddress": address},
             });
             let change = json!({
-                "metadata": {"uid": ids.uid()}, "spec": {"identity": {"current": key}}, "status": {"report": report},
+                "metadata": {"uid": ids.uid()}, "spec": {"identity": {"current": key}, "planContext": context},
+                "status": {"report": report},
             });
             merged(host, change)
         };
-        (renamed(&self.cluster), self.hosts.iter().map(host).collect())
+        (renamed(&self.cluster), self.hosts.iter().enumerate().map(host).collect())
     }
 
     /// Stores the sites with these numbers. hostgate must be down: the objects of a transaction share a revision,
