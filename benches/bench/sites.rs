@@ -59,6 +59,8 @@ impl<'a> Sites<'a> {
             site.admin.delete(&path).ok();
             merged(object, json!({"metadata": {"resourceVersion": null}}))
         };
+        // Or the garbage collector would delete it later, in a write that counts as hostgate's.
+        site.admin.delete(&format!("/api/v1/namespaces/{}/secrets/{name}-hostgate", site.name)).ok();
         let cluster = take(site.cluster_path(&name));
         Self { site, cluster, hosts: names.iter().map(|name| take(site.host_path(name))).collect() }
     }
