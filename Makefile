@@ -139,4 +139,4 @@ node-machine:
 node-tools: node-machine $(CONTROL_PLANE) test-tools go-toolchain
 	@$(WITH_GO) scripts/build-go-tools.sh .tools/go .tools/test/bin/kustomize
 	@$(INSTALL_TOOLS) older-kube $(OLDER_KUBE_PINS)
-	@scripts/build-box-root.sh .tools/box
+	@scripts/build-box-roots.sh .tools/roots

@@ -9,7 +9,7 @@ fi
 
 missing=()
 for pair in ip=iproute2 mmdebstrap=mmdebstrap musl-gcc=musl-tools runc=runc sysctl=procps swtpm=swtpm \
-  tpm2=tpm2-tools; do
+  tpm2=tpm2-tools apt-ftparchive=apt-utils dnsmasq=dnsmasq-base nft=nftables; do
   command -v "${pair%=*}" >/dev/null || missing+=("${pair#*=}")
 done
 ((${#missing[@]})) || exit 0

@@ -51,7 +51,7 @@ impl Lab {
     /// All that kubeadm runs, but for its add-ons.
     pub(crate) fn kubeadm_images<'a>(&self, release: &'a Release) -> &'a [Image] {
         release.images.get_or_init(|| {
-            let root = crate::tool("box");
+            let root = crate::tool("roots/prepared");
             let (pause, etcd) = (root.join("usr/bin/catatonit"), crate::tool("go/etcd"));
             let on_path = json!({ "Env": ["PATH=/bin"] });
             let pauses = json!({ "Entrypoint": ["/pause", "-P"] });

@@ -38,7 +38,7 @@ impl Lab {
         for part in ["disk", "work", "root", "containerd", "../images"] {
             fs::create_dir_all(folder.join(part)).unwrap();
         }
-        symlink(tool("box"), folder.join("debian")).unwrap();
+        symlink(tool("roots/prepared"), folder.join("debian")).unwrap();
         let (address, is_light) = (self.new_address(), boot == Boot::Light);
         let mut new = TestBox { name: name.into(), address, lab: self, folder, is_light, pid: 0 };
         new.prepare_disk(boot);
