@@ -8,7 +8,7 @@ use sysinfo::{CpuRefreshKind, MemoryRefreshKind, Networks, RefreshKind, System};
 use super::{
     error::{AgentError, Kind},
     firmware,
-    machine::route::main_address,
+    node::route::main_address,
     settings::Agent,
 };
 use crate::api::{

@@ -11,6 +11,7 @@ pub(crate) mod install;
 pub(crate) mod job;
 mod kubeconfig_reporter;
 pub(crate) mod machine;
+pub(crate) mod node;
 mod plan;
 #[cfg(test)]
 mod properties;

@@ -17,12 +17,12 @@ use super::{
     cloud_config::{self, Variables},
     decide::{Facts, JobStep, admits_plans, decide},
     pace::{self, Outlook},
-    route::main_address,
     work::{System, Worker},
 };
 use crate::{
     agent::{
         job::journal::{AppliedPlan, Bootstrap, Journal},
+        node::route::main_address,
         state::folder::Folder,
     },
     api::{

@@ -2,12 +2,10 @@
 
 pub(crate) mod cloud_config;
 mod decide;
-mod distributions;
 mod files;
 mod lifecycle;
 mod output;
 pub(super) mod pace;
-pub(super) mod route;
 #[cfg(test)]
 mod tests;
 mod work;

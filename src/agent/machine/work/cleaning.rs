@@ -8,11 +8,8 @@ use super::{BOOTSTRAP_INPUT, BOOTSTRAP_OUTPUT, CLEANUP_INPUT, CLEANUP_OUTPUT, SC
 use crate::{
     agent::{
         job::{journal::Bootstrap, runner},
-        machine::{
-            distributions::{self, Trace},
-            files,
-            output::summary,
-        },
+        machine::{files, output::summary},
+        node::distributions::{self, Trace},
         state::folder::PLAN_INPUT,
     },
     crypto::private_file::remove_file,

@@ -20,12 +20,13 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{
-    distributions::{self, Trace},
-    output::{self, summary},
-};
+use super::output::{self, summary};
 use crate::{
-    agent::{job::runner::Runner, state::folder::PLAN_INPUT},
+    agent::{
+        job::runner::Runner,
+        node::distributions::{self, Trace},
+        state::folder::PLAN_INPUT,
+    },
     crypto::private_file::remove_file,
 };
 

@@ -1,0 +1,4 @@
+//! The box as a Linux system.
+
+pub mod distributions;
+pub mod route;
