@@ -4,7 +4,7 @@ use std::{
     fs::{self, File, Permissions},
     io::{self, ErrorKind, Write},
     os::unix::fs::{OpenOptionsExt, PermissionsExt},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use anyhow::Context;
@@ -16,19 +16,38 @@ pub fn write_private(path: &Path, contents: &[u8]) -> anyhow::Result<()> {
 
 /// The same, with another mode.
 pub fn write_with_mode(path: &Path, contents: &[u8], mode: u32) -> anyhow::Result<()> {
+    write_as(path, contents, |new| fs::set_permissions(new, Permissions::from_mode(mode)))
+}
+
+/// The same. `finish` gives the new file its owner and mode, before it takes the old one's place.
+pub fn write_as(
+    path: &Path,
+    contents: &[u8],
+    finish: impl Fn(&Path) -> io::Result<()>,
+) -> anyhow::Result<()> {
+    let new = unfinished(path);
     let write = || -> io::Result<()> {
-        let path = std::path::absolute(path)?;
-        let folder = path.parent().unwrap_or(&path);
-        // tempfile's own calls put the random name into their errors, so that one fault would look like many.
-        let create = |path: &Path| File::options().write(true).create_new(true).mode(0o600).open(path);
-        let mut file = tempfile::Builder::new().make_in(folder, create)?;
-        file.as_file_mut().write_all(contents)?;
-        file.as_file().set_permissions(Permissions::from_mode(mode))?;
-        file.as_file().sync_all()?;
-        file.persist(&path)?;
-        File::open(folder)?.sync_all()
+        let _ = fs::remove_file(&new);
+        let mut file = File::options().write(true).create_new(true).mode(0o600).open(&new)?;
+        file.write_all(contents)?;
+        finish(&new)?;
+        file.sync_all()?;
+        fs::rename(&new, path)?;
+        sync_folder_of(path)
     };
-    write().with_context(|| format!("cannot write {}", path.display()))
+    let written = write().inspect_err(|_| drop(fs::remove_file(&new)));
+    written.with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Where a file is until it is whole. The name is fixed, so that the next write removes what a power cut has left.
+pub fn unfinished(path: &Path) -> PathBuf {
+    path.with_file_name(format!(".{}.new", path.file_name().unwrap_or_default().display()))
+}
+
+/// So that a power cut neither loses this name, nor brings it back.
+pub fn sync_folder_of(path: &Path) -> io::Result<()> {
+    let path = std::path::absolute(path)?;
+    File::open(path.parent().unwrap_or(&path))?.sync_all()
 }
 
 /// A file that is not there counts as removed.
