@@ -7,7 +7,7 @@ pub mod kubeconfig;
 mod login;
 #[cfg(test)]
 mod properties;
-mod proxy;
+pub mod proxy;
 mod retry;
 mod tls;
 pub mod url;
@@ -49,9 +49,18 @@ pub fn connect(config: Config) -> Result<Client> {
 
 /// With a client certificate whose key no kubeconfig can hold.
 pub fn connect_as(config: Config, identity: Option<CertifiedKey>) -> Result<Client> {
+    let proxy = Proxy::choose(&config, |name| std::env::var(name).ok())?;
+    connect_through(proxy, config, identity)
+}
+
+/// Whatever the proxy variables say.
+pub fn connect_directly(config: Config) -> Result<Client> {
+    connect_through(None, config, None)
+}
+
+fn connect_through(proxy: Option<Proxy>, config: Config, identity: Option<CertifiedKey>) -> Result<Client> {
     install_crypto_provider();
     let tls = Tls::new(&config, identity)?;
-    let proxy = Proxy::choose(&config, |name| std::env::var(name).ok())?;
     let route = proxy::route(proxy, tcp(), &tls);
     let http: HttpClient<_, Body> =
         HttpClient::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(tls.over(route));

@@ -70,7 +70,7 @@ impl Proxy {
 }
 
 /// hyper-util matches names and networks as curl does. Go's other forms are turned into those first.
-fn is_exempt(server: &Uri, no_proxy: &str) -> bool {
+pub fn is_exempt(server: &Uri, no_proxy: &str) -> bool {
     let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
     let port = server.port_u16().unwrap_or(if server.scheme_str() == Some("http") { 80 } else { 443 });
     let is_loopback = host.eq_ignore_ascii_case("localhost")
