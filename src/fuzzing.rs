@@ -17,7 +17,10 @@ use crate::{
 
 /// Files stay below the root folder, and a refusal is safe to print and fits a report.
 pub fn cloud_config(bytes: &[u8]) {
-    match parse(bytes, &Variables { host: ObjectKey::new("default", "box"), local_ipv4: None }) {
+    match parse(
+        bytes,
+        &Variables { host: ObjectKey::new("default", "box"), local_ipv4: None, kubernetes_version: None },
+    ) {
         Ok(config) => {
             assert!(config.files.iter().flat_map(|file| &file.path).all(|name| name != ".." && name != "/"))
         }

@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     credential::Driver,
     error::{AgentError, Kind, fatal},
+    job::runner,
     kubeconfig_reporter::KubeconfigReporter,
-    machine::{Machine, System},
+    machine::Machine,
+    node::system::System,
     plan::Provisioning,
     settings::{Access, Agent},
     state::folder::Folder,
@@ -153,18 +155,27 @@ impl<'a> Reporter<'a> {
     }
 }
 
-fn open_machine<'a>(agent: &Agent, folder: &'a Folder) -> Result<Machine<'a>, AgentError> {
+async fn open_machine<'a>(agent: &Agent, folder: &'a Folder) -> Result<Machine<'a>, AgentError> {
     let has_a_given_client = matches!(agent.access, Access::Client { .. });
     if agent.machine.run_bootstrap && (agent.provisioner.is_some() || agent.adopt || has_a_given_client) {
         return Err(Kind::Fatal.because("run_bootstrap does not go with a provisioner, adopt or a client"));
     }
-    Machine::open(agent.machine.clone(), System::default(), &agent.state_dir, folder).map_err(fatal)
+    let runs_jobs = agent.machine.run_bootstrap || agent.provisioner.is_some();
+    if let Some(program) = agent.own_program.as_ref().filter(|_| runs_jobs) {
+        // A disk that cannot be written is reported, and jobs may still find the program on their PATH.
+        let _ = runner::offer_own_program(&agent.state_dir, program);
+    }
+    let machine =
+        Machine::open(agent.machine.clone(), System::default(), &agent.state_dir, folder).map_err(fatal)?;
+    // So that the first report has the findings.
+    let _ = timeout(Duration::from_secs(1), machine.survey()).await;
+    Ok(machine)
 }
 
 async fn for_ever(agent: &Agent) -> Result<(), AgentError> {
     let folder = Folder::open(&agent.state_dir).map_err(fatal)?;
     let (mut reporter, machine) =
-        (Reporter::new(agent, &folder, Some(agent.interval))?, open_machine(agent, &folder)?);
+        (Reporter::new(agent, &folder, Some(agent.interval))?, open_machine(agent, &folder).await?);
     let provisioning = Provisioning::new(agent, &folder, &machine);
     tokio::select! {
         failure = reporter.keep_reporting(agent, &provisioning, &machine) => Err(failure),
@@ -175,7 +186,7 @@ async fn for_ever(agent: &Agent) -> Result<(), AgentError> {
 
 async fn once(agent: &Agent) -> Result<(), AgentError> {
     let folder = Folder::open(&agent.state_dir).map_err(fatal)?;
-    let (mut reporter, machine) = (Reporter::new(agent, &folder, None)?, open_machine(agent, &folder)?);
+    let (mut reporter, machine) = (Reporter::new(agent, &folder, None)?, open_machine(agent, &folder).await?);
     let provisioning = Provisioning::new(agent, &folder, &machine);
     reporter.report(&provisioning, &machine, Duration::from_secs(1), Kind::patience).await?;
     let outcome = if machine.has_work() {

@@ -33,6 +33,8 @@ pub struct Agent {
     pub(super) provisioner: Option<Box<dyn Provisioner>>,
     pub(super) adopt: bool,
     pub(super) machine: machine::Settings,
+    /// The `hostgate` that jobs are to call. A program that embeds the agent is not one.
+    pub(crate) own_program: Option<PathBuf>,
 }
 
 impl Agent {
@@ -49,8 +51,10 @@ impl Agent {
             tpm: None,
             provisioner: None,
             adopt: false,
+            own_program: None,
             machine: machine::Settings {
                 run_bootstrap: false,
+                kubeadm: "kubeadm".into(),
                 cleanup: None,
                 time_limit: Duration::from_mins(30),
             },

@@ -12,7 +12,7 @@ use super::{
     handover::Handover,
     hardware::HardwareInfo,
     identity::Identity,
-    machine::{AgentReport, CleanupOrder, Finding, MachineRef, Run},
+    machine::{AgentReport, BootstrapData, CleanupOrder, Finding, MachineRef, Run},
     names::{annotation, label},
     plan::{Plan, Role},
     plan_context::PlanContext,
@@ -125,7 +125,7 @@ pub struct HostStatus {
     pub last_denial: Option<LastDenial>,
     /// The bootstrap data of the Machine with this id, until the agent has taken it. Written by hostgate.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub bootstrap: Option<Sealed>,
+    pub bootstrap: Option<BootstrapData>,
     /// The secret of the Cluster with this UID, while the agent needs it. Written by hostgate.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plan_secret: Option<Sealed>,

@@ -2,8 +2,13 @@
 //!
 //! The doc comments are the CRD's descriptions.
 
+use std::fmt;
+
+use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use super::sealed::Sealed;
 
 /// The Machine that has claimed this Host. Written by hostgate.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -22,6 +27,37 @@ pub struct MachineRef {
     /// The Host was unbound when it was claimed, and will be again once it is clean.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub from_pool: bool,
+}
+
+/// A Machine's bootstrap data, and what the agent must know beside it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct BootstrapData {
+    #[serde(flatten)]
+    pub sealed: Sealed,
+    /// The Machine's own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kubernetes_version: Option<String>,
+    #[serde(default)]
+    pub network: ClusterNetwork,
+}
+
+/// A Cluster's addresses. They never go through a proxy, and a cleaning takes them off the box.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterNetwork {
+    /// The name or address of its API.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub endpoint_host: Option<String>,
+    /// Of its Pods and Services.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cidrs: Vec<String>,
+}
+
+impl ClusterNetwork {
+    pub fn ranges(&self) -> Vec<IpNet> {
+        self.cidrs.iter().filter_map(|range| range.parse().ok()).collect()
+    }
 }
 
 /// The order to clean the machine. Nothing else makes an agent do so.
@@ -99,12 +135,18 @@ pub const FOREIGN_KUBERNETES: &str = "ForeignKubernetes";
 /// Something on the box that a Node cannot live with.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
-    /// `ForeignKubernetes`: the box holds a cluster that no Machine of this Host has made.
+    /// As `hostgate node check` names it. Only `ForeignKubernetes` keeps a Machine away.
     #[schemars(length(max = 64))]
     pub reason: String,
     /// What was found, and its fix.
     #[schemars(length(max = 512))]
     pub message: String,
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.reason, self.message)
+    }
 }
 
 /// One run of bootstrap data.

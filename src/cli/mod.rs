@@ -46,6 +46,9 @@ enum Command {
     Token(commands::token::Command),
     /// Run on a host: join, report, renew and provision
     Agent(commands::agent::Args),
+    /// Run on a host: check it, and make it ready for kubeadm
+    #[command(subcommand)]
+    Node(commands::node::Command),
     /// Print the id of this machine's TPM, for a Host's spec.tpm
     TpmId(commands::tpm_id::Args),
     /// Show Clusters and their health; with a name, all about that one
@@ -99,6 +102,7 @@ async fn run(Cli { command, target }: Cli) -> Result<()> {
         Command::Serve(args) => commands::serve::run(args, &target).await,
         Command::Token(command) => commands::token::run(command, &target).await,
         Command::Agent(args) => commands::agent::run(args, &target).await,
+        Command::Node(command) => commands::node::run(command).await,
         Command::TpmId(args) => commands::tpm_id::run(&args),
         Command::Status(args) => commands::status::run(args, &target).await,
         Command::Host(command) => commands::host::run(command, &target).await,

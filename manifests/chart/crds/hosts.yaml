@@ -317,6 +317,24 @@ spec:
                   id:
                     description: The id of what it is for.
                     type: string
+                  kubernetesVersion:
+                    description: The Machine's own.
+                    nullable: true
+                    type: string
+                  network:
+                    default: {}
+                    description: A Cluster's addresses. They never go through a proxy, and a cleaning takes them off the box.
+                    properties:
+                      cidrs:
+                        description: Of its Pods and Services.
+                        items:
+                          type: string
+                        type: array
+                      endpointHost:
+                        description: The name or address of its API.
+                        nullable: true
+                        type: string
+                    type: object
                   recipient:
                     description: The sealing key that it was sealed to.
                     type: string
@@ -509,7 +527,7 @@ spec:
                               maxLength: 512
                               type: string
                             reason:
-                              description: "`ForeignKubernetes`: the box holds a cluster that no Machine of this Host has made."
+                              description: As `hostgate node check` names it. Only `ForeignKubernetes` keeps a Machine away.
                               maxLength: 64
                               type: string
                           required:

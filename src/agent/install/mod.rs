@@ -12,24 +12,29 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use rustix::fs::{Access, access};
 
-pub use self::service::SERVICE;
+pub use self::{service::SERVICE, unit::STATE_DIR};
 use self::{
     service::systemctl,
     unit::{Installed, KUBECONFIG},
 };
-use super::{credential::Bootstrap, facts::host_name, state::folder::Folder};
+use super::{
+    credential::Bootstrap,
+    facts::host_name,
+    job::runner,
+    machine::CHANGES,
+    node::{proxy, system::System},
+    state::folder::Folder,
+};
 use crate::{
     api::identity::sha256_hex,
     crypto::private_file::{remove_file, write_private, write_with_mode},
+    k8s::client::load_kubeconfig,
 };
 
 const UNIT: &str = "/etc/systemd/system/hostgate-agent.service";
 const CONFIG_DIR: &str = "/etc/hostgate";
 const ENVIRONMENT: &str = "/etc/hostgate/agent.env";
-/// For a box whose `/usr` is read-only.
-const OTHER_BINARY: &str = "/opt/bin/hostgate";
 /// The digests of the files with which this command last started the service.
 const STARTED_WITH: &str = "/run/hostgate-agent.installed";
 
@@ -46,11 +51,11 @@ pub struct Installation {
 impl Installation {
     /// Checks everything before it changes anything. Returns whether the agent was started anew.
     pub async fn apply(&self) -> Result<bool> {
-        service::ensure_root_and_systemd()?;
+        System::default().ensure_root_and_systemd()?;
         let installed = service::installed();
         installed.as_ref().map(|installed| self.check_takeover(installed)).transpose()?;
         self.check_state()?;
-        let binary = binary();
+        let binary = &*binary();
         let files = [
             (binary, Some(fs::read("/proc/self/exe").context("cannot read this program")?), 0o755),
             (KUBECONFIG, self.kubeconfig(installed.as_ref()).await?, 0o600),
@@ -145,15 +150,19 @@ impl Installation {
             "the installed agent also has {}; give all its flags again, or add --replace-flags",
             Vec::from_iter(dropped).join(" ")
         );
-        Ok(new)
+        // The agent, and what it installs, get out as the shell that has installed it does.
+        let names = proxy::URL_VARIABLES.into_iter().chain(proxy::EXEMPT_VARIABLES);
+        let mut given =
+            names.filter_map(|name| Some((name, std::env::var(name).ok().filter(|it| !it.is_empty())?)));
+        given.try_fold(new, |file, (name, value)| unit::with_variable(&file, name, &value))
     }
 }
 
 /// Returns the state folder, if that was left in place.
 pub fn uninstall(force: bool) -> Result<Option<PathBuf>> {
-    service::ensure_root_and_systemd()?;
+    System::default().ensure_root_and_systemd()?;
     let installed = service::installed();
-    let state_dir = installed.as_ref().map_or(unit::STATE_DIR.into(), |it| it.state_dir.clone());
+    let state_dir = installed.as_ref().map_or(STATE_DIR.into(), |it| it.state_dir.clone());
     service::ensure_no_other_agent(&state_dir)?;
     ensure!(
         force || !state_dir.exists() || Folder::peek_journal(&state_dir)?.has_no_job(),
@@ -164,15 +173,18 @@ pub fn uninstall(force: bool) -> Result<Option<PathBuf>> {
         systemctl(&["disable", "--now", SERVICE])?;
     }
     // A folder of the user's choice may hold more than the agent's files.
-    let is_own_folder = state_dir == Path::new(unit::STATE_DIR);
+    let is_own_folder = state_dir == Path::new(STATE_DIR);
     if is_own_folder {
         let files = fs::read_dir(&state_dir).into_iter().flatten().flatten().map(|entry| entry.path());
         files.filter(|path| !path.is_dir()).try_for_each(|path| remove_file(&path))?;
+        for folder in [runner::PROGRAMS, CHANGES] {
+            let _ = fs::remove_dir_all(state_dir.join(folder));
+        }
     }
     for file in [KUBECONFIG, ENVIRONMENT, UNIT, STARTED_WITH] {
         remove_file(file.as_ref())?;
     }
-    for folder in [CONFIG_DIR, unit::STATE_DIR] {
+    for folder in [CONFIG_DIR, STATE_DIR] {
         // It stays if it is a mount point, or the user keeps more in it.
         let _ = fs::remove_dir(folder);
     }
@@ -181,8 +193,20 @@ pub fn uninstall(force: bool) -> Result<Option<PathBuf>> {
     Ok((!is_own_folder).then_some(state_dir))
 }
 
-fn binary() -> &'static str {
-    if access("/usr/local/bin", Access::WRITE_OK).is_ok() { unit::BINARY } else { OTHER_BINARY }
+fn binary() -> String {
+    format!("{}/hostgate", System::default().program_folder())
+}
+
+/// Whether the installed agent has made this box a Node, or is doing so.
+pub fn has_built_a_node() -> bool {
+    let state_dir = service::installed().map_or(STATE_DIR.into(), |installed| installed.state_dir);
+    Folder::peek_journal(&state_dir)
+        .is_ok_and(|it| it.run.is_some_and(|run| run.has_changed) || it.applied.hash.is_some())
+}
+
+/// The `proxy-url` of the installed agent's bootstrap kubeconfig.
+pub async fn proxy_url() -> Option<String> {
+    Some(load_kubeconfig(Some(KUBECONFIG.as_ref()), None).await.ok()?.proxy_url?.to_string())
 }
 
 /// Empty if there is no such file.

@@ -1,22 +1,13 @@
 //! The service `hostgate-agent`, as systemd has it.
 
-use std::{path::Path, process::Command};
+use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use super::unit::{self, Installed};
-use crate::agent::state::folder::Folder;
+use crate::agent::{node::system::System, state::folder::Folder};
 
 pub const SERVICE: &str = "hostgate-agent";
-
-pub fn ensure_root_and_systemd() -> Result<()> {
-    ensure!(rustix::process::geteuid().is_root(), "this changes the machine; run it as root");
-    ensure!(
-        Path::new("/run/systemd/system").is_dir(),
-        "this machine does not run systemd; have its own init system run `hostgate agent`"
-    );
-    Ok(())
-}
 
 pub fn installed() -> Option<Installed> {
     systemctl(&["cat", SERVICE]).ok().as_deref().map(unit::parse)
@@ -38,8 +29,5 @@ pub fn ensure_no_other_agent(state_dir: &Path) -> Result<()> {
 }
 
 pub fn systemctl(arguments: &[&str]) -> Result<String> {
-    let ran = Command::new("systemctl").args(arguments).output().context("cannot run systemctl")?;
-    let said = String::from_utf8_lossy(&ran.stderr);
-    ensure!(ran.status.success(), "systemctl {} has failed: {}", arguments.join(" "), said.trim());
-    Ok(String::from_utf8_lossy(&ran.stdout).into())
+    System::default().systemctl(arguments)
 }

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 
-use crate::api::text::quoted;
+use crate::{agent::node::system::environment_line, api::text::quoted};
 
 const SHIPPED: &str = include_str!("../../../examples/hostgate-agent.service");
 pub const BINARY: &str = "/usr/local/bin/hostgate";
@@ -82,11 +82,22 @@ fn joined(file: &str) -> String {
 pub fn with_flags(file: &str, flags: &[String]) -> Result<String> {
     // systemd first unquotes the variable, and then splits it at spaces. Both times a backslash keeps a character.
     let words = Vec::from_iter(flags.iter().map(|flag| escaped(flag, |character| !is_plain(character))));
-    let value = escaped(&words.join(" "), |character| "\\\"$`".contains(character));
-    ensure!(!value.contains(char::is_control), "a flag holds a control character; remove it");
-    let file = joined(file);
-    let others = file.lines().filter(|line| line.split('=').next().map(str::trim) != Some(FLAGS));
-    Ok(others.map(|line| format!("{line}\n")).chain([format!("{FLAGS}=\"{value}\"\n")]).collect())
+    with_variable(file, FLAGS, &words.join(" "))
+}
+
+/// A line that it has for this variable keeps its place, so that a repeat changes nothing.
+pub fn with_variable(file: &str, name: &str, value: &str) -> Result<String> {
+    ensure!(!value.contains(char::is_control), "a flag or {name} holds a control character; remove it");
+    let (file, new) = (joined(file), environment_line(name, value));
+    if file.split_inclusive('\n').rfind(|line| sets(line, name)) == Some(&new) {
+        return Ok(file);
+    }
+    let others = file.lines().filter(|line| !sets(line, name));
+    Ok(others.map(|line| format!("{line}\n")).chain([new]).collect())
+}
+
+fn sets(line: &str, name: &str) -> bool {
+    line.split('=').next().map(str::trim) == Some(name)
 }
 
 fn escaped(text: &str, is_special: impl Fn(char) -> bool) -> String {

@@ -55,7 +55,7 @@ pub struct Bootstrap {
     /// The distributions of Kubernetes that were on the box when the run ended.
     #[serde(default)]
     pub distributions: BTreeSet<String>,
-    /// The files and folders that were not there before, each after its parent.
+    /// What an agent of 0.1.0 has made, each after its parent. Later ones keep all changes in the folder `changes`.
     pub created: Vec<PathBuf>,
     /// Its last command has started in a systemd unit of its own, and goes on if the agent restarts.
     #[serde(default)]

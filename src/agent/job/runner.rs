@@ -4,8 +4,10 @@
 
 use std::{
     env,
+    ffi::OsString,
     fs::{self, File, TryLockError},
     io,
+    os::unix::fs::symlink,
     path::{Path, PathBuf},
     process::ExitStatus,
     sync::LazyLock,
@@ -17,9 +19,11 @@ use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, geteuid, getpgid, getpgrp, getppid, kill_process_group};
 use tokio::{process::Command, time::sleep};
 
-use crate::crypto::private_file::write_private;
+use crate::{agent::node::system::System, crypto::private_file::write_private};
 
 const SYSTEMD_RUN: &str = "systemd-run";
+/// In the state folder.
+pub const PROGRAMS: &str = "bin";
 const POLL_EVERY: Duration = Duration::from_millis(100);
 
 /// A scope is a systemd unit whose process is still our child, with our environment and files.
@@ -47,19 +51,15 @@ pub fn a_job_may_outlive_the_agent() -> bool {
     LazyLock::get(&USES_SCOPES) == Some(&true)
 }
 
-/// Under systemd, it runs in a unit of its own.
-pub fn command(program: &Path) -> Command {
-    // systemd-run would turn a missing program into an exit status.
-    if !*USES_SCOPES || !exists(program) {
-        return Command::new(program);
+/// Lets jobs call this program as `hostgate`, wherever it is and whatever it is called.
+pub fn offer_own_program(state_dir: &Path, program: &Path) -> io::Result<()> {
+    let link = state_dir.join(PROGRAMS).join("hostgate");
+    if link.read_link().is_ok_and(|target| target == program) {
+        return Ok(());
     }
-    let mut scope = Command::new(SYSTEMD_RUN);
-    scope.args(SCOPE).arg(format!("--unit=hostgate-job-{:08x}", fastrand::u32(..))).arg("--").arg(program);
-    scope
-}
-
-fn exists(program: &Path) -> bool {
-    env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|folder| folder.join(program).is_file())
+    fs::create_dir_all(state_dir.join(PROGRAMS))?;
+    let _ = fs::remove_file(&link);
+    symlink(program, link)
 }
 
 /// A command and its children, which are killed unless the command has ended by itself.
@@ -79,6 +79,36 @@ impl Runner {
 
     pub fn input(&self) -> &Path {
         &self.input
+    }
+
+    /// The agent's `PATH`, with `hostgate` and with what `node prepare` installs.
+    pub fn search_path(&self) -> OsString {
+        let own = std::path::absolute(self.input.with_file_name(PROGRAMS)).unwrap_or_default();
+        let mut folders =
+            Vec::from_iter(env::split_paths(&env::var_os("PATH").unwrap_or("/usr/sbin:/usr/bin".into())));
+        let installed = PathBuf::from(System::default().program_folder());
+        if !folders.contains(&installed) {
+            folders.insert(0, installed);
+        }
+        // A state folder with a colon in its name cannot be on it.
+        env::join_paths([&own].into_iter().chain(&folders))
+            .or_else(|_| env::join_paths(&folders))
+            .unwrap_or_default()
+    }
+
+    /// Under systemd, it runs in a unit of its own.
+    pub fn command(&self, program: &Path) -> Command {
+        let search_path = self.search_path();
+        // systemd-run would turn a missing program into an exit status.
+        let exists = env::split_paths(&search_path).any(|folder| folder.join(program).is_file());
+        let mut command = Command::new(program);
+        if *USES_SCOPES && exists {
+            let unit = format!("--unit=hostgate-job-{:08x}", fastrand::u32(..));
+            command = Command::new(SYSTEMD_RUN);
+            command.args(SCOPE).arg(unit).arg("--").arg(program);
+        }
+        command.env("PATH", search_path);
+        command
     }
 
     /// The inner error is that of starting the program. Dropping this kills the command and its children.

@@ -59,7 +59,7 @@ fn run(&Facts { host, journal, sealing_key, consents, .. }: &Facts) -> JobStep {
     if journal.applied.hash.is_some() {
         return JobStep::CannotRun("the machine has applied a plan, and has not been cleaned since");
     }
-    let sealed = host.status.bootstrap.as_ref();
+    let sealed = host.status.bootstrap.as_ref().map(|data| &data.sealed);
     match (&claim.disk, sealed.filter(|sealed| sealed.id == claim.id && sealed.recipient == sealing_key)) {
         (Some(disk), _) if *disk != journal.disk => JobStep::CannotRun("its data is for another disk"),
         (Some(_), Some(_)) => JobStep::Run(claim.id.clone()),

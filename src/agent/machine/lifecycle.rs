@@ -17,17 +17,22 @@ use super::{
     cloud_config::{self, Variables},
     decide::{Facts, JobStep, admits_plans, decide},
     pace::{self, Outlook},
-    work::{System, Worker},
+    registration,
+    work::Worker,
 };
 use crate::{
     agent::{
         job::journal::{AppliedPlan, Bootstrap, Journal},
-        node::route::main_address,
+        node::{
+            check::{self, Finding},
+            route::main_address,
+            system::System,
+        },
         state::folder::Folder,
     },
     api::{
         host::Host,
-        machine::{AgentReport, FOREIGN_KUBERNETES, Finding, Run},
+        machine::{self, AgentReport, Run, RunPhase},
         subject::ObjectKey,
         text::printable,
     },
@@ -35,9 +40,13 @@ use crate::{
     k8s::{backoff::Backoff, error::explain},
 };
 
+const SURVEY_EVERY: Duration = Duration::from_mins(1);
+
 #[derive(Clone)]
 pub struct Settings {
     pub run_bootstrap: bool,
+    /// What cleans, without `cleanup`.
+    pub kubeadm: PathBuf,
     pub cleanup: Option<PathBuf>,
     pub time_limit: Duration,
 }
@@ -63,13 +72,15 @@ struct Memory {
     claim: Option<(String, Instant)>,
     /// The id of the order that last failed, and why.
     failure: Option<(String, String)>,
+    /// What the box lacked when the agent last looked, and when that was.
+    survey: Option<(check::Facts, Instant)>,
 }
 
 impl<'a> Machine<'a> {
     pub fn open(settings: Settings, system: System, state_dir: &Path, folder: &'a Folder) -> Result<Self> {
         let state_dir = state_dir.canonicalize().context("cannot find the state folder")?;
         let cleanup = settings.cleanup.as_ref().map(std::path::absolute).transpose()?;
-        let worker = Worker::new(system, state_dir, cleanup, settings.time_limit);
+        let worker = Worker::new(system, state_dir, settings.kubeadm.clone(), cleanup, settings.time_limit);
         if folder.journal().running_bootstrap().is_some_and(|run| !run.outlives_agent) {
             let outcome = worker.judge_interrupted(folder).map_err(|error| shown(&error));
             folder.record_eventually(|journal| journal.end_run(outcome, worker.distributions()));
@@ -80,7 +91,12 @@ impl<'a> Machine<'a> {
             folder,
             key: Key::generate()?,
             host: watch::Sender::default(),
-            memory: Mutex::new(Memory { free_since: Instant::now(), claim: None, failure: None }),
+            memory: Mutex::new(Memory {
+                free_since: Instant::now(),
+                claim: None,
+                failure: None,
+                survey: None,
+            }),
             turn: tokio::sync::Mutex::default(),
             news: Notify::new(),
         })
@@ -117,9 +133,8 @@ impl<'a> Machine<'a> {
             }
             _ => (None, None),
         };
-        let is_free = self.settings.run_bootstrap && journal.run.is_none();
         AgentReport {
-            findings: if is_free { self.findings() } else { Vec::new() },
+            findings: if self.is_free() { self.findings() } else { Vec::new() },
             runs_bootstrap: self.settings.run_bootstrap,
             cleans: self.settings.cleanup.is_some(),
             attempted_plan: journal.attempted_plan,
@@ -136,11 +151,60 @@ impl<'a> Machine<'a> {
         }
     }
 
-    fn findings(&self) -> Vec<Finding> {
-        Vec::from_iter(self.worker.trace().map(|trace| Finding {
-            reason: FOREIGN_KUBERNETES.into(),
-            message: format!("the box has {trace}; remove that Kubernetes, which hostgate leaves alone"),
-        }))
+    fn is_free(&self) -> bool {
+        self.settings.run_bootstrap && self.folder.journal().run.is_none()
+    }
+
+    /// The two that keep a Machine away are never out of date.
+    fn findings(&self) -> Vec<machine::Finding> {
+        let foreign = self.worker.trace().and_then(|trace| Finding::foreign(&trace.to_string()));
+        let state_disk = self.folder.error().and_then(|error| Finding::state_disk(&error));
+        let others = self.memory.lock().survey.as_ref().map(|(facts, _)| check::judge(facts));
+        foreign.iter().chain(&state_disk).chain(others.iter().flatten()).map(Finding::for_a_report).collect()
+    }
+
+    /// Looks at a free box, if that is due. A disk that hangs holds up no report.
+    pub async fn survey(&self) {
+        if !self.is_free() {
+            self.memory.lock().survey = None;
+        } else if self.memory.lock().survey.as_ref().is_none_or(|(_, at)| at.elapsed() > SURVEY_EVERY) {
+            let system = self.worker.system.clone();
+            if let Ok(facts) = tokio::task::spawn_blocking(move || check::Facts::of(&system)).await {
+                self.memory.lock().survey = Some((check::Facts { trace: None, ..facts }, Instant::now()));
+            }
+        }
+    }
+
+    /// Whether the Host's Machine has built this box, and is not being deleted.
+    fn runs_a_live_machine(&self) -> bool {
+        let is_alive = |Facts { host, journal, .. }: &Facts| {
+            let run = journal.run.as_ref().filter(|run| run.phase == RunPhase::Succeeded);
+            host.spec.cleanup.is_none()
+                && run.zip(host.spec.machine.as_ref()).is_some_and(|(a, b)| a.id == b.id)
+        };
+        self.ask(is_alive) == Some(true)
+    }
+
+    async fn keep_surveying(&self) {
+        let mut hosts = self.host.subscribe();
+        while hosts.changed().await.is_ok() {
+            self.survey().await;
+        }
+    }
+
+    /// Once for each start of the agent, and for each Machine.
+    async fn settle_registrations(&self) {
+        loop {
+            self.until(|_| self.runs_a_live_machine()).await;
+            let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
+            while self.runs_a_live_machine() {
+                match registration::settle(&self.worker.system, || self.runs_a_live_machine()).await {
+                    Ok(true) => self.until(|_| !self.runs_a_live_machine()).await,
+                    // The site's API server is often not up yet.
+                    Ok(false) | Err(_) => sleep(backoff.next()).await,
+                }
+            }
+        }
     }
 
     /// Takes the Host that a report returned.
@@ -209,6 +273,13 @@ impl<'a> Machine<'a> {
 
     /// Takes each step as it comes due, for ever.
     pub async fn run(&self) {
+        tokio::join!(self.take_steps(), self.keep_surveying(), self.settle_registrations());
+    }
+
+    async fn take_steps(&self) {
+        if self.folder.journal().run.is_some() {
+            self.worker.repeat_boot_commands().await;
+        }
         let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_mins(5));
         loop {
             let step = self.step();
@@ -304,14 +375,17 @@ impl<'a> Machine<'a> {
 
     async fn carry_out(&self, id: &str, host: &Host) -> Result<()> {
         const REFUSED: &str = "the bootstrap data is refused, and nothing was changed";
-        let (sealed, host) = (host.status.bootstrap.as_ref().context(REFUSED)?, ObjectKey::of(host));
-        let data = self.key.open(&host, Purpose::Bootstrap { id }, &sealed.ciphertext).context(REFUSED)?;
+        let (given, host) = (host.status.bootstrap.as_ref().context(REFUSED)?, ObjectKey::of(host));
+        let data =
+            self.key.open(&host, Purpose::Bootstrap { id }, &given.sealed.ciphertext).context(REFUSED)?;
+        let version = given.kubernetes_version.as_ref();
+        let kubernetes_version = version.and_then(|version| version.trim_start_matches('v').parse().ok());
         let local_ipv4 =
             main_address().and_then(|main| if let IpAddr::V4(v4) = main { Some(v4) } else { None });
-        let variables = Variables { host: host.clone(), local_ipv4 };
+        let variables = Variables { host: host.clone(), local_ipv4, kubernetes_version };
         let config = tokio::task::spawn_blocking(move || cloud_config::parse(&data, &variables)).await;
         let config = config.map_err(|_| anyhow!(REFUSED))?.context(REFUSED)?;
-        self.worker.bootstrap(&config, &host.name, self.folder).await
+        self.worker.bootstrap(config, &host.name, given.network.clone(), self.folder).await
     }
 
     async fn undo_run(&self, id: &str) -> Result<()> {

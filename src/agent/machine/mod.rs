@@ -2,13 +2,14 @@
 
 pub(crate) mod cloud_config;
 mod decide;
-mod files;
 mod lifecycle;
 mod output;
 pub(super) mod pace;
+mod registration;
+mod setup;
 #[cfg(test)]
 mod tests;
 mod work;
 
 pub use lifecycle::{Machine, Settings};
-pub use work::{LOOK_EVERY, System};
+pub use work::{CHANGES, LOOK_EVERY};

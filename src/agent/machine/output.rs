@@ -1,10 +1,12 @@
-//! A command's output: how much of it is kept, and the little that may leave the host, which kubeadm marks as errors.
+//! A command's output: how much of it is kept, and the little that may leave the host, the errors of kubeadm and `node prepare`.
 
 use std::{
     fs::File,
     io::{self, Read, Seek, SeekFrom, Write},
     path::Path,
 };
+
+use crate::agent::node::prepare::FAILURE;
 
 /// Even on a full disk, the last errors stay.
 const MIN_BYTES: u64 = 32 << 10;
@@ -16,9 +18,14 @@ const SHORTEST_SECRET: usize = 16;
 
 /// What a report says of the output in this file.
 pub fn summary(path: &Path) -> String {
-    let errors = kubeadm_errors(&String::from_utf8_lossy(&tail(path, TAIL_BYTES).unwrap_or_default()));
-    let said =
-        if errors.is_empty() { String::new() } else { format!("; kubeadm said: {}", errors.join(" ")) };
+    let output = String::from_utf8_lossy(&tail(path, TAIL_BYTES).unwrap_or_default()).into_owned();
+    let unprepared =
+        output.lines().filter_map(|line| line.strip_prefix("error: ")).find(|it| it.starts_with(FAILURE));
+    let said = match (unprepared, kubeadm_errors(&output)) {
+        (Some(why), _) => format!("; {}", blanked(why)),
+        (None, errors) if errors.is_empty() => String::new(),
+        (None, errors) => format!("; kubeadm said: {}", errors.join(" ")),
+    };
     format!("the output is in {} on the host{said}", path.display())
 }
 

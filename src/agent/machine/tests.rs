@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 
 use super::*;
 use crate::{
-    agent::{job::runner::Runner, state::folder::Folder},
+    agent::{job::runner::Runner, node::system::System, state::folder::Folder},
     api::{
         fixtures,
         host::Host,
@@ -74,10 +74,14 @@ impl Site {
     }
 
     fn start_with(&self, change: impl FnOnce(&mut Settings)) -> Machine<'_> {
-        let mut settings =
-            Settings { run_bootstrap: true, cleanup: None, time_limit: Duration::from_mins(1) };
+        let mut settings = Settings {
+            run_bootstrap: true,
+            kubeadm: self.path("kubeadm"),
+            cleanup: None,
+            time_limit: Duration::from_mins(1),
+        };
         change(&mut settings);
-        let system = System { root: self.root.path().into(), kubeadm: self.path("kubeadm") };
+        let system = System { root: self.root.path().into() };
         let folder = Box::leak(Folder::open(&self.path("state")).unwrap().into());
         // So that a test can start the next agent while it still looks at this one.
         Folder::unlock(folder);
@@ -138,7 +142,7 @@ fn phase(machine: &Machine) -> Option<RunPhase> {
 }
 
 #[tokio::test]
-async fn a_run_is_carried_out_in_cloud_inits_order_and_undone_to_what_it_created() {
+async fn a_run_is_carried_out_in_cloud_inits_order_and_undone() {
     let site = Site::new();
     site.write("etc/hosts", "old\n");
     site.write("etc/motd", "old\n");
@@ -170,7 +174,8 @@ async fn a_run_is_carried_out_in_cloud_inits_order_and_undone_to_what_it_created
         assert!(!site.path(gone).exists(), "{gone}");
     }
     let kept = ["etc/hosts", "etc/motd", "opt/shared/theirs"].map(|path| site.read(path).unwrap());
-    assert_eq!(kept, ["old\nnew\n", "n", ""]);
+    assert_eq!(kept, ["old\n", "old\n", ""]);
+    assert_eq!(site.mode("etc/motd"), site.mode("etc/passwd"));
     let report = machine.report();
     assert_eq!((report.run, report.cleaned.as_deref(), report.last_run_failed), (None, Some("m1"), false));
 
@@ -209,9 +214,9 @@ async fn refused_data_changes_nothing_and_needs_no_cleanup_command() {
     let site = Site::new();
     site.write(SUCCESS_FILE, "");
     let machine = site.start();
-    let config = json!({"bootcmd": ["touch a"], "write_files": [{"path": "/a"}], "users": []});
+    let config = json!({"bootcmd": ["touch a"], "write_files": [{"path": "/a"}], "disk_setup": {}});
     let why = bootstrap(&machine, config).await.unwrap_err();
-    assert!(why.contains("nothing was changed: it has `users`"), "{why}");
+    assert!(why.contains("nothing was changed: it has `disk_setup`"), "{why}");
     assert_eq!(phase(&machine), Some(RunPhase::Failed));
     assert_eq!(obey(&machine, order("m1", None)).await, Some(Ok(())));
     assert_eq!(["a", "calls", SUCCESS_FILE].map(|path| site.path(path).exists()), [false, false, true]);
@@ -332,7 +337,7 @@ async fn a_failed_cleaning_is_shown_and_tried_again() {
     machine.offer(&order("m1", None));
     run_until(&machine, || {
         let report = machine.report();
-        if let Some(why) = report.cleanup_error {
+        if let Some(why) = report.cleanup_error.filter(|_| !site.path("mended").exists()) {
             assert!(why.contains("wipe ended with exit status: 1") && !why.contains("hunter2"), "{why}");
             assert!(report.run.is_some() && site.path("a").exists());
             site.write("mended", "");
@@ -411,8 +416,8 @@ async fn a_plan_is_undone_once_never_beside_the_provisioner_and_then_forgotten()
     let site = Site::new();
     let cleanup = Some(site.program("wipe", "echo wipe >> calls"));
     site.write("state/state.json", r#"{"format": 1, "appliedPlan": "h1", "adopts": true}"#);
-    let machine =
-        site.start_with(|settings| *settings = Settings { run_bootstrap: false, cleanup, ..*settings });
+    let machine = site
+        .start_with(|settings| *settings = Settings { run_bootstrap: false, cleanup, ..settings.clone() });
 
     let provisioning = machine.turn().await;
     assert!(timeout(Duration::from_millis(200), obey(&machine, order("o1", Some("h1")))).await.is_err());
@@ -490,8 +495,9 @@ async fn an_earlier_agents_provisioner_and_cleaning_hold_up_a_cleaning_only_for_
     site.write("state/state.json", r#"{"format": 1, "appliedPlan": "h1"}"#);
     let survivors = ["state/plan.json", "state/cleaning"].map(|input| site.survivor(input));
     let (cleanup, time_limit) = (Some(site.program("wipe", "true")), Duration::from_millis(500));
-    let machine =
-        site.start_with(|settings| *settings = Settings { run_bootstrap: false, cleanup, time_limit });
+    let machine = site.start_with(|settings| {
+        *settings = Settings { run_bootstrap: false, cleanup, time_limit, ..settings.clone() }
+    });
     machine.offer(&order("o1", Some("h1")));
     run_until(&machine, || machine.report().cleaned.is_some()).await;
     assert_eq!(survivors.map(|mut survivor| survivor.wait().unwrap().signal()), [Some(9); 2]);

@@ -1,9 +1,6 @@
 //! How to tell that a box holds a cluster's keys or data, and how each distribution of Kubernetes removes them.
 
-use std::{
-    fmt,
-    path::{Path, PathBuf},
-};
+use std::{fmt, path::Path};
 
 pub struct Distribution {
     pub name: &'static str,
@@ -67,9 +64,6 @@ static DISTRIBUTIONS: [Distribution; 7] = [
     },
 ];
 
-/// Their installers use the last two where `/usr` is read-only.
-const PROGRAM_FOLDERS: [&str; 4] = ["usr/local/bin", "usr/bin", "opt/bin", "opt/rke2/bin"];
-
 pub struct Trace {
     pub distribution: &'static Distribution,
     pub path: &'static str,
@@ -86,8 +80,4 @@ pub fn traces(root: &Path) -> impl Iterator<Item = Trace> {
         .iter()
         .flat_map(|distribution| distribution.traces.iter().map(move |path| Trace { distribution, path }));
     all.filter(|trace| root.join(trace.path).exists())
-}
-
-pub fn find_program(root: &Path, name: &str) -> Option<PathBuf> {
-    PROGRAM_FOLDERS.iter().map(|folder| root.join(folder).join(name)).find(|path| path.is_file())
 }

@@ -1,6 +1,18 @@
-//! The source address of the default route.
+//! The box's own addresses.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
+
+use ipnet::IpNet;
+
+/// Each address of the box, with the length of its network.
+pub fn own_networks() -> Vec<IpNet> {
+    let links = sysinfo::Networks::new_with_refreshed_list();
+    let all = links.iter().flat_map(|all| all.values()).flat_map(|link| link.ip_networks());
+    let mut networks = Vec::from_iter(all.filter_map(|own| IpNet::new(own.addr, own.prefix).ok()));
+    networks.retain(|own| !matches!(own.addr(), IpAddr::V6(v6) if v6.is_unicast_link_local()));
+    networks.sort();
+    networks
+}
 
 /// IPv4 if it has a default route, else IPv6.
 pub fn main_address() -> Option<IpAddr> {

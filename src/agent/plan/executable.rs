@@ -17,10 +17,7 @@ use tokio::{io::AsyncReadExt, net::unix::pipe, time::timeout};
 use super::provisioning::Provisioner;
 use crate::{
     BoxError, BoxFuture,
-    agent::{
-        job::runner::{self, Runner},
-        state::folder::PLAN_INPUT,
-    },
+    agent::{job::runner::Runner, state::folder::PLAN_INPUT},
     api::{Plan, PlanDetails},
     crypto::private_file::{remove_file, write_private},
 };
@@ -90,7 +87,7 @@ impl Executable {
         let (writer, reader) =
             self.make_pipe().with_context(|| format!("cannot make {}", self.errors.display()))?;
         let relay = tokio::spawn(relay(reader, tail.clone()));
-        let mut command = runner::command(&self.path);
+        let mut command = self.runner.command(&self.path);
         command.stdout(std::io::stderr()).stderr(writer);
         let status = timeout(self.time_limit, self.runner.run(command, input)).await;
         let limit = humantime::format_duration(self.time_limit);

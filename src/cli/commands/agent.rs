@@ -75,6 +75,7 @@ pub async fn run(Args { command, flags, cluster, once }: Args, target: &Target) 
             "this host has not joined yet; give --bootstrap-kubeconfig, or --kubeconfig with --cluster"
         )),
     };
+    agent.own_program = std::env::current_exe().ok();
     if let Some(name) = flags.name {
         agent = agent.name(name);
     }

@@ -9,6 +9,7 @@ pub mod check;
 pub mod doctor;
 pub mod host;
 pub mod manifests;
+pub mod node;
 pub mod release;
 pub mod serve;
 pub mod status;

@@ -45,7 +45,7 @@ fn fate(host: &Host, machine: Option<&HostgateMachine>, has_owner: bool) -> Fate
 
 /// Whether the Host holds sealed data that its agent has taken, or must not or cannot take.
 fn has_stale_data(host: &Host) -> bool {
-    host.status.bootstrap.as_ref().is_some_and(|sealed| {
+    host.status.bootstrap.as_ref().map(|data| &data.sealed).is_some_and(|sealed| {
         let is_awaited = host.spec.machine.as_ref().is_some_and(|claim| claim.id == sealed.id)
             && host.sealing_key() == Some(&sealed.recipient)
             && host.runs_bootstrap();

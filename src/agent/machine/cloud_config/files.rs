@@ -3,8 +3,9 @@
 use std::path::{Component, Path, PathBuf};
 
 use super::{
+    fields::{fields, flag, given, list},
     gzip,
-    refusal::{Refusal, shown},
+    refusal::Refusal,
     yaml::{Node, Value, base64},
 };
 
@@ -27,11 +28,7 @@ pub struct File {
 }
 
 pub fn files(entries: &Node) -> Result<Vec<File>, Refusal> {
-    let entries = match &*entries.value {
-        Value::Null => return Ok(Vec::new()),
-        Value::List(entries) => entries,
-        _ => return Err(entries.breaks("write_files must be a list")),
-    };
+    let entries = list(entries, "write_files must be a list")?;
     let mut room = MAX_TOTAL_BYTES;
     let mut fit = |file: File| {
         room = room.checked_sub(file.content.len()).ok_or(Refusal::FilesTooLarge)?;
@@ -42,13 +39,7 @@ pub fn files(entries: &Node) -> Result<Vec<File>, Refusal> {
 
 fn file(entry: &Node) -> Result<File, Refusal> {
     const KEYS: [&str; 7] = ["path", "content", "encoding", "owner", "permissions", "append", "defer"];
-    let Value::Map(fields) = &*entry.value else { return Err(entry.breaks("a file must be a map")) };
-    if let Some((key, _)) = fields.iter().find(|(key, _)| !key.text().is_some_and(|key| KEYS.contains(&key)))
-    {
-        return Err(Refusal::UnknownFileKey { line: key.line, name: shown(key.text().unwrap_or_default()) });
-    }
-    let [path, content, encoding, owner, permissions, append, defer] =
-        KEYS.map(|name| fields.iter().rfind(|(key, _)| key.text() == Some(name)).map(|(_, value)| value));
+    let [path, content, encoding, owner, permissions, append, defer] = fields(entry, "a file", KEYS)?;
     let (user, group) = user_and_group(owner)?;
     Ok(File {
         path: path.and_then(Node::text).and_then(from_root).ok_or(entry.breaks("a file needs a path"))?,
@@ -62,10 +53,6 @@ fn file(entry: &Node) -> Result<File, Refusal> {
         append: given(append).map_or(Ok(false), flag)?,
         defer: given(defer).map_or(Ok(false), flag)?,
     })
-}
-
-fn given(node: Option<&Node>) -> Option<&Node> {
-    node.filter(|node| !matches!(*node.value, Value::Null))
 }
 
 fn from_root(path: &str) -> Option<PathBuf> {
@@ -126,12 +113,4 @@ fn mode(permissions: &Node) -> Result<u32, Refusal> {
         _ => None,
     };
     mode.filter(|mode| *mode <= 0o7777).ok_or(permissions.breaks("permissions must be octal, as in '0640'"))
-}
-
-fn flag(flag: &Node) -> Result<bool, Refusal> {
-    match (&*flag.value, flag.text().map(|text| text.trim().to_lowercase()).as_deref()) {
-        (Value::Bool(true) | Value::Int(1), _) | (_, Some("true" | "yes" | "on" | "1")) => Ok(true),
-        (Value::Bool(false) | Value::Int(0), _) | (_, Some("false" | "no" | "off" | "0")) => Ok(false),
-        _ => Err(flag.breaks("append and defer must be true or false")),
-    }
 }

@@ -4,19 +4,25 @@
 
 mod commands;
 mod engine;
+mod fields;
 mod files;
 mod gzip;
+mod mounts;
+mod ntp;
 mod refusal;
 mod template;
 #[cfg(test)]
 mod tests;
+mod users;
 mod yaml;
 
 use std::borrow::Cow;
 
 pub use files::File;
+pub use mounts::Mount;
 pub use refusal::Refusal;
 pub use template::Variables;
+pub use users::User;
 use yaml::Value;
 
 const MAX_DOCUMENT_BYTES: usize = 4 << 20;
@@ -27,6 +33,10 @@ const MAX_KEYS_SHOWN: usize = 6;
 pub struct CloudConfig {
     pub bootcmd: Option<String>,
     pub files: Vec<File>,
+    pub mounts: Vec<Mount>,
+    pub users: Vec<User>,
+    /// `None` leaves the clock alone.
+    pub ntp_servers: Option<Vec<String>>,
     pub runcmd: Option<String>,
 }
 
@@ -62,7 +72,7 @@ fn rendered<'a>(text: &'a str, variables: &Variables) -> Result<Cow<'a, str>, Re
 }
 
 fn interpret(text: &str) -> Result<CloudConfig, Refusal> {
-    const KEYS: [&str; 3] = ["bootcmd", "write_files", "runcmd"];
+    const KEYS: [&str; 6] = ["bootcmd", "write_files", "mounts", "users", "ntp", "runcmd"];
     let Some(document) = yaml::read(text)? else { return Ok(CloudConfig::default()) };
     let Value::Map(entries) = &*document.value else { return Err(document.breaks("it must be a map")) };
     let unknown: Vec<_> = entries
@@ -74,13 +84,16 @@ fn interpret(text: &str) -> Result<CloudConfig, Refusal> {
     if !unknown.is_empty() {
         return Err(Refusal::UnknownKeys(unknown.join(", ")));
     }
-    let [bootcmd, files, runcmd] =
+    let [bootcmd, files, mounts, users, ntp, runcmd] =
         KEYS.map(|name| entries.iter().rfind(|(key, _)| key.text() == Some(name)).map(|(_, value)| value));
     let mut files = files.map_or(Ok(Vec::new()), files::files)?;
     files.sort_by_key(|file| file.defer);
     Ok(CloudConfig {
         bootcmd: bootcmd.map_or(Ok(None), commands::script)?,
         files,
+        mounts: mounts.map_or(Ok(Vec::new()), mounts::mounts)?,
+        users: users.map_or(Ok(Vec::new()), users::users)?,
+        ntp_servers: ntp.map_or(Ok(None), ntp::servers)?,
         runcmd: runcmd.map_or(Ok(None), commands::script)?,
     })
 }

@@ -22,8 +22,8 @@ pub enum Refusal {
     RunawayTemplate,
     #[error(
         "line {line} of its template has the unknown variable {name}; ds.meta_data has hostname, local_hostname, \
-         name, instance_id, local_ipv4 (given an IPv4 default route), provider_id and providerid; find other \
-         values in preKubeadmCommands"
+         name, instance_id, local_ipv4 (given an IPv4 default route), provider_id, providerid and \
+         kubernetes_version (given a Machine with a version); find other values in preKubeadmCommands"
     )]
     UnknownVariable { line: usize, name: String },
     #[error(
@@ -34,15 +34,17 @@ pub enum Refusal {
     #[error("its YAML nests too deeply, or is too large once its aliases are expanded; write it out plainly")]
     RunawayYaml,
     #[error(
-        "it has {0}, and only bootcmd, write_files and runcmd are carried out; do the rest in \
+        "it has {0}, and only bootcmd, write_files, mounts, users, ntp and runcmd are carried out; do the rest in \
          preKubeadmCommands, or in the image"
     )]
     UnknownKeys(String),
     #[error(
-        "line {line} gives a file {name}, and only path, content, encoding, owner, permissions, append and \
-         defer are carried out; do the rest in preKubeadmCommands, or in the image"
+        "line {line} gives {what} {name}, and only {known} are carried out; do the rest in preKubeadmCommands, or \
+         in the image"
     )]
-    UnknownFileKey { line: usize, name: String },
+    UnknownField { line: usize, what: &'static str, name: String, known: String },
+    #[error("line {line}: {what} must be a map")]
+    NotAMap { line: usize, what: &'static str },
     #[error("line {line}: {rule}")]
     Invalid { line: usize, rule: &'static str },
 }

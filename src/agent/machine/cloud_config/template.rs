@@ -19,6 +19,8 @@ use crate::api::{machine::provider_id, subject::ObjectKey};
 pub struct Variables {
     pub host: ObjectKey,
     pub local_ipv4: Option<Ipv4Addr>,
+    /// The Machine's.
+    pub kubernetes_version: Option<semver::Version>,
 }
 
 /// `source` is what follows the header, which is on line `header_line`.
@@ -73,6 +75,9 @@ fn context(variables: &Variables, jinja: &Environment, missed: &Missed) -> Value
     if let Some(address) = variables.local_ipv4 {
         meta_data.extend(["local_ipv4", "local-ipv4"].map(|key| (key, address.to_string().into())));
     }
+    meta_data.extend(
+        variables.kubernetes_version.iter().map(|it| ("kubernetes_version", format!("v{it}").into())),
+    );
     let meta_data = scope("ds.meta_data.", &meta_data);
     let ds = scope("ds.", &[("meta_data", meta_data.clone()), ("meta-data", meta_data)]);
     let mut root = vec![("ds", ds), ("v1", scope("v1.", &v1))];

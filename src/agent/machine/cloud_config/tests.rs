@@ -14,8 +14,11 @@ const SEEDS: [&str; 3] = [
 ];
 
 fn read(data: impl AsRef<[u8]>) -> Result<CloudConfig, Refusal> {
-    let variables =
-        Variables { host: ObjectKey::new("edge", "box.a"), local_ipv4: Some([10, 0, 0, 7].into()) };
+    let variables = Variables {
+        host: ObjectKey::new("edge", "box.a"),
+        local_ipv4: Some([10, 0, 0, 7].into()),
+        kubernetes_version: None,
+    };
     parse(data.as_ref(), &variables)
 }
 
@@ -46,7 +49,7 @@ fn assert_refused<T>(outcome: Result<T, Refusal>, words: &str) {
 
 #[test]
 fn a_join_is_read_whole() {
-    let CloudConfig { bootcmd, files, runcmd } = read(SEEDS[0]).unwrap();
+    let CloudConfig { bootcmd, files, runcmd, .. } = read(SEEDS[0]).unwrap();
     assert_eq!(bootcmd.unwrap(), "#!/bin/sh\necho \"SECRET\"\n");
     assert!(runcmd.unwrap().starts_with("#!/bin/sh\nkubeadm join --config /run/kubeadm/"));
     assert_eq!(files[0].content, b"---\nkind: JoinConfiguration\nname: 'box.a'\ntoken: SECRET\n");
@@ -119,7 +122,8 @@ fn an_unknown_variable_is_named() {
     ] {
         assert_eq!(render(template), Err(Refusal::UnknownVariable { line: 6, name: format!("`{name}`") }));
     }
-    let variables = Variables { host: ObjectKey::new("edge", "box"), local_ipv4: None };
+    let variables =
+        Variables { host: ObjectKey::new("edge", "box"), local_ipv4: None, kubernetes_version: None };
     assert_refused(parse(b"## template: jinja\n{{ ds.meta_data.local_ipv4 }}", &variables), "default route");
 }
 
@@ -180,8 +184,8 @@ fn bombs_and_oversized_data_are_refused() {
 #[test]
 fn what_is_not_carried_out_is_refused_by_name() {
     assert_refused(
-        jinja("users: [SECRET]\nruncmd: []\nntp:"),
-        "`users` on line 3, `ntp` on line 5, and only",
+        jinja("disk_setup: [SECRET]\nruncmd: []\nfs_setup:"),
+        "`disk_setup` on line 3, `fs_setup` on line 5, and only",
     );
     assert_refused(jinja("SECRET.0123456789abcdef: 1"), "(not shown) on line 3");
     assert_refused(file("source: {uri: SECRET}"), "line 3 gives a file `source`");
@@ -301,5 +305,29 @@ proptest! {
             }
             Err(refusal) => prop_assert!(!refusal.to_string().contains("s3cr3t0k3n"), "{refusal}"),
         }
+    }
+}
+
+#[test]
+fn a_users_text_cannot_leave_its_line_or_its_column() {
+    for (yaml, words) in [
+        (r#"users: [{name: a, sudo: "ALL\nb ALL=(ALL) ALL"}]"#, "one line"),
+        (r"users: [{name: a, sudo: 'ALL\'}]", "backslash"),
+        (r#"users: [{name: a, ssh_authorized_keys: ["a\rb"]}]"#, "one line"),
+        ("users: [{name: a, passwd: 'x:0'}]", "colon"),
+        ("users: [{name: '%sudo'}]", "name of a user"),
+        ("users: [{name: a, groups: 'b, --root'}]", "name of a user"),
+        ("users: [{name: a, homedir: /home/../etc}]", "full path"),
+        ("users: [{name: a, snapuser: b}]", "gives a user `snapuser`"),
+        ("users: [default]", "a user must be a map"),
+        ("ntp: {servers: ['a b']}", "a name or an address"),
+        (r#"mounts: [[a, "/b\nc /d"]]"#, "one line"),
+        ("mounts: [[a, /b, c, d, e]]", "numbers"),
+    ] {
+        let variables =
+            Variables { host: ObjectKey::new("edge", "box"), local_ipv4: None, kubernetes_version: None };
+        let refusal =
+            parse(format!("#cloud-config\n{yaml}").as_bytes(), &variables).err().unwrap().to_string();
+        assert!(refusal.contains(words), "{yaml}: {refusal}");
     }
 }

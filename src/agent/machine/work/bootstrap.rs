@@ -1,23 +1,43 @@
 //! Carries out a cloud-config, and tells whether it has succeeded.
 
-use std::{convert::Infallible, path::Path, process::ExitStatus};
+use std::{convert::Infallible, process::ExitStatus, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
-use super::{BOOTSTRAP_OUTPUT, LOOK_EVERY, SCRIPT, SUCCESS_FILE, Worker};
+use super::{BOOTSTRAP_OUTPUT, CHANGES, LOOK_EVERY, SCRIPT, SUCCESS_FILE, Worker};
 use crate::{
     agent::{
         job::{journal::Bootstrap, runner},
-        machine::{cloud_config::CloudConfig, files, output::summary},
+        machine::{cloud_config::CloudConfig, output::summary, setup},
+        node::{
+            changes::{self, Change},
+            network::Baseline,
+            packages::Packages,
+            proxy::{self, Proxy},
+            workloads,
+        },
         state::folder::Folder,
     },
+    api::machine::ClusterNetwork,
     crypto::private_file::{remove_file, write_private},
 };
 
+/// For a package lock, or a mirror.
+const PATIENCE: Duration = Duration::from_mins(5);
+
+/// Its name and value.
+type Variable = (&'static str, String);
+
 impl Worker {
     /// As under cloud-init, a failed command stops nothing. Only the success file tells how it went.
-    pub async fn bootstrap(&self, config: &CloudConfig, instance_id: &str, folder: &Folder) -> Result<()> {
+    pub async fn bootstrap(
+        &self,
+        config: CloudConfig,
+        instance_id: &str,
+        network: ClusterNetwork,
+        folder: &Folder,
+    ) -> Result<()> {
         let (root, output) = (&self.system.root, self.state_dir.join(BOOTSTRAP_OUTPUT));
         let success_file = root.join(SUCCESS_FILE);
         // The cleaning after this run would wipe a cluster that hostgate never built.
@@ -35,16 +55,23 @@ impl Worker {
             run.has_changed = true;
             run.began_clean = true;
         })?;
+        let mut proxy = Proxy::of_the_box(None);
+        proxy.iter_mut().for_each(|proxy| proxy.exempt_cluster(&network));
         let steps = async {
-            let ending =
-                self.script(config.bootcmd.as_deref(), &[("INSTANCE_ID", instance_id)], &output).await?;
+            self.change(|changes| {
+                changes.note(&Change::Network(Baseline::take(&changes.system, network)?))?;
+                workloads::save_folders(changes)
+            })
+            .await?;
+            let instance = ("INSTANCE_ID", instance_id.to_owned());
+            let ending = self.script(config.bootcmd.as_deref(), Some(&instance), proxy.as_ref()).await?;
             if ending.is_some_and(is_killed) {
                 return Ok(ending);
             }
-            note(&|run| run.created.extend(files::to_create(root, &config.files)))?;
-            config.files.iter().try_for_each(|file| files::write(root, file))?;
+            let runcmd = config.runcmd.clone();
+            self.set_up(config, instance, proxy.clone()).await?;
             note(&|run| run.outlives_agent = runner::jobs_outlive_the_agent())?;
-            self.script(config.runcmd.as_deref(), &[], &output).await
+            self.script(runcmd.as_deref(), None, proxy.as_ref()).await
         };
         let steps = async {
             tokio::select! {
@@ -61,6 +88,29 @@ impl Worker {
             Some(status) if is_killed(status) => bail!("it was cut short by {status}; {summary}"),
             Some(status) => bail!("runcmd ended with {status}, and /{SUCCESS_FILE} was not made; {summary}"),
             None => bail!("there is no runcmd, and /{SUCCESS_FILE} was not made; {summary}"),
+        }
+    }
+
+    /// All that comes between `bootcmd` and `runcmd`.
+    async fn set_up(&self, config: CloudConfig, instance: Variable, proxy: Option<Proxy>) -> Result<()> {
+        let search_path = ("PATH", self.bootstraps.search_path().to_string_lossy().into_owned());
+        self.change(move |changes| {
+            let packages = Packages { system: &changes.system, proxy: proxy.as_ref(), patience: PATIENCE };
+            setup::apply(changes, &packages, &config)?;
+            config
+                .bootcmd
+                .map_or(Ok(()), |script| setup::boot::install(changes, &script, &[instance, search_path]))
+        })
+        .await
+    }
+
+    /// Runs `bootcmd` after a boot, on a box where systemd does not.
+    pub async fn repeat_boot_commands(&self) {
+        if setup::boot::is_due(&self.system) {
+            let mut shell = self.bootstraps.command("/bin/sh".as_ref());
+            shell.arg(self.system.path(setup::boot::SCRIPT)).current_dir(&self.system.root);
+            // As at the first time, their outcome counts for nothing.
+            let _ = timeout(self.time_limit, self.bootstraps.run(shell, b"")).await;
         }
     }
 
@@ -107,15 +157,20 @@ impl Worker {
     async fn script(
         &self,
         text: Option<&str>,
-        env: &[(&str, &str)],
-        output: &Path,
+        variable: Option<&Variable>,
+        proxy: Option<&Proxy>,
     ) -> Result<Option<ExitStatus>> {
         let Some(text) = text else { return Ok(None) };
         let path = self.state_dir.join(SCRIPT);
+        let text = if proxy.is_some() { &proxy::hide_from_kubeadm(text) } else { text };
         write_private(&path, text.as_bytes())?;
-        let mut shell = runner::command("/bin/sh".as_ref());
-        shell.arg(&path).envs(env.iter().copied());
-        self.run(&self.bootstraps, shell, output).await?.context("cannot run /bin/sh").map(Some)
+        let mut shell = self.bootstraps.command("/bin/sh".as_ref());
+        shell.arg(&path).envs(variable.cloned()).env(changes::FOLDER_VARIABLE, self.state_dir.join(CHANGES));
+        shell.envs(
+            proxy.iter().flat_map(|proxy| proxy::EXEMPT_VARIABLES.map(|name| (name, proxy.no_proxy()))),
+        );
+        let output = self.state_dir.join(BOOTSTRAP_OUTPUT);
+        self.run(&self.bootstraps, shell, &output).await?.context("cannot run /bin/sh").map(Some)
     }
 }
 

@@ -7,9 +7,13 @@ use anyhow::{Context, Result, bail, ensure};
 use super::{BOOTSTRAP_INPUT, BOOTSTRAP_OUTPUT, CLEANUP_INPUT, CLEANUP_OUTPUT, SCRIPT, SUCCESS_FILE, Worker};
 use crate::{
     agent::{
-        job::{journal::Bootstrap, runner},
-        machine::{files, output::summary},
-        node::distributions::{self, Trace},
+        job::journal::Bootstrap,
+        machine::output::summary,
+        node::{
+            changes::Change,
+            distributions::{self, Trace},
+            proxy, workloads,
+        },
         state::folder::PLAN_INPUT,
     },
     crypto::private_file::remove_file,
@@ -18,13 +22,25 @@ use crate::{
 impl Worker {
     pub async fn undo_run(&self, run: &Bootstrap) -> Result<()> {
         if run.has_changed {
+            // It waits for a step of the run that is still under way.
+            let made = self.change(|changes| {
+                workloads::start_runtime(&changes.system);
+                changes.made()
+            });
+            let made = [made.await?, run.created.clone()].concat();
             self.clean().await?;
             self.uninstall_distributions(run).await?;
             // The run's own files go last, since a second try may need them.
-            let is_own = |trace: &Trace| run.created.contains(&self.system.root.join(trace.path));
+            let is_own = |trace: &Trace| made.contains(&self.system.path(trace.path));
             self.ensure_gone(distributions::traces(&self.system.root).find(|trace| !is_own(trace)))?;
-            remove_file(&self.system.root.join(SUCCESS_FILE))?;
-            files::remove_created(&run.created)?;
+            remove_file(&self.system.path(SUCCESS_FILE))?;
+            let created = run.created.clone();
+            self.change(move |changes| {
+                workloads::remove(&changes.system)?;
+                created.into_iter().try_for_each(|path| changes.note(&Change::Made(path)))?;
+                changes.undo()
+            })
+            .await?;
             self.ensure_gone(self.trace())?;
         }
         self.remove_own(&[BOOTSTRAP_INPUT, CLEANUP_INPUT, SCRIPT, BOOTSTRAP_OUTPUT, CLEANUP_OUTPUT])
@@ -44,10 +60,14 @@ impl Worker {
         let output = self.state_dir.join(CLEANUP_OUTPUT);
         let (program, args) = match &self.cleanup {
             Some(program) => (program, &[][..]),
-            None => (&self.system.kubeadm, &["reset", "--force"][..]),
+            None => (&self.kubeadm, &["reset", "--force"][..]),
         };
         let name = [&[&*program.to_string_lossy()], args].concat().join(" ");
-        let mut command = runner::command(program);
+        let mut command = self.cleanings.command(program);
+        // `kubeadm reset` calls the site's own API server and etcd.
+        for name in proxy::URL_VARIABLES.iter().filter(|_| self.cleanup.is_none()) {
+            command.env_remove(name);
+        }
         command.args(args);
         self.bootstraps.end_survivors().await?;
         self.cleanings.await_survivors(self.time_limit, || false).await?;
@@ -69,8 +89,8 @@ impl Worker {
         found.dedup();
         for line in found.concat() {
             let (name, arguments) = line.split_once(' ').unwrap_or((line, ""));
-            let Some(program) = distributions::find_program(root, name) else { continue };
-            let mut command = runner::command(&program);
+            let Some(program) = self.system.find(name) else { continue };
+            let mut command = self.cleanings.command(&program);
             command.args(arguments.split_whitespace());
             let started =
                 self.within_limit(line, self.run(&self.cleanings, command, &output), &output).await?;

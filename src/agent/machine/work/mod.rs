@@ -11,10 +11,12 @@ use std::{
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
     process::ExitStatus,
+    sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Context, Result, anyhow};
+use parking_lot::Mutex;
 use tokio::{
     process::Command,
     time::{sleep, timeout},
@@ -24,7 +26,11 @@ use super::output::{self, summary};
 use crate::{
     agent::{
         job::runner::Runner,
-        node::distributions::{self, Trace},
+        node::{
+            changes::Changes,
+            distributions::{self, Trace},
+            system::System,
+        },
         state::folder::PLAN_INPUT,
     },
     crypto::private_file::remove_file,
@@ -41,23 +47,15 @@ const CLEANUP_INPUT: &str = "cleaning";
 const SCRIPT: &str = "bootstrap.sh";
 const BOOTSTRAP_OUTPUT: &str = "bootstrap.log";
 const CLEANUP_OUTPUT: &str = "cleanup.log";
-
-/// The machine to change. A test gives a folder as its root.
-pub struct System {
-    pub root: PathBuf,
-    pub kubeadm: PathBuf,
-}
-
-impl Default for System {
-    fn default() -> Self {
-        Self { root: "/".into(), kubeadm: "kubeadm".into() }
-    }
-}
+pub const CHANGES: &str = "changes";
 
 pub struct Worker {
-    system: System,
+    pub system: System,
     state_dir: PathBuf,
+    kubeadm: PathBuf,
     cleanup: Option<PathBuf>,
+    /// Held by the thread that changes the box, which goes on when its job is dropped.
+    turn: Arc<Mutex<()>>,
     time_limit: Duration,
     bootstraps: Runner,
     cleanings: Runner,
@@ -66,10 +64,39 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn new(system: System, state_dir: PathBuf, cleanup: Option<PathBuf>, time_limit: Duration) -> Self {
+    pub fn new(
+        system: System,
+        state_dir: PathBuf,
+        kubeadm: PathBuf,
+        cleanup: Option<PathBuf>,
+        time_limit: Duration,
+    ) -> Self {
         let [bootstraps, cleanings, plans] =
             [BOOTSTRAP_INPUT, CLEANUP_INPUT, PLAN_INPUT].map(|input| Runner::new(state_dir.join(input)));
-        Self { system, state_dir, cleanup, time_limit, bootstraps, cleanings, plans }
+        Self {
+            system,
+            state_dir,
+            kubeadm,
+            cleanup,
+            turn: Arc::default(),
+            time_limit,
+            bootstraps,
+            cleanings,
+            plans,
+        }
+    }
+
+    /// Runs work that blocks on a thread of its own, so that reports go on.
+    async fn change<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Changes) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (system, folder, turn) = (self.system.clone(), self.state_dir.join(CHANGES), self.turn.clone());
+        let on_its_turn = move || {
+            let _turn = turn.lock();
+            work(&Changes::new(system, Some(folder)))
+        };
+        tokio::task::spawn_blocking(on_its_turn).await?
     }
 
     /// Keeps the output of the jobs from filling the state disk. It must run beside them.

@@ -61,6 +61,6 @@ fn as_text(host: &HostView) -> Result<String> {
     let changes = authors.into_iter().map(|(action, author)| {
         ("Change", Some(format!("{action} by {} at {}", author.user, at(author.time))))
     });
-    let findings = host.findings.iter().map(|it| ("Finding", Some(format!("{}: {}", it.reason, it.message))));
+    let findings = host.findings.iter().map(|it| ("Finding", Some(it.to_string())));
     fields(facts.into_iter().chain(findings).chain(changes))
 }

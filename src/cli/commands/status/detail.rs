@@ -37,9 +37,7 @@ fn remarks(host: &HostView) -> impl Iterator<Item = String> {
     pending
         .chain(denial)
         .chain(host.defect.iter().map(move |defect| format!("{name} {defect}")))
-        .chain(
-            host.findings.iter().map(move |found| format!("{name} has {}: {}", found.reason, found.message)),
-        )
+        .chain(host.findings.iter().map(move |found| format!("{name} has {found}")))
         .chain(host.dirty.iter().map(move |why| format!("{name} is dirty: {why}")))
         .chain(host.plan_error.iter().map(move |error| format!("{name}: {source} error: {error}")))
 }

@@ -103,7 +103,7 @@ impl Demand<'_> {
             _ if has_plan => "has a plan".into(),
             _ if !host.runs_bootstrap() => "has an agent without --run-bootstrap".into(),
             _ if let Some(found) = host.findings().iter().find(|it| it.reason == FOREIGN_KUBERNETES) => {
-                format!("has {FOREIGN_KUBERNETES}: {}", found.message)
+                format!("has {found}")
             }
             _ if host.lacks_proof() => "has yet to renew with a proof of its TPM".into(),
             _ if host.agent().is_none_or(|agent| agent.disk.is_none()) => {

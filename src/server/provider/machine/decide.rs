@@ -107,6 +107,7 @@ fn follow(facts: &Facts, claim: &ClaimRecord) -> MachineStep {
         .status
         .bootstrap
         .as_ref()
+        .map(|data| &data.sealed)
         .is_some_and(|it| it.id == claim.id && Some(&*it.recipient) == host.sealing_key());
     match facts.rule.presence(host) {
         _ if host.is_cloned() => waiting("is cloned"),

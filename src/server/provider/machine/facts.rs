@@ -10,7 +10,9 @@ use crate::{
         Cluster,
         host::Host,
         infrastructure::{ClaimRecord, HostgateCluster, HostgateMachine, MachineReason as Reason},
+        machine::{BootstrapData, ClusterNetwork},
         owner_machine::{self, Machine},
+        sealed::Sealed,
     },
     server::pool::{
         claims::candidates::Demand,
@@ -62,6 +64,15 @@ impl Facts {
         name.ok_or_else(|| {
             rest(Reason::WaitingForBootstrapData, "the bootstrap provider has not written it yet")
         })
+    }
+
+    pub fn bootstrap_data(&self, sealed: Sealed) -> BootstrapData {
+        let network = self.cluster.as_ref().map(|cluster| ClusterNetwork {
+            endpoint_host: cluster.endpoint.as_ref().and_then(|endpoint| endpoint.host()).map(Into::into),
+            cidrs: [&cluster.pod_cidrs[..], &cluster.service_cidrs].concat(),
+        });
+        let kubernetes_version = self.owner.as_ref().and_then(|owner| owner.spec.version.clone());
+        BootstrapData { sealed, kubernetes_version, network: network.unwrap_or_default() }
     }
 
     pub fn demand(&self) -> Result<Demand<'_>, MachineStep> {

@@ -200,7 +200,8 @@ impl Work<'_> {
                 }
             }
             Stage::Seal => {
-                let written = hosts::patch_status_of(client, host, json!({ "bootstrap": sealed })).await?;
+                let data = self.facts.bootstrap_data(sealed);
+                let written = hosts::patch_status_of(client, host, json!({ "bootstrap": data })).await?;
                 self.provider.caches.hosts.refresh(written);
                 self.provider.deliveries.note(ObjectKey::of(&**machine));
             }

@@ -1,0 +1,50 @@
+//! Keeps a kubelet from bringing back a Node that was deleted while its box was off.
+//!
+//! A kubelet may not delete its Node, and must start without the management cluster. So once the Node exists, the
+//! kubelet is told not to register, until the agent hears that the Machine lives and finds the Node gone.
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::Node;
+use kube::Api;
+
+use crate::{
+    agent::node::system::System,
+    crypto::private_file::write_with_mode,
+    k8s::{client, whoami},
+};
+
+const KUBECONFIG: &str = "/etc/kubernetes/kubelet.conf";
+const SETTINGS: &str = "/var/lib/kubelet/config.yaml";
+const HOLD: &str = "registerNode: false # hostgate\n";
+
+/// One step, for a Machine that lives. Returns whether there is no more to do.
+pub async fn settle(system: &System, is_alive: impl Fn() -> bool) -> Result<bool> {
+    let settings = system.read(SETTINGS);
+    // Only kubeadm's own YAML is known to take another line, and the user's own choice stands.
+    let is_kubeadms = settings.lines().any(|line| line == "kind: KubeletConfiguration");
+    let is_held = settings.contains(HOLD);
+    if !is_kubeadms || !system.has(KUBECONFIG) || (settings.contains("registerNode") && !is_held) {
+        return Ok(true);
+    }
+    let exists = node_exists(system).await?;
+    if system.read(SETTINGS) != settings || !is_alive() {
+        return Ok(false);
+    }
+    let write = |text: String| write_with_mode(&system.path(SETTINGS), text.as_bytes(), 0o644);
+    if exists && !is_held {
+        write(format!("{}\n{HOLD}", settings.trim_end()))?;
+    } else if !exists && is_held {
+        tracing::warn!("the Machine's Node is gone, so the kubelet is to register it again");
+        write(settings.replace(HOLD, ""))?;
+        system.systemctl(&["try-restart", "--no-block", "kubelet"])?;
+    }
+    Ok(exists)
+}
+
+async fn node_exists(system: &System) -> Result<bool> {
+    let client =
+        client::connect_directly(client::load_kubeconfig(Some(&system.path(KUBECONFIG)), None).await?)?;
+    let user = whoami::username(&client).await.context("the site's API server does not answer")?;
+    let name = user.strip_prefix("system:node:").context("the kubelet's kubeconfig is not a Node's")?;
+    Ok(Api::<Node>::all(client).get_metadata_opt(name).await?.is_some())
+}

@@ -1,0 +1,156 @@
+//! Makes a stock Linux ready for kubeadm. Each step first looks whether it is needed, so a run can be cut off anywhere.
+
+mod download;
+mod kubelet;
+
+use std::{fs, thread, time::Duration};
+
+use anyhow::{Context, Result, bail};
+
+use self::download::Mirror;
+use super::{
+    changes::{Access, Change, Changes},
+    check::{self, Facts, Severity},
+    containerd::{self, Runtime},
+    kernel,
+    packages::{self, Packages},
+    proxy::Proxy,
+    system::System,
+};
+use crate::crypto::private_file::remove_file;
+
+/// How its errors begin, by which the agent finds them in a bootstrap's output.
+pub const FAILURE: &str = "cannot prepare this box";
+/// Files have changed, and systemd has not been told. A reboot tells it too.
+const RELOAD_IS_DUE: &str = "/run/hostgate-prepare.reload";
+const CA_CERTIFICATES: [&str; 2] = ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"];
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum Program {
+    Kubeadm,
+    Kubelet,
+    Kubectl,
+}
+
+pub struct Preparation {
+    pub changes: Changes,
+    /// Such as `v1.34.3`.
+    pub version: String,
+    pub release_url: String,
+    pub proxy: Option<Proxy>,
+    pub patience: Duration,
+}
+
+/// Whether `node prepare` has been here, so that a kubelet on this box is expected.
+pub fn is_prepared(system: &System) -> bool {
+    system.has(kubelet::DROP_IN)
+}
+
+impl Preparation {
+    pub fn run(&self, facts: &Facts) -> Result<()> {
+        let mut blocking = check::judge(facts);
+        blocking.retain(|finding| finding.severity == Severity::Blocking);
+        if !blocking.is_empty() {
+            let causes = Vec::from_iter(blocking.iter().map(|finding| finding.for_a_report().to_string()));
+            bail!("{}; nothing was changed", causes.join("; "));
+        }
+        let (system, has_containerd) = (&self.changes.system, facts.runtime != Runtime::CriO);
+        self.install_packages(facts)?;
+        self.fetch(&[Program::Kubeadm, Program::Kubelet, Program::Kubectl])?;
+
+        let program = system.find("kubelet").context("the kubelet is gone")?;
+        let own = kernel::files(system).into_iter().chain(kubelet::files(&program));
+        let mut files = Vec::from_iter(own.map(|(path, content)| (path.to_owned(), content)));
+        if has_containerd {
+            // Only its process tells which settings it reads. If those keep it from starting, they are mended next.
+            self.changes.enable("containerd")?;
+            let _ = system.systemctl(&["start", "containerd"]);
+            containerd::copy_cni_programs(system)?;
+            files.extend(containerd::files(system, self.proxy.as_ref())?);
+        }
+        self.write(files, has_containerd)?;
+        kernel::tune(&self.changes)?;
+        self.changes.enable("kubelet")?;
+        if has_containerd {
+            system.systemctl(&["start", "containerd"]).context("containerd does not start")?;
+            containerd::verify(system)?;
+        }
+        Ok(())
+    }
+
+    /// A box that lacks nothing may have no mirror of packages, so the useful ones only come with needed ones.
+    fn install_packages(&self, facts: &Facts) -> Result<()> {
+        let system = &self.changes.system;
+        let lacks = |program| system.find(program).is_none();
+        let lacks_certificates = !CA_CERTIFICATES.iter().any(|file| system.has(file));
+        let needed = [
+            ("containerd", facts.runtime == Runtime::Missing),
+            ("containernetworking-plugins", !containerd::has_cni_programs(system)),
+            ("iptables", lacks("iptables")),
+            ("iproute2", lacks("ip")),
+            ("ca-certificates", lacks_certificates),
+        ];
+        let useful =
+            [("conntrack", lacks("conntrack")), ("nftables", lacks("nft")), ("kmod", lacks("modprobe"))];
+        let is_due = needed.iter().any(|(_, is_missing)| *is_missing) && packages::manager(system).is_some();
+        let missing = needed.into_iter().chain(useful).filter(|(_, is_missing)| *is_missing && is_due);
+        let packages = Packages { system, proxy: self.proxy.as_ref(), patience: self.patience };
+        packages.install(&Vec::from_iter(missing.map(|(name, _)| name)))
+    }
+
+    /// Those that the box has in this version stay, so that it needs no network for them.
+    pub fn fetch(&self, programs: &[Program]) -> Result<()> {
+        let (system, version) = (&self.changes.system, &self.version);
+        let are_there = thread::scope(|scope| {
+            let asked = Vec::from_iter(programs.iter().map(|it| scope.spawn(|| has(system, *it, version))));
+            Vec::from_iter(asked.into_iter().map(|answer| answer.join().unwrap_or(false)))
+        });
+        let architecture = match std::env::consts::ARCH {
+            "x86_64" => "amd64",
+            "aarch64" => "arm64",
+            other => other,
+        };
+        let url = format!("{}/{version}/bin/linux/{architecture}", self.release_url.trim_end_matches('/'));
+        for (program, _) in programs.iter().zip(are_there).filter(|(_, is_there)| !is_there) {
+            let name = <&str>::from(program);
+            let target = system.path(system.program_folder()).join(name);
+            tracing::info!("fetching {name} {version}");
+            Mirror::new(url.clone(), self.proxy.as_ref(), self.patience)?.fetch(name, &target)?;
+            system.relabel(&target)?;
+        }
+        Ok(())
+    }
+
+    fn write(&self, mut files: Vec<(String, String)>, has_containerd: bool) -> Result<()> {
+        let (system, is_due) = (&self.changes.system, self.changes.system.path(RELOAD_IS_DUE));
+        files.retain(|(path, content)| !system.has(path) || system.read(path) != *content);
+        if files.is_empty() && !is_due.exists() {
+            return Ok(());
+        }
+        fs::write(&is_due, "").with_context(|| format!("cannot write {RELOAD_IS_DUE}"))?;
+        self.changes.note(&Change::Configured("containerd".into()))?;
+        for (path, content) in files {
+            tracing::info!("writing {path}");
+            // containerd's settings can hold a registry's password.
+            let old_mode = Access::of(&system.path(&path)).map_or(0o644, |old| old.mode & 0o644);
+            let mode = if path == containerd::PROXY_FILE { 0o600 } else { old_mode };
+            self.changes.write(&system.path(path), &content, mode)?;
+        }
+        system.systemctl(&["daemon-reload"])?;
+        if has_containerd {
+            system.systemctl(&["restart", "containerd"]).context("containerd does not start")?;
+        }
+        remove_file(&is_due)
+    }
+}
+
+fn has(system: &System, program: Program, version: &str) -> bool {
+    let arguments: &[&str] = match program {
+        Program::Kubeadm => &["version", "--output=short"],
+        Program::Kubelet => &["--version"],
+        Program::Kubectl => &["version", "--client"],
+    };
+    let said = system.run(program.into(), arguments).unwrap_or_default();
+    said.lines().next().and_then(|line| line.split(' ').next_back()) == Some(version)
+}
