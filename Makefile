@@ -74,7 +74,6 @@ lint: test-tools lint-tools go-toolchain ## Check code, workflows, chart, alert 
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy --locked --test nodes -- -D warnings
 	$(LINT_BIN)/shellcheck .ci/run $(wildcard scripts/*.sh examples/*.sh tests/lab/*.sh)
-	scripts/check-template.sh $(LINT_BIN)/shellcheck
 	$(LINT_BIN)/actionlint -shellcheck $(LINT_BIN)/shellcheck $(wildcard .github/workflows/*.yaml)
 	cd tests/tools && $(WITH_GO) go mod tidy -diff
 	$(LINT_BIN)/ruff check scripts

@@ -6,8 +6,8 @@
 #   provision-kubeadm.sh leave        Takes this box out of its cluster, and resets it. For the agent's --cleanup.
 #   provision-kubeadm.sh remove NAME  Takes a box that is gone for good out of this box's cluster.
 #
-# It needs systemd, containerd, iproute2, curl and jq on the box, and hostgate with Provider=true for the Cluster's
-# secret. These variables are read from the agent's environment:
+# It needs systemd, iproute2, curl and jq on the box, and hostgate with Provider=true for the Cluster's secret.
+# These variables are read from the agent's environment:
 #
 #   KUBERNETES_RELEASE_URL  Where to download kubeadm, kubectl and the kubelet: Kubernetes' releases, or a mirror.
 #   KUBEADM_IGNORE_CHECKS   Preflight checks whose errors kubeadm is to ignore, separated by commas.
@@ -19,7 +19,11 @@ readonly member_file=/var/lib/kubelet/hostgate-cluster
 readonly begun_file=/etc/kubernetes/hostgate-begun
 # kubeadm prints tokens, and stderr ends up in the Host.
 readonly log=/var/log/provision-kubeadm.log
-export KUBECONFIG=/etc/kubernetes/admin.conf PATH=/usr/local/bin:$PATH
+export KUBECONFIG=/etc/kubernetes/admin.conf PATH=$PATH:/usr/local/bin:/opt/bin
+
+# The agent's proxy is for downloads alone. kubeadm would send the site's traffic there, and copy its password into Pods.
+mapfile -t proxy < <(env | grep -iE '^(https?|all)_proxy=' || true)
+unset HTTPS_PROXY https_proxy HTTP_PROXY http_proxy ALL_PROXY all_proxy
 
 die() {
   echo "$1" >&2
@@ -48,48 +52,15 @@ derive() {
   printf '%s %s' "$1" "$secret" | sha256sum | cut -c "1-$2"
 }
 
-download() {
-  local arch program url checksum
-  arch=$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
-  local fetch=(curl --fail --silent --show-error --location --retry 5 --retry-connrefused)
-  for program; do
-    url=${KUBERNETES_RELEASE_URL:-https://dl.k8s.io/release}/$version/bin/linux/$arch/$program
-    checksum=$("${fetch[@]}" "$url.sha256")
-    if ! echo "$checksum  /usr/local/bin/$program" | sha256sum --check --status 2>/dev/null; then
-      "${fetch[@]}" --output "/usr/local/bin/$program.new" "$url"
-      echo "$checksum  /usr/local/bin/$program.new" | sha256sum --check --status || die "$program fails its checksum"
-      chmod 0755 "/usr/local/bin/$program.new"
-      mv "/usr/local/bin/$program.new" "/usr/local/bin/$program"
-    fi
-  done
-}
-
-prepare_box() {
-  download kubeadm kubectl kubelet
-  echo 'net.ipv4.ip_forward = 1' >/etc/sysctl.d/90-kubernetes.conf
-  run sysctl -p /etc/sysctl.d/90-kubernetes.conf
-  run systemctl enable --now containerd
-  # The kubelet must use containerd's cgroup driver, and kubeadm assumes systemd's.
-  local driver=--cgroup-driver=cgroupfs
-  [[ $(containerd config dump) != *'SystemdCgroup = true'* ]] || driver=
-  cat >/etc/systemd/system/kubelet.service <<END
-[Unit]
-Description=kubelet
-After=containerd.service
-ConditionPathExists=/var/lib/kubelet/config.yaml
-StartLimitIntervalSec=0
-[Service]
-EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env
-EnvironmentFile=-/etc/default/kubelet
-ExecStart=/usr/local/bin/kubelet --config=/var/lib/kubelet/config.yaml --kubeconfig=/etc/kubernetes/kubelet.conf \
-  --bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf $driver \$KUBELET_KUBEADM_ARGS \$KUBELET_EXTRA_ARGS
-Restart=always
-RestartSec=5
-[Install]
-WantedBy=multi-user.target
-END
-  run systemctl daemon-reload
-  run systemctl enable kubelet
+# Its last line says why it has failed.
+prepare() {
+  local release=()
+  [[ -z ${KUBERNETES_RELEASE_URL:-} ]] || release=(--release-url "$KUBERNETES_RELEASE_URL")
+  (
+    # Not by env, on whose command line every user could read the password.
+    for variable in "${proxy[@]}"; do export "${variable?}"; done
+    hostgate node prepare --kubernetes-version "$version" "${release[@]}" "$@"
+  ) >>"$log" 2>&1 || die "$(tail -n 1 "$log")"
 }
 
 # jq quotes every value, and the secrets stay off its command line.
@@ -190,7 +161,7 @@ become_member() {
   elif [[ -e /etc/kubernetes/kubelet.conf ]]; then
     die "this box is a Node already, and not by this program; run kubeadm reset to give that up"
   fi
-  prepare_box
+  prepare
   mkdir -p "$(dirname "$begun_file")"
   touch "$begun_file"
   if [[ $role == initial ]]; then
@@ -217,7 +188,7 @@ admit_members() {
 }
 
 upgrade() {
-  download kubeadm kubectl
+  prepare --only kubeadm,kubectl
   local checks=(--ignore-preflight-errors "${KUBEADM_IGNORE_CHECKS:-}") settings nodes
   settings=$(kubectl get configmap kubeadm-config -n kube-system -o 'jsonpath={.data.ClusterConfiguration}')
   if grep -qxF "kubernetesVersion: $version" <<<"$settings"; then
@@ -227,7 +198,7 @@ upgrade() {
   fi
   nodes=$(kubectl get nodes -o name | wc -l)
   ((nodes == 1)) || eventually kubectl drain "$host" --ignore-daemonsets --delete-emptydir-data --timeout 4m
-  download kubelet
+  prepare --only kubelet
   run systemctl restart kubelet
   eventually kubectl wait "node/$host" --for "jsonpath={.status.nodeInfo.kubeletVersion}=$version" --timeout 10s
   eventually kubectl uncordon "$host"

@@ -6,7 +6,7 @@
 # CONTROL_PLANE_ENDPOINT_HOST  Your load balancer or virtual address. Leave it out for one control-plane Node.
 # CONTROL_PLANE_ENDPOINT_PORT  Its port (6443).
 # CONTROL_PLANE_MAX_SURGE      1 upgrades onto a spare Host. 0 needs no spare, but three control-plane Nodes.
-# KUBERNETES_RELEASE_URL       Where hosts download kubeadm and the kubelet: Kubernetes' releases, or a mirror.
+# KUBERNETES_RELEASE_URL       Where hosts get kubeadm, kubelet and kubectl: Kubernetes' releases, or a mirror.
 # MAX_UNHEALTHY_MACHINES       With more silent Machines than this, none is replaced (1).
 # NODE_SILENCE_TIMEOUT_SECONDS How long a Node may be silent before a spare Host takes its place (900).
 # NODE_STARTUP_TIMEOUT_SECONDS The same, for a Machine that has a Host and no Node (1800).
@@ -83,59 +83,8 @@ spec:
             value: "{{ ds.meta_data.provider_id }}"
     preKubeadmCommands:
       # Without the exit, the commands after a failed one would still run.
-      - sh /run/install-kubernetes.sh || exit 1
-    files:
-      - path: /run/install-kubernetes.sh
-        contentFormat: Template
-        content: |
-          #!/bin/sh
-          # Installs kubeadm and the kubelet, in the control plane's version. It needs systemd, containerd and curl.
-          set -eu
-          case $(uname -m) in
-            x86_64) arch=amd64 ;;
-            aarch64) arch=arm64 ;;
-            *) arch=$(uname -m) ;;
-          esac
-          release='${KUBERNETES_RELEASE_URL:=https://dl.k8s.io/release}/{{ .controlPlane.version }}'
-          fetch() { curl --fail --silent --show-error --location --retry 5 --retry-connrefused "$@"; }
-          for program in kubeadm kubelet; do
-            url=$release/bin/linux/$arch/$program
-            file=/usr/local/bin/$program
-            checksum=$(fetch "$url.sha256")
-            if ! echo "$checksum  $file" | sha256sum -c >/dev/null 2>&1; then
-              fetch --output "$file.new" "$url"
-              echo "$checksum  $file.new" | sha256sum -c
-              chmod 0755 "$file.new"
-              mv "$file.new" "$file"
-            fi
-          done
-
-          echo 'net.ipv4.ip_forward = 1' >/etc/sysctl.d/90-kubernetes.conf
-          sysctl -p /etc/sysctl.d/90-kubernetes.conf
-          systemctl enable --now containerd
-          # The kubelet must use containerd's cgroup driver, and kubeadm assumes systemd's.
-          driver=--cgroup-driver=cgroupfs
-          if containerd config dump | grep -q 'SystemdCgroup = true'; then driver=; fi
-
-          cat >/etc/systemd/system/kubelet.service <<END
-          [Unit]
-          Description=kubelet
-          After=containerd.service
-          ConditionPathExists=/var/lib/kubelet/config.yaml
-          StartLimitIntervalSec=0
-          [Service]
-          EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env
-          EnvironmentFile=-/etc/default/kubelet
-          ExecStart=/usr/local/bin/kubelet --config=/var/lib/kubelet/config.yaml \
-            --bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf \
-            --kubeconfig=/etc/kubernetes/kubelet.conf $driver \$KUBELET_KUBEADM_ARGS \$KUBELET_EXTRA_ARGS
-          Restart=always
-          RestartSec=5
-          [Install]
-          WantedBy=multi-user.target
-          END
-          systemctl daemon-reload
-          systemctl enable kubelet
+      - hostgate node prepare --kubernetes-version {{ ds.meta_data.kubernetes_version }}
+        --release-url '${KUBERNETES_RELEASE_URL:=https://dl.k8s.io/release}' || exit 1
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
 kind: HostgateMachineTemplate
@@ -194,59 +143,8 @@ spec:
               value: "{{ ds.meta_data.provider_id }}"
       preKubeadmCommands:
         # Without the exit, the commands after a failed one would still run.
-        - sh /run/install-kubernetes.sh || exit 1
-      files:
-        - path: /run/install-kubernetes.sh
-          contentFormat: Template
-          content: |
-            #!/bin/sh
-            # Installs kubeadm and the kubelet, in the control plane's version. It needs systemd, containerd and curl.
-            set -eu
-            case $(uname -m) in
-              x86_64) arch=amd64 ;;
-              aarch64) arch=arm64 ;;
-              *) arch=$(uname -m) ;;
-            esac
-            release='${KUBERNETES_RELEASE_URL:=https://dl.k8s.io/release}/{{ .controlPlane.version }}'
-            fetch() { curl --fail --silent --show-error --location --retry 5 --retry-connrefused "$@"; }
-            for program in kubeadm kubelet; do
-              url=$release/bin/linux/$arch/$program
-              file=/usr/local/bin/$program
-              checksum=$(fetch "$url.sha256")
-              if ! echo "$checksum  $file" | sha256sum -c >/dev/null 2>&1; then
-                fetch --output "$file.new" "$url"
-                echo "$checksum  $file.new" | sha256sum -c
-                chmod 0755 "$file.new"
-                mv "$file.new" "$file"
-              fi
-            done
-
-            echo 'net.ipv4.ip_forward = 1' >/etc/sysctl.d/90-kubernetes.conf
-            sysctl -p /etc/sysctl.d/90-kubernetes.conf
-            systemctl enable --now containerd
-            # The kubelet must use containerd's cgroup driver, and kubeadm assumes systemd's.
-            driver=--cgroup-driver=cgroupfs
-            if containerd config dump | grep -q 'SystemdCgroup = true'; then driver=; fi
-
-            cat >/etc/systemd/system/kubelet.service <<END
-            [Unit]
-            Description=kubelet
-            After=containerd.service
-            ConditionPathExists=/var/lib/kubelet/config.yaml
-            StartLimitIntervalSec=0
-            [Service]
-            EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env
-            EnvironmentFile=-/etc/default/kubelet
-            ExecStart=/usr/local/bin/kubelet --config=/var/lib/kubelet/config.yaml \
-              --bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf \
-              --kubeconfig=/etc/kubernetes/kubelet.conf $driver \$KUBELET_KUBEADM_ARGS \$KUBELET_EXTRA_ARGS
-            Restart=always
-            RestartSec=5
-            [Install]
-            WantedBy=multi-user.target
-            END
-            systemctl daemon-reload
-            systemctl enable kubelet
+        - hostgate node prepare --kubernetes-version {{ ds.meta_data.kubernetes_version }}
+          --release-url '${KUBERNETES_RELEASE_URL:=https://dl.k8s.io/release}' || exit 1
 ---
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: MachineHealthCheck

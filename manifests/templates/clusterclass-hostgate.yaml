@@ -87,7 +87,7 @@ spec:
                 template: "{host: {{ .controlPlaneHost | quote }}, port: {{ .controlPlanePort }}}"
     - name: rollout
       definitions:
-        - selector: &control-plane
+        - selector:
             apiVersion: controlplane.cluster.x-k8s.io/v1beta2
             kind: KubeadmControlPlaneTemplate
             matchResources: {controlPlane: true}
@@ -96,73 +96,6 @@ spec:
               path: /spec/template/spec/rollout
               valueFrom:
                 template: "strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: {{ .controlPlaneMaxSurge }}}}"
-    - name: install-kubernetes
-      definitions:
-        - selector: *control-plane
-          jsonPatches:
-            - op: add
-              path: /spec/template/spec/kubeadmConfigSpec/files
-              value: &files
-                - path: /run/install-kubernetes.sh
-                  contentFormat: Template
-                  content: |
-                    #!/bin/sh
-                    # Installs kubeadm and the kubelet, in the control plane's version. It needs systemd, containerd and curl.
-                    set -eu
-                    case $(uname -m) in
-                      x86_64) arch=amd64 ;;
-                      aarch64) arch=arm64 ;;
-                      *) arch=$(uname -m) ;;
-                    esac
-                    release='${KUBERNETES_RELEASE_URL:=https://dl.k8s.io/release}/{{ .controlPlane.version }}'
-                    fetch() { curl --fail --silent --show-error --location --retry 5 --retry-connrefused "$@"; }
-                    for program in kubeadm kubelet; do
-                      url=$release/bin/linux/$arch/$program
-                      file=/usr/local/bin/$program
-                      checksum=$(fetch "$url.sha256")
-                      if ! echo "$checksum  $file" | sha256sum -c >/dev/null 2>&1; then
-                        fetch --output "$file.new" "$url"
-                        echo "$checksum  $file.new" | sha256sum -c
-                        chmod 0755 "$file.new"
-                        mv "$file.new" "$file"
-                      fi
-                    done
-
-                    echo 'net.ipv4.ip_forward = 1' >/etc/sysctl.d/90-kubernetes.conf
-                    sysctl -p /etc/sysctl.d/90-kubernetes.conf
-                    systemctl enable --now containerd
-                    # The kubelet must use containerd's cgroup driver, and kubeadm assumes systemd's.
-                    driver=--cgroup-driver=cgroupfs
-                    if containerd config dump | grep -q 'SystemdCgroup = true'; then driver=; fi
-
-                    cat >/etc/systemd/system/kubelet.service <<END
-                    [Unit]
-                    Description=kubelet
-                    After=containerd.service
-                    ConditionPathExists=/var/lib/kubelet/config.yaml
-                    StartLimitIntervalSec=0
-                    [Service]
-                    EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env
-                    EnvironmentFile=-/etc/default/kubelet
-                    ExecStart=/usr/local/bin/kubelet --config=/var/lib/kubelet/config.yaml \
-                      --bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf \
-                      --kubeconfig=/etc/kubernetes/kubelet.conf $driver \$KUBELET_KUBEADM_ARGS \$KUBELET_EXTRA_ARGS
-                    Restart=always
-                    RestartSec=5
-                    [Install]
-                    WantedBy=multi-user.target
-                    END
-                    systemctl daemon-reload
-                    systemctl enable kubelet
-        - selector:
-            apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
-            kind: KubeadmConfigTemplate
-            matchResources:
-              machineDeploymentClass: {names: [worker]}
-          jsonPatches:
-            - op: add
-              path: /spec/template/spec/files
-              value: *files
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
 kind: HostgateClusterTemplate
@@ -203,7 +136,8 @@ spec:
                 value: "{{ ds.meta_data.provider_id }}"
         preKubeadmCommands:
           # Without the exit, the commands after a failed one would still run.
-          - sh /run/install-kubernetes.sh || exit 1
+          - hostgate node prepare --kubernetes-version {{ ds.meta_data.kubernetes_version }}
+            --release-url '${KUBERNETES_RELEASE_URL:=https://dl.k8s.io/release}' || exit 1
 ---
 apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
 kind: KubeadmConfigTemplate
@@ -220,4 +154,5 @@ spec:
               value: "{{ ds.meta_data.provider_id }}"
       preKubeadmCommands:
         # Without the exit, the commands after a failed one would still run.
-        - sh /run/install-kubernetes.sh || exit 1
+        - hostgate node prepare --kubernetes-version {{ ds.meta_data.kubernetes_version }}
+          --release-url '${KUBERNETES_RELEASE_URL:=https://dl.k8s.io/release}' || exit 1
