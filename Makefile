@@ -3,6 +3,8 @@ TEST_PINS := kubernetes-helm=4.2.0 kustomize=5.8.1 libfaketime=0.9.8 prometheus=
 LINT_PINS := shellcheck=0.11.0 ruff=0.16.9 cargo-deny=0.19.0 actionlint=1.7.12
 # What the upgrade tests start from.
 OLDER_KUBE_PINS := kubernetes-server=1.33.4 kubernetes-client=1.33.4
+# For the image of kubeadm's add-on.
+COREDNS_PINS := coredns=1.8.4
 # Only where there is no `go` on PATH.
 GO_PINS := go-nocgo=1.26.3
 
@@ -139,4 +141,5 @@ node-machine:
 node-tools: node-machine $(CONTROL_PLANE) test-tools go-toolchain
 	@$(WITH_GO) scripts/build-go-tools.sh .tools/go .tools/test/bin/kustomize
 	@$(INSTALL_TOOLS) older-kube $(OLDER_KUBE_PINS)
+	@$(INSTALL_TOOLS) coredns $(COREDNS_PINS)
 	@scripts/build-box-roots.sh .tools/roots

@@ -12,6 +12,7 @@ mod outages;
 mod plans;
 mod pods;
 mod provider;
+mod stock_lab;
 mod tpm;
 
 use std::path::PathBuf;

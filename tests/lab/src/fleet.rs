@@ -6,7 +6,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 use testbed::{Api, Server, Site, Task, Token, condition, documents, text, tool, within};
 
-use crate::{Balancer, Boot, Lab, Management, Manager, Mirror, PATIENCE, Release, TestBox, template};
+use crate::{Balancer, Boot, Debian, Lab, Management, Manager, Mirror, PATIENCE, Release, TestBox, template};
 
 /// A management cluster with all three managers and a running hostgate, a mirror and a load balancer.
 pub struct Fleet<'a> {
@@ -52,6 +52,14 @@ impl<'a> Fleet<'a> {
         new
     }
 
+    /// A box with nothing but Debian.
+    pub fn boot_stock(&self, name: &str, debian: Debian) -> TestBox<'a> {
+        let new = self.lab.boot(name, Boot::Stock(debian));
+        self.lab.publish_images(self.release);
+        self.balancer.add_api_server((new.address, 6443));
+        new
+    }
+
     /// Starts the box's agent, with `--run-bootstrap`.
     pub fn join(&self, host: &TestBox<'_>, token: &Token, flags: &str) {
         host.enable_agent(&self.management.bootstrap_kubeconfig(token), &format!("--run-bootstrap {flags}"));
@@ -67,19 +75,43 @@ impl<'a> Fleet<'a> {
         workers: usize,
         more: &[(&str, &str)],
     ) -> Value {
+        let more = [&[("KUBERNETES_RELEASE_URL", self.mirror.url.as_str())], more].concat();
+        self.generate_with(name, control_planes, workers, &more, template::for_boxes)
+    }
+
+    /// The same for stock boxes: with kubeadm's add-ons, and all preflight checks but [`crate::KERNEL_CHECKS`].
+    pub fn generate_stock(
+        &self,
+        name: &str,
+        control_planes: usize,
+        workers: usize,
+        more: &[(&str, &str)],
+    ) -> Value {
+        let more = [&[("KUBERNETES_RELEASE_URL", self.mirror.named_url.as_str())], more].concat();
+        self.generate_with(name, control_planes, workers, &more, template::for_stock_boxes)
+    }
+
+    fn generate_with(
+        &self,
+        name: &str,
+        control_planes: usize,
+        workers: usize,
+        more: &[(&str, &str)],
+        adapt: fn(Value) -> Value,
+    ) -> Value {
         let arguments = format!(
             "{name} --target-namespace=default --kubernetes-version={}
              --control-plane-machine-count={control_planes} --worker-machine-count={workers}",
             self.release.version
         );
-        let mut variables = vec![("KUBERNETES_RELEASE_URL", self.mirror.url.clone())];
+        let mut variables = Vec::new();
         if control_planes > 1 {
             let endpoint: SocketAddr = self.balancer.address;
             variables.push(("CONTROL_PLANE_ENDPOINT_HOST", endpoint.ip().to_string()));
             variables.push(("CONTROL_PLANE_ENDPOINT_PORT", endpoint.port().to_string()));
         }
         variables.extend(more.iter().map(|(name, value)| (*name, (*value).into())));
-        template::generate(&self.management, &arguments, &variables)
+        template::generate(&self.management, &arguments, &variables, adapt)
     }
 
     pub fn machines(&self) -> Vec<Value> {
@@ -95,10 +127,23 @@ impl<'a> Fleet<'a> {
         within(PATIENCE, &format!("{cluster} has {count} Nodes"), || {
             (self.machines().iter().filter(is_ready).count() == count).then_some(())
         });
-        let secret =
-            self.site().admin.get(&format!("/api/v1/namespaces/default/secrets/{cluster}-kubeconfig"));
-        let kubeconfig = BASE64_STANDARD.decode(text(&secret["data"]["value"])).unwrap();
-        Workload::new(self.lab, &String::from_utf8(kubeconfig).unwrap())
+        self.workload(cluster)
+    }
+
+    /// The Cluster's own API, as soon as it answers its administrator. Nodes need not be Ready.
+    #[track_caller]
+    pub fn workload(&self, cluster: &str) -> Workload<'a> {
+        let path = format!("/api/v1/namespaces/default/secrets/{cluster}-kubeconfig");
+        let admin = self.site().admin;
+        let secret = within(PATIENCE, &format!("{cluster} has a kubeconfig"), || {
+            Some(admin.read(&path)).filter(|reply| reply.code == 200)
+        });
+        let kubeconfig = BASE64_STANDARD.decode(text(&secret.body["data"]["value"])).unwrap();
+        let workload = Workload::new(self.lab, &String::from_utf8(kubeconfig).unwrap());
+        within(PATIENCE, &format!("{cluster}'s API answers"), || {
+            (workload.admin.read("/api/v1/namespaces/kube-system").code == 200).then_some(())
+        });
+        workload
     }
 }
 
@@ -115,7 +160,7 @@ impl Drop for Fleet<'_> {
 pub struct Workload<'a> {
     pub admin: Api,
     file: String,
-    lab: &'a Lab,
+    pub(crate) lab: &'a Lab,
 }
 
 impl<'a> Workload<'a> {

@@ -8,7 +8,7 @@ use crate::{Lab, Release};
 
 pub const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
 /// conda-forge's builds of Kubernetes name the dynamic loader, though they load no library.
-const LOADER: &str =
+pub const LOADER: &str =
     if cfg!(target_arch = "aarch64") { "/lib/ld-linux-aarch64.so.1" } else { "/lib64/ld-linux-x86-64.so.2" };
 
 /// An archive for [`crate::TestBox::load_image`].
@@ -44,7 +44,9 @@ impl Lab {
     /// The name under which kubeadm looks for a part's image.
     pub(crate) fn image_name(&self, release: &Release, part: &str) -> String {
         let list = format!("config images list --kubernetes-version={}", release.version);
-        let names = self.sandbox.task(release.program("kubeadm"), &list).run().ok();
+        let names = release
+            .image_names
+            .get_or_init(|| self.sandbox.task(release.program("kubeadm"), &list).run().ok());
         names.lines().find(|name| name.contains(&format!("/{part}:"))).unwrap().into()
     }
 

@@ -19,18 +19,28 @@
 //! // With the real cloud-init.
 //! let seeded = lab.boot("box-3", Boot::CloudInit("#cloud-config\nruncmd: [touch /done]"));
 //! seeded.sh("test -e /done").ok();
+//!
+//! // As Debian installs it, with DHCP, an apt repository and a registry on its network.
+//! lab.boot("box-4", Boot::Stock(Debian::Trixie)).sh("apt-get update").ok();
 //! ```
 
 mod balancer;
 mod chip;
 mod fleet;
+mod http;
 mod images;
 mod isolation;
 mod management;
 mod mirror;
 mod network;
+mod pod_network;
+mod proxy;
+mod registry;
 mod release;
 mod root;
+mod services;
+mod stock;
+mod stock_images;
 mod template;
 mod test_box;
 
@@ -42,10 +52,12 @@ pub use fleet::{Fleet, Workload};
 pub use images::Image;
 pub use isolation::isolated;
 pub use management::{Management, Manager};
-pub use mirror::Mirror;
+pub use mirror::{Fault, Mirror};
 pub use network::Lab;
+pub use proxy::Proxy;
 pub use release::Release;
-pub use template::{IGNORED_CHECKS, install_script, repository};
+pub use stock::Debian;
+pub use template::{IGNORED_CHECKS, KERNEL_CHECKS, install_script, repository};
 pub use test_box::{Boot, TestBox};
 
 /// For what boots, installs or runs kubeadm, on a loaded machine. Only a failure takes this long.

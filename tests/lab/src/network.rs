@@ -3,13 +3,16 @@
 use std::{
     net::{Ipv4Addr, SocketAddr},
     path::{Path, PathBuf},
-    sync::atomic::{AtomicU8, Ordering},
+    sync::{
+        OnceLock,
+        atomic::{AtomicU8, Ordering},
+    },
 };
 
 use testbed::{RUNTIME, Sandbox, tool};
 use tokio::net::TcpListener;
 
-use crate::{Release, isolation};
+use crate::{Release, isolation, services::Services};
 
 /// One test's network. Labs do not reach each other, since nothing forwards between their bridges.
 pub struct Lab {
@@ -24,6 +27,7 @@ pub struct Lab {
     pub(crate) bridge: String,
     pub(crate) cgroup: String,
     next_address: AtomicU8,
+    pub(crate) services: OnceLock<Services>,
     pub sandbox: Sandbox,
 }
 
@@ -51,6 +55,7 @@ impl Lab {
             cgroup: format!("{cgroup}-{number}"),
             bridge,
             next_address: AtomicU8::new(11),
+            services: OnceLock::new(),
             sandbox,
         }
     }
@@ -72,4 +77,9 @@ impl Lab {
         let address = listener.local_addr().unwrap();
         (listener, address)
     }
+}
+
+/// A box's MAC address follows its IP address, so that leases and neighbours' caches hold through a power cycle.
+pub fn mac_address(address: Ipv4Addr) -> String {
+    address.octets().iter().fold("02:00".to_owned(), |mac, octet| format!("{mac}:{octet:02x}"))
 }

@@ -11,13 +11,19 @@ pub struct Release {
     pub version: String,
     folder: PathBuf,
     pub(crate) images: OnceLock<Vec<Image>>,
+    pub(crate) image_names: OnceLock<String>,
 }
 
 impl Release {
     pub(crate) fn of(kubeadm: PathBuf, sandbox: &Sandbox) -> Self {
         let version = sandbox.task(&kubeadm, "version -o json").run().json();
         let version = text(&version["clientVersion"]["gitVersion"]);
-        Self { version, folder: kubeadm.with_file_name(""), images: OnceLock::new() }
+        Self {
+            version,
+            folder: kubeadm.with_file_name(""),
+            images: OnceLock::new(),
+            image_names: OnceLock::new(),
+        }
     }
 
     pub fn program(&self, name: &str) -> PathBuf {

@@ -20,6 +20,9 @@ pub const MASKED_UNITS: &str = "apt-daily.timer apt-daily-upgrade.timer console-
 pub const FAKE_SYSCTLS: [(&str, &str); 3] =
     [("vm/overcommit_memory", "1"), ("kernel/panic", "10"), ("kernel/panic_on_oops", "1")];
 
+/// A box sees this as `/proc/swaps`, and a test may add lines to it.
+const NO_SWAP: &str = "Filename\t\t\t\tType\t\tSize\t\tUsed\t\tPriority\n";
+
 /// Of `/proc/sys`, only `net` belongs to a namespace, so the rest is read-only.
 pub const BEFORE_INIT: &str = r#"set -e
 for folder in /proc/sys/*; do
@@ -28,33 +31,52 @@ done
 for setting in $(cd /opt/sysctl && find . -type f); do
   mount --bind "/opt/sysctl/$setting" "/proc/sys/$setting"
 done
+test ! -w /proc/sys/vm/swappiness
+mount --bind /opt/swaps /proc/swaps
 mount --make-rshared /
 ln -s null /dev/kmsg
 exec "$@""#;
 
 /// Without the list of data sources, cloud-init would look for a metadata service.
-const CLOUD_INIT: &str = "datasource_list: [NoCloud, None]\nnetwork: {config: disabled}\nlocale: false\n";
+const CLOUD_INIT: (&str, &str) = (
+    "/etc/cloud/cloud.cfg.d/99-box.cfg",
+    "datasource_list: [NoCloud, None]\nnetwork: {config: disabled}\nlocale: false\n",
+);
+pub const CLOUD_INIT_OFF: &str = "/etc/cloud/cloud-init.disabled";
 
 /// A box is a container, and shares the machine's swap and disk.
 const KUBELET: &str = "KUBELET_EXTRA_ARGS=--feature-gates=KubeletInUserNamespace=true --fail-swap-on=false \
     --eviction-hard=memory.available<1Mi --image-gc-high-threshold=100\n";
 
-/// Paths and contents.
-pub fn files(lab: &Lab, name: &str, address: Ipv4Addr) -> Vec<(&'static str, String)> {
+/// Paths and contents, for every box.
+pub fn files(name: &str, address: Ipv4Addr) -> Vec<(&'static str, String)> {
+    vec![
+        ("/etc/hostname", format!("{name}\n")),
+        ("/etc/resolv.conf", String::new()),
+        ("/etc/machine-id", format!("{:032x}\n", address.to_bits())),
+        (CLOUD_INIT.0, CLOUD_INIT.1.into()),
+        ("/etc/default/kubelet", KUBELET.into()),
+        ("/opt/swaps", NO_SWAP.into()),
+    ]
+}
+
+/// What makes cloud-init carry out this user data.
+pub fn seed_files(name: &str, user_data: &str) -> [(&'static str, String); 3] {
+    [
+        (CLOUD_INIT.0, CLOUD_INIT.1.into()),
+        ("/var/lib/cloud/seed/nocloud/meta-data", format!("instance-id: {name}\nlocal-hostname: {name}\n")),
+        ("/var/lib/cloud/seed/nocloud/user-data", user_data.into()),
+    ]
+}
+
+/// For a box on the prepared root, which has neither DNS nor a network plugin.
+pub fn prepared_files(lab: &Lab, name: &str, address: Ipv4Addr) -> Vec<(&'static str, String)> {
     let hosts = format!("127.0.0.1 localhost\n{address} {name}\n{} {}\n", lab.gateway, Lab::GATEWAY_NAME);
     let pods = json!({ "cniVersion": "0.4.0", "name": "pods", "plugins": [{
         "type": "bridge", "bridge": "cni0", "isDefaultGateway": true, "hairpinMode": true,
         "ipam": { "type": "host-local", "subnet": format!("10.244.{}.0/24", address.octets()[3]) },
     }] });
-    vec![
-        ("/etc/hostname", format!("{name}\n")),
-        ("/etc/hosts", hosts),
-        ("/etc/resolv.conf", String::new()),
-        ("/etc/machine-id", format!("{:032x}\n", address.to_bits())),
-        ("/etc/cloud/cloud.cfg.d/99-box.cfg", CLOUD_INIT.into()),
-        ("/etc/cni/net.d/10-pods.conflist", pods.to_string()),
-        ("/etc/default/kubelet", KUBELET.into()),
-    ]
+    vec![("/etc/hosts", hosts), ("/etc/cni/net.d/10-pods.conflist", pods.to_string())]
 }
 
 /// `restrict_oom_score_adj`, because a box may not protect its processes from the machine's OOM killer.
@@ -108,6 +130,11 @@ pub fn runc_config(lab: &Lab, name: &str, folder: &Path, init: &[&str]) -> Value
             "cgroupsPath": format!("{}-{}", lab.cgroup, folder.file_name().unwrap().display()),
             "rootfsPropagation": "private",
             "maskedPaths": ["/proc/kcore", "/proc/sysrq-trigger", "/sys/firmware"],
+            // Swap belongs to the whole machine, and `SYS_ADMIN` would be enough to change it.
+            "seccomp": {
+                "defaultAction": "SCMP_ACT_ALLOW",
+                "syscalls": [{ "names": ["swapon", "swapoff"], "action": "SCMP_ACT_ERRNO" }],
+            },
             "resources": { "devices": [{ "allow": false, "access": "rwm" }] },
         },
     })

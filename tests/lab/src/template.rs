@@ -11,6 +11,15 @@ const TEMPLATE: &str = include_str!("../../../manifests/templates/cluster-templa
 pub const IGNORED_CHECKS: [&str; 6] =
     ["SystemVerification", "Swap", "CoreDNSUnsupportedPlugins", "CoreDNSMigration", "ImagePull", "CreateJob"];
 
+/// All that stock boxes ignore. It checks the shared kernel's version, build options and cgroups.
+pub const KERNEL_CHECKS: [&str; 1] = ["SystemVerification"];
+
+/// The zeros keep kube-proxy from settings of the whole kernel. Only `kubeadm init` has this file.
+const CONFIGURE_KUBE_PROXY: &str = "if [ -e /run/kubeadm/kubeadm.yaml ]; then printf '%s\\n' '' --- \
+    'apiVersion: kubeproxy.config.k8s.io/v1alpha1' 'kind: KubeProxyConfiguration' 'oomScoreAdj: 0' \
+    'conntrack: {maxPerCore: 0, tcpEstablishedTimeout: 0s, tcpCloseWaitTimeout: 0s}' \
+    >>/run/kubeadm/kubeadm.yaml; fi";
+
 /// Builds what `make clusterctl` does, and returns the flag that names it to clusterctl.
 pub fn repository(sandbox: &Sandbox) -> &'static str {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/build-clusterctl-repository.sh");
@@ -18,8 +27,13 @@ pub fn repository(sandbox: &Sandbox) -> &'static str {
     "--config=repository/clusterctl.yaml"
 }
 
-/// What `clusterctl generate cluster` prints for these arguments and variables, adapted to boxes.
-pub fn generate(management: &Management<'_>, arguments: &str, variables: &[(&str, String)]) -> Value {
+/// What `clusterctl generate cluster` prints for these arguments and variables, with each object adapted.
+pub fn generate(
+    management: &Management<'_>,
+    arguments: &str,
+    variables: &[(&str, String)],
+    adapt: fn(Value) -> Value,
+) -> Value {
     let sandbox = &management.hostgate.plane.sandbox;
     // As the docs do it: only a flavor needs the provider repository.
     let source = if arguments.contains("--flavor") {
@@ -31,12 +45,12 @@ pub fn generate(management: &Management<'_>, arguments: &str, variables: &[(&str
     };
     let clusterctl = management.clusterctl(&format!("generate cluster {arguments} {source}"));
     let printed = variables.iter().fold(clusterctl, |task, (name, value)| task.env(name, value)).run().ok();
-    let objects: Vec<Value> = documents(&printed).into_iter().map(for_boxes).collect();
+    let objects: Vec<Value> = documents(&printed).into_iter().map(adapt).collect();
     json!({ "apiVersion": "v1", "kind": "List", "items": objects })
 }
 
 /// There are no images of CoreDNS and kube-proxy.
-fn for_boxes(object: Value) -> Value {
+pub fn for_boxes(object: Value) -> Value {
     let lenient = json!({ "nodeRegistration": { "ignorePreflightErrors": IGNORED_CHECKS } });
     let control_plane = json!({
         "metadata": { "annotations": {
@@ -56,6 +70,24 @@ fn for_boxes(object: Value) -> Value {
         _ => json!({}),
     };
     merged(object, change)
+}
+
+/// Changes only what the shared kernel forces.
+pub fn for_stock_boxes(mut object: Value) -> Value {
+    let (spec, is_control_plane) = match text(&object["kind"]).as_str() {
+        "KubeadmControlPlane" => (&mut object["spec"]["kubeadmConfigSpec"], true),
+        "KubeadmControlPlaneTemplate" => (&mut object["spec"]["template"]["spec"]["kubeadmConfigSpec"], true),
+        "KubeadmConfigTemplate" => (&mut object["spec"]["template"]["spec"], false),
+        _ => return object,
+    };
+    spec["joinConfiguration"]["nodeRegistration"]["ignorePreflightErrors"] = json!(KERNEL_CHECKS);
+    if is_control_plane {
+        spec["initConfiguration"]["nodeRegistration"]["ignorePreflightErrors"] = json!(KERNEL_CHECKS);
+        let mut commands = spec["preKubeadmCommands"].as_array().cloned().unwrap_or_default();
+        commands.push(CONFIGURE_KUBE_PROXY.into());
+        spec["preKubeadmCommands"] = commands.into();
+    }
+    object
 }
 
 /// The template's script that installs kubeadm and the kubelet, for a box that no Machine sets up.

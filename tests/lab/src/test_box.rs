@@ -1,10 +1,15 @@
 //! A box: Debian under runc, with its own disk, processes, name and address.
 
-use std::{fs, net::Ipv4Addr, os::unix::fs::symlink, path::PathBuf};
+use std::{
+    fs,
+    net::Ipv4Addr,
+    os::unix::fs::{PermissionsExt, symlink},
+    path::PathBuf,
+};
 
-use testbed::{Ran, Task, within};
+use testbed::{Ran, Task, until, within};
 
-use crate::{Image, Lab, PATIENCE, Release, root, tool};
+use crate::{Debian, Image, Lab, PATIENCE, Release, network::mac_address, root, stock, tool};
 
 const UNIT: &str = include_str!("../../../examples/hostgate-agent.service");
 const BOOTSTRAP_KUBECONFIG: &str = "/etc/hostgate/bootstrap.kubeconfig";
@@ -18,6 +23,8 @@ pub enum Boot<'a> {
     /// As `Systemd`, and cloud-init has carried out this user data, from a NoCloud seed on the disk.
     /// The box's name is its `instance-id` and `local-hostname`.
     CloudInit(&'a str),
+    /// Debian as it is installed: systemd, a DHCP client and apt. Packages and images come from the gateway.
+    Stock(Debian),
 }
 
 /// Dropping it pulls the plug.
@@ -27,6 +34,7 @@ pub struct TestBox<'a> {
     lab: &'a Lab,
     folder: PathBuf,
     is_light: bool,
+    stock: Option<Debian>,
     /// Of its first process.
     pid: u64,
 }
@@ -38,9 +46,11 @@ impl Lab {
         for part in ["disk", "work", "root", "containerd", "../images"] {
             fs::create_dir_all(folder.join(part)).unwrap();
         }
-        symlink(tool("roots/prepared"), folder.join("debian")).unwrap();
+        let stock = if let Boot::Stock(debian) = boot { Some(debian) } else { None };
+        symlink(tool(&format!("roots/{}", stock.map_or("prepared", Debian::name))), folder.join("debian"))
+            .unwrap();
         let (address, is_light) = (self.new_address(), boot == Boot::Light);
-        let mut new = TestBox { name: name.into(), address, lab: self, folder, is_light, pid: 0 };
+        let mut new = TestBox { name: name.into(), address, lab: self, folder, is_light, stock, pid: 0 };
         new.prepare_disk(boot);
         new.power_on();
         new
@@ -99,6 +109,14 @@ impl<'a> TestBox<'a> {
         self.sh("ln -sf /opt/hostgate /usr/local/bin/; systemctl enable --now hostgate-agent").ok();
     }
 
+    /// Has cloud-init, once it is installed, carry out this user data at the next boot.
+    pub fn seed(&self, user_data: &str) {
+        for (path, contents) in root::seed_files(&self.name, user_data) {
+            self.write(path, &contents);
+        }
+        self.task("rm", "-f").arg(root::CLOUD_INIT_OFF).run().ok();
+    }
+
     /// All that a unit has logged.
     pub fn journal(&self, unit: &str) -> String {
         self.sh(&format!("journalctl --sync; journalctl --all --output=cat --unit={unit}")).ok()
@@ -135,32 +153,42 @@ impl<'a> TestBox<'a> {
             path
         };
         let write = |path: &str, contents: &str| fs::write(on_disk(path), contents).unwrap();
-        for (path, contents) in root::files(self.lab, &self.name, self.address) {
+        let mut files = root::files(&self.name, self.address);
+        if let Some(debian) = self.stock {
+            files.extend(stock::files(self.lab, &self.name, debian));
+            fs::create_dir(on_disk("/usr/lib/modules")).unwrap();
+            let (path, script) = stock::RUNC_WRAPPER;
+            write(path, script);
+            fs::set_permissions(on_disk(path), fs::Permissions::from_mode(0o755)).unwrap();
+        } else {
+            files.extend(root::prepared_files(self.lab, &self.name, self.address));
+            if !self.is_light {
+                let pause = self.lab.image_name(&self.lab.kubernetes, "pause");
+                files.push(("/etc/containerd/config.toml", root::containerd_config(&pause)));
+            }
+        }
+        match boot {
+            Boot::CloudInit(user_data) => files.extend(root::seed_files(&self.name, user_data)),
+            _ => files.push((root::CLOUD_INIT_OFF, String::new())),
+        }
+        for (path, contents) in files {
             write(path, &contents);
         }
         for (setting, value) in root::FAKE_SYSCTLS {
             write(&format!("/opt/sysctl/{setting}"), value);
         }
-        for unit in root::MASKED_UNITS.split(' ') {
+        let is_needed = |unit: &str| self.stock.is_some() && stock::UNITS.contains(&unit);
+        for unit in root::MASKED_UNITS.split(' ').filter(|unit| !is_needed(unit)) {
             symlink("/dev/null", on_disk(&format!("/etc/systemd/system/{unit}"))).unwrap();
-        }
-        if !self.is_light {
-            write(
-                "/etc/containerd/config.toml",
-                &root::containerd_config(&self.lab.image_name(&self.lab.kubernetes, "pause")),
-            );
-        }
-        if let Boot::CloudInit(user_data) = boot {
-            let meta_data = format!("instance-id: {0}\nlocal-hostname: {0}\n", self.name);
-            write("/var/lib/cloud/seed/nocloud/meta-data", &meta_data);
-            write("/var/lib/cloud/seed/nocloud/user-data", user_data);
-        } else {
-            write("/etc/cloud/cloud-init.disabled", "");
         }
     }
 
     pub fn power_on(&mut self) {
-        let init: &[&str] = if self.is_light { &["catatonit", "-P"] } else { &["/sbin/init"] };
+        let init: &[&str] = match self.stock {
+            Some(debian) => debian.init(),
+            None if self.is_light => &["catatonit", "-P"],
+            None => &["/sbin/init"],
+        };
         let config = root::runc_config(self.lab, &self.name, &self.folder, init);
         fs::write(self.folder.join("config.json"), config.to_string()).unwrap();
         // The overlay is mounted where only the box sees it, and so ends with it.
@@ -182,15 +210,23 @@ impl<'a> TestBox<'a> {
                 ["running", "degraded"].contains(&state.trim()).then_some(())
             });
         }
+        if self.stock.is_some() {
+            until(&format!("{} has its lease", self.name), || {
+                self.sh("ip route show default | grep -q . && grep -q ^nameserver /etc/resolv.conf").code
+                    == Some(0)
+            });
+        }
     }
 
     fn plug_in(&self) {
         let (Lab { bridge, gateway, sandbox, .. }, Self { address, pid, .. }) = (self.lab, self);
-        // The MAC address follows the IP address, so that neighbours' caches hold through a power cycle.
-        let mac = address.octets().iter().fold("02:00".to_owned(), |mac, octet| format!("{mac}:{octet:02x}"));
+        let mac = mac_address(*address);
         let link =
             format!("link add box{pid} up master {bridge} type veth peer eth0 address {mac} netns {pid}");
         sandbox.task("ip", &link).run().ok();
+        if self.stock.is_some() {
+            return;
+        }
         let inside =
             format!("address add {address}/24 dev eth0\nlink set eth0 up\nroute add default via {gateway}");
         sandbox.task("nsenter", &format!("--target {pid} --net ip -batch -")).stdin(inside).run().ok();
