@@ -1,7 +1,8 @@
 #!/bin/sh
 # Stands between containerd and runc on a stock box, and keeps containers from what belongs to the whole machine.
 set -eu
-PATH=${PATH#/opt/box/bin:}
+# Without this folder, so that the last line finds the real one.
+PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin
 
 previous=
 for argument; do
