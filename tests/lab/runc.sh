@@ -15,6 +15,7 @@ for argument; do
     # Only a privileged container comes without read-only paths.
     sed -i -E -e 's/"oomScoreAdj":-[0-9]+/"oomScoreAdj":null/' \
       -e 's/\{"allow":true,"access":"rwm"\}/{"allow":false,"access":"rwm"}/g' \
+      -e 's/"devices":\[\{"path":[^]]*\]/"devices":[]/' \
       -e "/\"readonlyPaths\":/!s|\"linux\":\\{|&\"readonlyPaths\":[$locked],|" "$argument/config.json"
   fi
   previous=$argument

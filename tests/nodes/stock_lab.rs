@@ -10,7 +10,7 @@ use crate::{clusters::apply, lab};
 const PREPARE: &str = r#"export DEBIAN_FRONTEND=noninteractive
 apt-get -qq update
 apt-get -qq install --no-install-recommends containerd containernetworking-plugins iptables ca-certificates
-mkdir -p /opt/cni/bin
+mkdir -p /opt/cni/bin /etc/sysctl.d
 cp /usr/lib/cni/loopback /usr/lib/cni/portmap /opt/cni/bin
 containerd config default | sed 's/SystemdCgroup = false/SystemdCgroup = true/; s|/usr/lib/cni|/opt/cni/bin|' >/tmp/config
 mv /tmp/config /etc/containerd/config.toml
