@@ -53,13 +53,15 @@ fn stock_pods_talk() {
     cluster.install_network_plugin("10.244.0.0/16");
     assert_eq!(cluster.pods_talk("old", "new"), "hello from new");
     lap("talk");
-    let probe = "for f in /proc/sys/vm/swappiness /proc/sys/kernel/panic /proc/sysrq-trigger /sys/kernel/mm/transparent_hugepage/enabled; do
-        test -w $f && echo $f; done; test -w /proc/sys/net/ipv4/ip_forward";
+    // kube-proxy is privileged.
+    let writable = r#"root=/proc/$(grep -lsx kube-proxy /proc/[0-9]*/comm | cut -d / -f 3)/root
+        for file in proc/sys/vm/swappiness proc/sys/kernel/panic sys/kernel/mm/transparent_hugepage/enabled \
+          proc/sys/net/ipv4/ip_forward; do
+          test -e "$root/$file"
+          test ! -w "$root/$file" || echo "$file"
+        done"#;
     for host in &boxes {
-        let enter = "nsenter --mount --target $(grep -lx kube-proxy /proc/[0-9]*/comm | cut -d / -f 3)";
-        host.sh("cp /opt/busybox /proc/$(grep -lx kube-proxy /proc/[0-9]*/comm | cut -d / -f 3)/root/sh")
-            .ok();
-        assert_eq!(host.sh(&format!("{enter} --pid --net /sh -c '{probe}'")).ok(), "");
+        assert_eq!(host.sh(writable).ok(), "proc/sys/net/ipv4/ip_forward\n");
     }
     boxes.iter().for_each(TestBox::power_off);
     boxes.iter_mut().for_each(TestBox::power_on);
