@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, io::Write};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use flate2::{Compression, write::GzEncoder};
-use lab::{Boot, Management, Manager, TestBox};
+use lab::{Boot, Debian, Management, Manager, TestBox};
 use serde_json::{Value, json};
 use testbed::{Site, condition, merged, text};
 
@@ -116,7 +116,8 @@ fn kitchen_sink() -> Value {
             {"path": "/srv/base64", "encoding": "base64", "content": BASE64_STANDARD.encode(&bytes)},
             // Plain `gzip` is missing, because a KubeadmConfig's content is text.
             {"path": "/srv/gzip", "encoding": "gzip+base64", "content": BASE64_STANDARD.encode(gzip(&bytes))},
-            {"path": "/srv/new/deep/owned", "owner": "late:late", "permissions": "4750", "content": "a"},
+            {"path": "/srv/owned", "owner": "late:late", "permissions": "4750", "content": "a"},
+            {"path": "/srv/new/deep/file", "content": "a"},
             {"path": "/srv/user-only", "owner": "nobody", "permissions": "600", "content": "a"},
             {"path": "/srv/appended-to-nothing", "append": true, "content": "a"},
             {"path": "/etc/shells", "append": true, "permissions": "0604", "content": "/bin/appended"},
@@ -181,6 +182,61 @@ fn kubeadms_documents_leave_the_same_files_and_run_the_same_commands_as_under_cl
     }
 }
 
+/// Debian 13's cloud-init, since older ones give new parent folders to root.
+#[test]
+fn users_ntp_mounts_and_parent_folders_are_left_as_cloud_init_leaves_them() {
+    let lab = lab();
+    let management = Management::start(&lab, "SecureAccess=true,Provider=true", MANAGERS);
+    let _server = management.hostgate.serve("");
+    let site = management.hostgate.site();
+    add_cluster(&site);
+    let boot = || {
+        let host = lab.boot("first", Boot::Stock(Debian::Trixie));
+        let install = "apt-get -qq install --no-install-recommends cloud-init sudo systemd-timesyncd";
+        host.sh(&format!("apt-get -qq update; {install}; useradd --create-home --password hash owner")).ok();
+        host
+    };
+    let key = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIA $(reboot) `a`";
+    let config = json!({
+        "initConfiguration": kitchen_sink()["initConfiguration"],
+        "files": [
+            {"path": "/usr/local/bin/kubeadm", "permissions": "0755", "content": "#!/bin/sh"},
+            {"path": "/srv/new/deep/owned", "owner": "owner:adm", "content": "a"},
+        ],
+        "users": [
+            {"name": "capi", "sudo": "ALL=(ALL) NOPASSWD:ALL", "sshAuthorizedKeys": [key], "inactive": true},
+            {
+                "name": "ops", "gecos": "--root; $(reboot) \"a\"", "groups": "adm, new", "primaryGroup": "own",
+                "homeDir": "/srv/homes/ops", "shell": "/bin/bash", "passwd": "$6$salt$hash", "lockPassword": false,
+            },
+            {"name": "locked", "passwd": "$6$salt$hash"},
+            {"name": "no-password", "lockPassword": false},
+            {"name": "owner", "shell": "/bin/false", "sudo": "ALL=(root) /bin/echo $(a)", "sshAuthorizedKeys": [key]},
+        ],
+        "ntp": {"enabled": true, "servers": ["time.test", "192.0.2.1"]},
+        "mounts": [["tmpfs", "/srv/mounted", "tmpfs", "size=1m"], ["LABEL=absent", "/srv/absent"]],
+    });
+    let look = r"grep -E '^(capi|ops|locked|no-password|owner|adm|new|own):' /etc/passwd /etc/group /etc/shadow
+        find /home /srv /etc/sudoers.d -printf '%p %y %m %u:%g\n' | sort
+        grep -hv -e '^#' -e '^$' /etc/sudoers.d/9* /home/*/.ssh/* /etc/fstab /etc/systemd/timesyncd.conf.d/* | sed 's/ *$//'
+        findmnt --noheadings --output source,fstype /srv/mounted; visudo --check --quiet";
+
+    let ours = boot();
+    ours.enable_agent(&management.bootstrap_kubeconfig(&site.token("--cluster=edge")), "--run-bootstrap");
+    add_machine(&site, "first", by_kubeadm(&site, "first", config), true);
+    let [reason, message] = outcome(&site, "first");
+    assert_eq!(reason, "Provisioned", "{message}");
+    let by_agent = ours.sh(look).ok();
+
+    let secret = site.admin.get(&format!("{}/first", secrets(&site)));
+    let mut theirs = boot();
+    theirs.seed(&String::from_utf8(BASE64_STANDARD.decode(text(&secret["data"]["value"])).unwrap()).unwrap());
+    theirs.power_cycle();
+    let by_cloud_init = theirs.sh(look).ok();
+    assert!(by_agent == by_cloud_init, "the agent:\n{by_agent}\ncloud-init:\n{by_cloud_init}");
+    assert!(by_agent.contains("/srv/new/deep d 755 owner:adm") && by_agent.contains(key), "{by_agent}");
+}
+
 #[test]
 fn what_cannot_be_carried_out_fails_clearly_and_leaves_the_box_unchanged() {
     let lab = lab();
@@ -198,9 +254,10 @@ fn what_cannot_be_carried_out_fails_clearly_and_leaves_the_box_unchanged() {
     let zeros = gzip(&vec![0; 1 << 20]);
     let mut random = fastrand::Rng::with_seed(1);
     let noise: Vec<u8> = (0..300_000).map(|_| random.u8(..)).collect();
-    let with_users = merged(kitchen_sink(), json!({"users": [{"name": "a", "passwd": "hunter2"}]}));
+    let disks = json!({"filesystems": [{"device": "/dev/hunter2", "filesystem": "ext4", "label": "a"}]});
+    let with_disks = merged(kitchen_sink(), json!({"diskSetup": disks}));
     let cases = [
-        ("key", None, "`users` on line"),
+        ("key", None, "`fs_setup` on line"),
         (
             "variable",
             Some(document("runcmd: ['{{ ds.meta_data.zone }}']").into_bytes()),
@@ -220,7 +277,7 @@ fn what_cannot_be_carried_out_fails_clearly_and_leaves_the_box_unchanged() {
         let before = listing();
         match data {
             Some(data) => add_machine(&site, name, by_secret(&site, name, data), false),
-            None => add_machine(&site, name, by_kubeadm(&site, name, with_users.clone()), true),
+            None => add_machine(&site, name, by_kubeadm(&site, name, with_disks.clone()), true),
         }
         let [reason, message] = outcome(&site, name);
         assert!(reason == "BootstrapFailed" && message.contains(words), "{name}: {reason}: {message}");

@@ -3,7 +3,7 @@
 use std::fs;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use lab::{Boot, Fleet, Mirror, PATIENCE, TestBox, Workload, install_script};
+use lab::{Fleet, Mirror, PATIENCE, TestBox, Workload};
 use serde_json::{Value, json};
 use testbed::{Recording, Site, condition, text, within};
 
@@ -38,7 +38,7 @@ pub fn assert_are_nodes(cluster: &Workload<'_>, boxes: &[TestBox<'_>]) -> usize 
         .count()
 }
 
-fn delete(site: &Site<'_>, cluster: &str) {
+pub fn delete(site: &Site<'_>, cluster: &str) {
     site.admin.delete(&site.cluster_path(cluster)).ok();
     within(PATIENCE, "the Cluster is gone", || {
         (site.admin.read(&site.cluster_path(cluster)).code == 404).then_some(())
@@ -129,7 +129,14 @@ fn four_boxes_become_nodes_are_cleaned_and_build_another_cluster() {
     }
     assert_kept_secret(&fleet, &boxes, &recording, &secrets);
 
-    apply(&site, from_the_pool("second", 1, 3));
+    // Users have copies of the template that came with a script of its own.
+    fleet
+        .management
+        .hostgate
+        .plane
+        .sandbox
+        .write("old.yaml", include_str!("../fixtures/afb9475/cluster-template.yaml"));
+    apply(&site, from_the_pool("second --from=old.yaml", 1, 3));
     assert_eq!(assert_are_nodes(&fleet.await_nodes("second", 4), &boxes), 1);
 }
 
@@ -179,19 +186,5 @@ fn one_box_is_a_cluster_without_an_endpoint_even_after_a_failed_bootstrap_and_a_
     boxes[0].power_cycle();
     let after_the_cut = within(PATIENCE, "its API server is back", heartbeat);
     within(PATIENCE, "its kubelet is back", || heartbeat().filter(|time| *time != after_the_cut));
-    boxes[0].sh("systemctl is-active hostgate-agent; test ! -e /run/install-kubernetes.sh").ok();
-}
-
-#[test]
-fn the_script_installs_nothing_that_fails_its_checksum() {
-    let lab = lab();
-    let (host, mirror) = (lab.boot("box-1", Boot::Light), lab.mirror());
-    fs::write(
-        mirror.folder.join(Mirror::release_path(&lab.kubernetes, "kubeadm") + ".sha256"),
-        "0".repeat(64),
-    )
-    .unwrap();
-    host.sh(&install_script(&mirror, &lab.kubernetes.version)).ends(1, "checksum did NOT match");
-    host.sh(&install_script(&mirror, "v1.0.0")).ends(22, "404");
-    host.sh("test ! -e /usr/local/bin/kubeadm; test ! -e /usr/local/bin/kubelet").ok();
+    boxes[0].sh("systemctl is-active hostgate-agent").ok();
 }

@@ -96,6 +96,11 @@ fn a_cluster_of_the_class_gets_its_nodes_and_a_dead_worker_is_replaced_and_clean
     let cluster = fleet.await_nodes("edge", 2);
     assert_eq!(assert_are_nodes(&cluster, &boxes[..2]), 1);
 
+    until("its kubelet is not to register again", || {
+        boxes[1].read("/var/lib/kubelet/config.yaml").contains("registerNode")
+    });
+    // So that the kubelet is first when the box returns.
+    boxes[1].sh("systemctl disable hostgate-agent").ok();
     boxes[1].power_off();
     within(PATIENCE, "the spare is a Node, and the old Machine gone", || {
         machine_on(&fleet, "box-3").filter(|_| fleet.machines().len() == 2)
@@ -106,12 +111,26 @@ fn a_cluster_of_the_class_gets_its_nodes_and_a_dead_worker_is_replaced_and_clean
 
     let recording = site.admin.record(&[&site.hosts()]);
     boxes[1].power_on();
+    let is_missed = |log: String| {
+        log.contains("Error updating node status") || log.contains("Unable to update node status")
+    };
+    within(PATIENCE, "its kubelet misses its Node", || is_missed(boxes[1].journal("kubelet")).then_some(()));
+    boxes[1].sh("systemctl start hostgate-agent").ok();
     within(PATIENCE, "the old box is free", || (state() == "Ready").then_some(()));
     boxes[1].sh("test ! -e /etc/kubernetes/kubelet.conf; ! systemctl is-active kubelet").ok();
     let history = recording.history();
     let freed =
         history.iter().find(|host| host["metadata"]["name"] == "box-2" && host["spec"]["machine"].is_null());
     assert!(freed.unwrap()["status"]["report"]["agent"]["cleaned"].is_string());
+    assert_eq!(cluster.admin.read("/api/v1/nodes/box-2").code, 404);
+
+    // A Node that is deleted by mistake comes back with the box's next boot, as on any cluster.
+    until("its kubelet is not to register again", || {
+        boxes[2].read("/var/lib/kubelet/config.yaml").contains("registerNode")
+    });
+    cluster.admin.delete("/api/v1/nodes/box-3").ok();
+    boxes[2].power_cycle();
+    until("the Node is back", || cluster.admin.read("/api/v1/nodes/box-3").code == 200);
 }
 
 #[test]

@@ -11,8 +11,9 @@ mod liveness;
 mod outages;
 mod plans;
 mod pods;
+mod preparing;
 mod provider;
-mod stock_lab;
+mod stock;
 mod tpm;
 
 use std::path::PathBuf;

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use lab::{Boot, IGNORED_CHECKS, Lab, PATIENCE, TestBox, Workload, install_script, repository};
+use lab::{Boot, IGNORED_CHECKS, Lab, PATIENCE, TestBox, Workload, prepare_command, repository};
 use serde_json::{Value, json};
 use testbed::{documents, text, tool, until, within};
 
@@ -18,7 +18,7 @@ const CLUSTERS: &str = "/apis/cluster.x-k8s.io/v1beta2/namespaces/default/cluste
 /// One control-plane Node, tainted as kubeadm leaves it.
 fn kubeadm_init<'a>(lab: &'a Lab, node: &TestBox<'_>) -> Workload<'a> {
     node.load_kubeadm_images(&lab.kubernetes);
-    node.sh(&install_script(&lab.mirror(), &lab.kubernetes.version)).ok();
+    node.sh(&prepare_command(&lab.mirror(), &lab.kubernetes.version)).ok();
     let (version, ignored) = (&lab.kubernetes.version, IGNORED_CHECKS.join(","));
     node.sh(&format!(
         "kubeadm init --kubernetes-version={version} --skip-phases=addon --ignore-preflight-errors={ignored}"

@@ -192,6 +192,35 @@ async fn a_run_is_carried_out_in_cloud_inits_order_and_undone() {
 }
 
 #[tokio::test]
+async fn selinux_labels_chronys_servers_and_boot_commands_without_systemd_are_set_and_undone() {
+    let site = Site::new();
+    let chrony = "pool own.test iburst\nrtcsync\n";
+    for (path, content) in
+        [("sys/fs/selinux/enforce", "1"), ("usr/sbin/chronyd", ""), ("etc/chrony.conf", chrony)]
+    {
+        site.write(path, content);
+    }
+    site.program("usr/sbin/restorecon", r#"echo "${1#"$(pwd -P)"}" >> labelled"#);
+    let config = json!({
+        "bootcmd": ["echo $INSTANCE_ID >> boots"], "write_files": [{"path": "/new/file"}],
+        "ntp": {"servers": ["time.test"]}, "runcmd": [SUCCEED],
+    });
+    assert_eq!(bootstrap(&site.start(), config).await, Ok(()));
+    assert!(site.read("labelled").unwrap().starts_with("/new\n/new/file\n/etc/chrony.conf\n"));
+    let edited = format!("# Turned off by hostgate: {chrony}server time.test iburst\n");
+    assert_eq!(site.read("etc/chrony.conf").unwrap(), edited);
+
+    fs::remove_file(site.path("run/hostgate-bootcmd.log")).unwrap();
+    let machine = site.start();
+    run_until(&machine, || site.read("boots").unwrap() == "box\nbox\n").await;
+    assert_eq!(obey(&machine, order("m1", None)).await, Some(Ok(())));
+    assert_eq!(
+        (site.read("etc/chrony.conf").unwrap(), site.path("etc/hostgate").exists()),
+        (chrony.into(), false)
+    );
+}
+
+#[tokio::test]
 async fn a_stale_success_file_does_not_count_and_a_failure_tells_no_secret() {
     let site = Site::new();
     site.write(SUCCESS_FILE, "");

@@ -57,7 +57,7 @@ pub use network::Lab;
 pub use proxy::Proxy;
 pub use release::Release;
 pub use stock::Debian;
-pub use template::{IGNORED_CHECKS, KERNEL_CHECKS, install_script, repository};
+pub use template::{IGNORED_CHECKS, KERNEL_CHECKS, prepare_command, repository};
 pub use test_box::{Boot, TestBox};
 
 /// For what boots, installs or runs kubeadm, on a loaded machine. Only a failure takes this long.

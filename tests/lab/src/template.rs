@@ -39,6 +39,8 @@ pub fn generate(
     let source = if arguments.contains("--flavor") {
         let version = management.hostgate.cli("--version").run().ok();
         format!("{} --infrastructure=hostgate:v{}", repository(sandbox), version.replace("hostgate ", ""))
+    } else if arguments.contains("--from") {
+        String::new()
     } else {
         sandbox.write("cluster-template.yaml", TEMPLATE);
         "--from=cluster-template.yaml".into()
@@ -90,10 +92,7 @@ pub fn for_stock_boxes(mut object: Value) -> Value {
     object
 }
 
-/// The template's script that installs kubeadm and the kubelet, for a box that no Machine sets up.
-pub fn install_script(mirror: &Mirror<'_>, version: &str) -> String {
-    let workers = documents(TEMPLATE).into_iter().find(|object| object["kind"] == "KubeadmConfigTemplate");
-    let script = text(&workers.unwrap()["spec"]["template"]["spec"]["files"][0]["content"]);
-    let release = script.lines().find(|line| line.starts_with("release=")).unwrap();
-    script.replace(release, &format!("release={}/{version}", mirror.url))
+/// For a box that no Machine sets up.
+pub fn prepare_command(mirror: &Mirror<'_>, version: &str) -> String {
+    format!("/opt/hostgate node prepare --kubernetes-version {version} --release-url {}", mirror.url)
 }
