@@ -36,9 +36,9 @@ export KUBE_BIN_DIR
 export RUST_TEST_THREADS ?= 4
 export TEST_TOOLS_DIR := $(CURDIR)/.tools/test
 
-# The main path with boxes: four Nodes from the template, a Machine's life, a TPM, and the agent's unit.
+# The main path with boxes: Nodes from the template, stock boxes, a Machine's life, a TPM, and the agent's unit.
 SHORT_NODE_TESTS := four_boxes_become_nodes a_deleted_machine_cleans a_deleted_namespace_cleans \
-  a_pinned_box_joins a_box_joins_by_the_cloud_init_example
+  two_stock_boxes a_pinned_box_joins a_box_joins_by_the_cloud_init_example
 
 .DEFAULT_GOAL := help
 .PHONY: help build demo dev test lint audit bench certs crd commands dist image clusterctl clean
@@ -88,7 +88,7 @@ lint: test-tools lint-tools go-toolchain ## Check code, workflows, chart, alert 
 audit: lint-tools ## Check the dependencies against the RustSec advisories (needs the network)
 	$(LINT_BIN)/cargo-deny --locked check advisories
 
-bench: $(CONTROL_PLANE) $(if $(filter nodes cluster-api,$(ARMS)),node-tools) $(if $(filter tpm,$(ARMS)),node-machine) ## Run the usual benchmarks, or those in ARMS (needs h2load and GNU time on PATH)
+bench: $(CONTROL_PLANE) $(if $(filter nodes stock cluster-api,$(ARMS)),node-tools) $(if $(filter tpm,$(ARMS)),node-machine) ## Run the usual benchmarks, or those in ARMS (needs h2load and GNU time on PATH)
 	cargo bench --locked --bench bench -- $(ARMS)
 
 certs: ## Write a CA and a serving certificate for localhost into certs/

@@ -1,9 +1,9 @@
-//! `make demo-nodes`: four boxes become a Kubernetes cluster. Its argument is the hostgate binary.
+//! `make demo-nodes`: four boxes with a stock Debian become a Kubernetes cluster. Its argument is the hostgate binary.
 
-use lab::{Fleet, Lab};
+use lab::{Debian, Fleet, Lab};
 use testbed::Site;
 
-const BOXES: [&str; 4] = ["box-1", "box-2", "box-3", "box-4"];
+const BOXES: [(&str, Debian); 4] = [("box-1", Debian::Trixie), ("box-2", Debian::Trixie), ("box-3", Debian::Bookworm), ("box-4", Debian::Bookworm)];
 
 fn step(title: &str) {
     println!("\n== {title}");
@@ -24,7 +24,7 @@ fn main() {
     let site = fleet.site();
 
     step("A Cluster from the template waits for its hosts");
-    let created = site.kubectl("apply -f -").stdin(fleet.generate("edge", 3, 1, &[])).run().ok();
+    let created = site.kubectl("apply -f -").stdin(fleet.generate_stock("edge", 3, 1, &[])).run().ok();
     let generate = format!(
         "clusterctl generate cluster edge --from cluster-template.yaml --kubernetes-version {} \\
     --control-plane-machine-count 3 --worker-machine-count 1",
@@ -34,21 +34,29 @@ fn main() {
     site.await_cluster("edge", "WaitingForNodes", "");
     hostgate(&site, "status edge");
 
-    step("Four boxes boot. They have containerd and no Kubernetes, and run `hostgate agent --run-bootstrap`");
-    let token = site.token("--cluster edge --uses 4");
+    step("Four boxes boot, with nothing but Debian. Each gets one command");
+    let kubeconfig = fleet.management.bootstrap_kubeconfig(&site.token("--cluster edge --uses 4"));
     println!("$ hostgate token create --cluster edge --uses 4 > bootstrap.kubeconfig");
-    let boxes = BOXES.map(|name| fleet.boot(name));
+    let boxes = BOXES.map(|(name, debian)| fleet.boot_stock(name, debian));
+    show("./hostgate node check", &boxes[0].sh("/opt/hostgate node check").ok());
+    let install = "./hostgate agent install --bootstrap-kubeconfig bootstrap.kubeconfig --run-bootstrap";
     for host in &boxes {
-        fleet.join(host, &token, "");
-        site.await_host(&host.name, "Reporting");
+        host.write("/opt/bootstrap.kubeconfig", &kubeconfig);
+        show(install, &host.sh(&format!("cd /opt; {install} 2>&1")).ok());
     }
     site.await_cluster("edge", "HostsReported", "");
     hostgate(&site, "host list");
 
-    step("The Cluster is released, and each box runs kubeadm. This takes a few minutes");
-    let cluster = fleet.await_nodes("edge", BOXES.len());
+    step("The Cluster is released. Each box installs containerd and runs kubeadm, which takes a few minutes");
+    let cluster = fleet.workload("edge");
+    cluster.install_network_plugin("10.244.0.0/16");
+    fleet.await_nodes("edge", BOXES.len());
     hostgate(&site, "status edge");
 
-    step("The boxes are Nodes");
+    step("With a network plugin, the boxes are Ready Nodes");
     show("kubectl --kubeconfig edge.kubeconfig get nodes", &cluster.kubectl("get nodes").run().ok());
+
+    step("A Pod on one box asks a Pod on another, by the name of its Service");
+    let request = "kubectl --kubeconfig edge.kubeconfig exec deployment/web-box-1 -- wget -qO- web-box-4.default.svc.cluster.local";
+    show(request, &cluster.pods_talk("box-1", "box-4"));
 }

@@ -16,6 +16,7 @@ mod reviews;
 mod serving;
 mod sites;
 mod standby;
+mod stock;
 mod tpm;
 mod usage;
 
@@ -50,13 +51,14 @@ const DEFAULT_ARMS: [Arm; 13] = [
     ("agent", agent::run),
 ];
 /// They take long, or need root.
-const OPTIONAL_ARMS: [Arm; 6] = [
+const OPTIONAL_ARMS: [Arm; 7] = [
     ("limited-joins", joins::at_the_default_limit),
     ("flood", flood::run),
     ("large-fleet", fleet::large),
     ("cluster-api", reviews::beside_cluster_api),
     ("tpm", tpm::run),
     ("nodes", nodes::run),
+    ("stock", stock::run),
 ];
 
 /// `HOSTGATE_BINARY` measures another build, such as the static one.
@@ -73,6 +75,9 @@ fn main() {
     }
     if chosen == [nodes::COMMAND] {
         return nodes::measure();
+    }
+    if chosen == [stock::COMMAND] {
+        return stock::measure();
     }
     if chosen == [reviews::COMMAND] {
         return reviews::measure_beside_cluster_api();

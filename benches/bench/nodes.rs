@@ -18,7 +18,7 @@ use crate::measure::{judge, show};
 pub const COMMAND: &str = "--nodes-in-the-lab";
 /// The agent's default.
 const INTERVAL: Duration = Duration::from_secs(30);
-const MACHINES: &str = "/apis/infrastructure.cluster.x-k8s.io/v1alpha1/namespaces/default/hostgatemachines";
+pub const MACHINES: &str = "/apis/infrastructure.cluster.x-k8s.io/v1alpha1/namespaces/default/hostgatemachines";
 const SERVER: &str = "system:serviceaccount:hostgate-system:hostgate";
 
 pub fn run() {
@@ -26,13 +26,13 @@ pub fn run() {
 }
 
 /// When each object of a collection was first seen to `matter`.
-struct FirstSeen {
+pub struct FirstSeen {
     times: Arc<Mutex<HashMap<String, SystemTime>>>,
     _watch: Watch,
 }
 
 impl FirstSeen {
-    fn of(api: &Api, path: &str, matter: fn(&Value) -> bool) -> Self {
+    pub fn of(api: &Api, path: &str, matter: fn(&Value) -> bool) -> Self {
         let times = Arc::<Mutex<HashMap<_, _>>>::default();
         let shared = times.clone();
         let note = move |object: Value| {
@@ -47,12 +47,12 @@ impl FirstSeen {
         Self { times, _watch: api.watch(path, note) }
     }
 
-    fn at(&self, name: &Value) -> SystemTime {
+    pub fn at(&self, name: &Value) -> SystemTime {
         self.times.lock().unwrap()[&text(name)]
     }
 }
 
-fn seconds(from: SystemTime, to: SystemTime) -> f64 {
+pub fn seconds(from: SystemTime, to: SystemTime) -> f64 {
     to.duration_since(from).unwrap().as_secs_f64()
 }
 
