@@ -101,7 +101,7 @@ impl Agent {
 
     /// The TPM to make and keep the keys in: a device, or a Unix socket. It does not go with a given client.
     ///
-    /// The agent blocks its thread while the TPM works, which at a join can take a minute.
+    /// The TPM's work, which at a join can take a minute, runs on threads of its own, and never blocks the runtime.
     pub fn tpm(self, path: impl Into<PathBuf>) -> Self {
         Self { tpm: Some(path.into()), ..self }
     }

@@ -6,10 +6,11 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::{
+    background::{Patience, Tasks},
     bootstrap::Bootstrap,
     handover::{self, Follower},
-    keys::Keys,
-    lifecycle::{self, Action, Answer, Event, Facts, Lifecycle, Request},
+    keys::{self, Keys},
+    lifecycle::{self, Action, Answer, Event, Facts, Lifecycle, Reply, Request, Wait},
     request,
     send::Connections,
 };
@@ -20,7 +21,7 @@ use crate::{
         settings::Agent,
         state::{
             folder::Folder,
-            identity::{Credential, Credentials},
+            identity::{Credential, Credentials, KeyHandle},
         },
     },
     api::{
@@ -38,6 +39,9 @@ pub struct Driver<'a> {
     bootstrap_path: Option<&'a Path>,
     keys: Keys,
     connections: Connections,
+    new_key: Tasks<(), KeyHandle>,
+    /// By name.
+    requests: Tasks<String, Answer>,
     lifecycle: Lifecycle,
     handovers: handover::Store,
     /// While the own server fails, and there is a handover.
@@ -74,6 +78,8 @@ impl<'a> Driver<'a> {
             bootstrap_path,
             keys,
             connections: Connections::default(),
+            new_key: Tasks::default(),
+            requests: Tasks::default(),
             lifecycle: Lifecycle::new(credentials, agent.cert_lifetime),
             handovers: handover::Store::open(&agent.state_dir),
             follower: None,
@@ -173,21 +179,24 @@ impl<'a> Driver<'a> {
             if matches!(action, Action::Report(..) | Action::Finish(_)) {
                 self.folder.update_eventually(|state| state.set_credentials(&self.lifecycle.credentials));
             }
+            let patience = patience(report, accepted.is_some());
             let happened = match action {
                 Action::Report(credential, wait) => {
-                    let (reply, host) = self.connections.send(&self.keys, &credential, wait, report).await;
+                    let (reply, host) = self.send(&credential, wait, report).await;
                     accepted = host.or(accepted);
                     facts.wants_new_key = self.keys.has_tpm()
                         && (credential.key.tpm_blob().is_none()
                             || accepted.as_ref().is_some_and(Host::lacks_proof));
                     Ok(Event::Reported(reply))
                 }
-                Action::MakeKey => self.keys.generate().map(Event::KeyMade),
+                Action::MakeKey => self.make_key(patience).await.map(Event::KeyMade),
                 Action::NameRequest(host) => {
                     request::new_name(&host).map(Event::RequestNamed).map_err(Into::into)
                 }
                 Action::Save => self.save().map(|()| Event::Saved),
-                Action::Request(request) => self.request(&request, &facts).await.map(Event::Answered),
+                Action::Request(request) => {
+                    self.request(request, &facts, patience).await.map(Event::Answered)
+                }
                 Action::Finish(outcome) => break outcome,
             };
             event = happened.unwrap_or_else(Event::Failed);
@@ -196,6 +205,23 @@ impl<'a> Driver<'a> {
         outcome?;
         self.log_problems(&facts);
         accepted.ok_or_else(|| Kind::Transient.because("no report was accepted"))
+    }
+
+    async fn send(&mut self, credential: &Credential, wait: Wait, report: &Report) -> (Reply, Option<Host>) {
+        let current = self.lifecycle.credentials.current.as_ref();
+        let patience = patience(report, current.is_some_and(|current| self.connections.is_open(current)));
+        match self.connections.get_with(&self.keys, credential, patience).await {
+            Ok(_) => self.connections.send(&self.keys, credential, wait, report).await,
+            Err(failure) => (Reply::Failed(failure), None),
+        }
+    }
+
+    async fn make_key(&mut self, patience: Patience) -> Result<KeyHandle, AgentError> {
+        if !self.keys.has_tpm() {
+            return self.keys.generate();
+        }
+        let keys = self.keys.clone();
+        self.new_key.run((), patience, async move { keys.generate() }).await
     }
 
     /// A file that still names the server from before a handover must never lead back there.
@@ -220,14 +246,30 @@ impl<'a> Driver<'a> {
         saved.map_err(|error| Kind::Transient.because(error.to_string()))
     }
 
-    async fn request(&mut self, request: &Request, facts: &Facts) -> Result<Answer, AgentError> {
+    async fn request(
+        &mut self,
+        request: Request,
+        facts: &Facts,
+        patience: Patience,
+    ) -> Result<Answer, AgentError> {
+        let is_in_tpm = request.key.tpm_blob().is_some();
         let client = match (&request.renews, &facts.bootstrap) {
+            // Not the kept connection: a report that found it in use would need another, and so the TPM.
+            (Some(current), _) if is_in_tpm => keys::connect(current, self.keys.open(&current.key)?).await?,
             (Some(current), _) => self.connections.get(&self.keys, current).await?.client,
             (None, Ok(bootstrap)) => bootstrap.connect().await.map_err(fatal)?,
             (None, Err(why)) => return Err(Kind::Fatal.because(why)),
         };
-        let key = self.keys.open(&request.key)?;
-        Ok(request::create_and_wait(client, request, &key).await?)
+        let (name, key) = (request.name.clone(), self.keys.open(&request.key)?);
+        let exchange = async move {
+            key.check()?;
+            Ok(request::create_and_wait(client, &request, &key).await?)
+        };
+        if !is_in_tpm {
+            return exchange.await;
+        }
+        self.requests.retain(|begun| *begun == name);
+        self.requests.run(name, patience, exchange).await
     }
 
     fn log_changes(&self, before: &Lifecycle) {
@@ -258,4 +300,10 @@ impl<'a> Driver<'a> {
         }
         self.logged = problems;
     }
+}
+
+/// A single run, whose reports state no interval, has no later round to pick up the TPM's work.
+fn patience(report: &Report, can_report: bool) -> Patience {
+    let has_interval = report.agent.as_ref().is_some_and(|agent| agent.interval_seconds.is_some());
+    if can_report && has_interval { Patience::Brief } else { Patience::UntilDone }
 }

@@ -6,7 +6,7 @@ use kube::Client;
 use rcgen::{KeyPair, PKCS_ECDSA_P256_SHA256, SigningKey};
 use rustls::sign::CertifiedKey;
 
-use super::tpm_key::TpmKey;
+use super::{background, tpm_key::TpmKey};
 use crate::{
     agent::{
         error::{AgentError, Kind},
@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// With a TPM, every new key is made there. One in software, from before, serves until it is renewed.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Keys(Option<Arc<Tpm>>);
 
 pub enum Key {
@@ -32,6 +32,14 @@ impl Key {
             Self::Tpm(key) => key,
         }
     }
+
+    /// Fails in plain words unless the key can sign. It blocks while a TPM works.
+    pub fn check(&self) -> Result<(), AgentError> {
+        match self {
+            Self::Software(_) => Ok(()),
+            Self::Tpm(TpmKey { tpm, key }) => tpm.check(key).map_err(tpm_trouble),
+        }
+    }
 }
 
 impl Keys {
@@ -43,6 +51,7 @@ impl Keys {
         self.0.is_some()
     }
 
+    /// It blocks while a TPM works.
     pub fn generate(&self) -> Result<KeyHandle, AgentError> {
         if let Some(tpm) = &self.0 {
             return Ok(KeyHandle::in_tpm(&tpm.create_key().map_err(tpm_trouble)?.to_text()));
@@ -53,6 +62,7 @@ impl Keys {
         Ok(KeyHandle(key.serialize_pem()))
     }
 
+    /// It does not ask the TPM.
     pub fn open(&self, key: &KeyHandle) -> Result<Key, AgentError> {
         match (key.tpm_blob(), &self.0) {
             // The parser's own message can quote the key.
@@ -62,7 +72,6 @@ impl Keys {
             }
             (Some(text), Some(tpm)) => {
                 let key = WrappedKey::from_text(text).ok_or_else(|| damaged("key"))?;
-                tpm.check(&key).map_err(tpm_trouble)?;
                 Ok(Key::Tpm(TpmKey { tpm: tpm.clone(), key }))
             }
         }
@@ -79,6 +88,7 @@ pub fn public_half(key: &KeyHandle) -> Option<Vec<u8>> {
 
 /// A client that does its TLS with the credential's certificate and key.
 pub async fn connect(credential: &Credential, key: Key) -> Result<Client, AgentError> {
+    let is_in_tpm = matches!(key, Key::Tpm(_));
     let login = match key {
         Key::Software(_) => credential.login(),
         Key::Tpm(key) => credential
@@ -87,9 +97,10 @@ pub async fn connect(credential: &Credential, key: Key) -> Result<Client, AgentE
             .map(|pem| Login::Signer(CertifiedKey::new(certificates(pem.as_bytes()), Arc::new(key)))),
     };
     let login = login.ok_or_else(|| damaged("certificate"))?;
-    credential.endpoint.connect(&credential.host.namespace, &login).await.map_err(|error| {
+    let client = credential.endpoint.connect(&credential.host.namespace, &login).await.map_err(|error| {
         Kind::Refused.because(format!("cannot connect to the API server: {}", explain(&error)))
-    })
+    })?;
+    Ok(if is_in_tpm { background::on_own_thread(client).await? } else { client })
 }
 
 /// A TPM can come late at boot, or be mended, so the agent keeps trying. It never takes another key instead.

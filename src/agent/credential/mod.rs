@@ -2,6 +2,7 @@
 //!
 //! [`lifecycle`] decides, and does no I/O. [`Driver`] carries out its actions, with the other modules here.
 
+mod background;
 mod bootstrap;
 mod driver;
 mod handover;

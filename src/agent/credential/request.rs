@@ -37,6 +37,8 @@ pub fn new_name(host: &ObjectKey) -> anyhow::Result<String> {
 }
 
 /// A key in a TPM takes two CSRs: the first is denied with a challenge, and the second answers it.
+///
+/// It blocks while the TPM works.
 pub async fn create_and_wait(client: Client, request: &Request, key: &Key) -> anyhow::Result<Answer> {
     let (api, first) = (Api::<Csr>::all(client), &request.name);
     let Key::Tpm(tpm_key) = key else {
@@ -63,13 +65,14 @@ async fn exchange(
     key: &Key,
     annotations: impl Fn() -> anyhow::Result<BTreeMap<String, String>>,
 ) -> anyhow::Result<Answer> {
-    let started = Instant::now();
+    let mut started = Instant::now();
     loop {
         let found = if may_exist { call(api.get_opt(name)).await? } else { None };
         let csr = match found {
             Some(csr) => csr,
             // Never sent, or cleaned up while it was pending.
             None => {
+                let signing = Instant::now();
                 let pem = csr::signing_request(&key.signer(), Some(HOST_GROUP), &request.host.common_name())?;
                 let mut new = csr::new(name, pem, request.lifetime_seconds);
                 new.metadata.annotations =
@@ -77,6 +80,8 @@ async fn exchange(
                 if request.is_token_reused {
                     new.annotations_mut().insert(annotation::REJOIN.into(), "true".into());
                 }
+                // A slow TPM must not use up the wait: a challenge that is left for a later round may be too old then.
+                started += signing.elapsed();
                 call(api.create(&PostParams::default(), &new)).await?
             }
         };

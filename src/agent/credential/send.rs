@@ -1,12 +1,13 @@
 //! Sends a report with a certificate, and reads what the answer says of that certificate.
 
 use anyhow::Context;
-use axum::http::{Request, header::DATE};
+use axum::http::{Request, Response, header::DATE};
 use jiff::Timestamp;
 use kube::{Client, client::Body, core::Status};
 use tokio::time::{Instant, timeout};
 
 use super::{
+    background::{Patience, Tasks},
     keys::{self, Keys, damaged},
     lifecycle::{Receipt, Reply, Wait},
     renewal::Validity,
@@ -22,7 +23,7 @@ use crate::{
         refusal::HostRefusal,
         subject::ObjectKey,
     },
-    k8s::error,
+    k8s::{endpoint::Endpoint, error},
     store::hosts,
 };
 
@@ -35,24 +36,54 @@ pub struct Connection {
 
 /// The clients of the certificates in use, so that a report needs no new TLS handshake.
 #[derive(Default)]
-pub struct Connections(Vec<Connection>);
+pub struct Connections {
+    open: Vec<Connection>,
+    /// Those whose first handshake is waiting for the TPM.
+    opening: Vec<Connection>,
+    /// By certificate and endpoint.
+    handshakes: Tasks<(Option<String>, Endpoint), ()>,
+}
 
 impl Connections {
     pub async fn get(&mut self, keys: &Keys, credential: &Credential) -> Result<Connection, AgentError> {
-        if let Some(open) = self.0.iter().find(|open| open.is_for(credential)) {
+        self.get_with(keys, credential, Patience::UntilDone).await
+    }
+
+    /// With a key in the TPM, the handshake is done in the background, so that no report has to wait for it.
+    pub async fn get_with(
+        &mut self,
+        keys: &Keys,
+        credential: &Credential,
+        patience: Patience,
+    ) -> Result<Connection, AgentError> {
+        if let Some(open) = self.open.iter().find(|open| open.is_for(credential)) {
             return Ok(open.clone());
         }
-        let key = keys.open(&credential.key)?;
-        let public_key = key.signer().subject_public_key_info();
-        let validity = credential.certificate.as_deref().and_then(|pem| Validity::read(pem, &public_key));
-        let validity = validity.ok_or_else(|| damaged("certificate"))?;
-        let open = Connection {
-            credential: credential.clone(),
-            validity,
-            client: keys::connect(credential, key).await?,
+        let connection = match self.opening.iter().position(|opening| opening.is_for(credential)) {
+            Some(place) => self.opening.swap_remove(place),
+            None => Connection::new(keys, credential).await?,
         };
-        self.0.push(open.clone());
-        Ok(open)
+        if credential.key.tpm_blob().is_some() {
+            let (key, client) = (keys.open(&credential.key)?, connection.client.clone());
+            let handshake = async move {
+                key.check()?;
+                ask_version(&client).await.context("cannot report")?;
+                Ok(())
+            };
+            let id = (credential.certificate.clone(), credential.endpoint.clone());
+            if let Err(failure) = self.handshakes.run(id, patience, handshake).await {
+                if failure.kind == Kind::Waiting {
+                    self.opening.push(connection);
+                }
+                return Err(failure);
+            }
+        }
+        self.open.push(connection.clone());
+        Ok(connection)
+    }
+
+    pub fn is_open(&self, credential: &Credential) -> bool {
+        self.open.iter().any(|open| open.is_for(credential))
     }
 
     /// The Host comes back if the report is accepted.
@@ -83,15 +114,28 @@ impl Connections {
     }
 
     pub fn close_all(&mut self) {
-        self.0.clear();
+        *self = Self::default();
     }
 
     pub fn close_unused(&mut self, held: &Credentials) {
-        self.0.retain(|open| held.current.iter().chain(&held.next).any(|held| open.is_for(held)));
+        let held = || held.current.iter().chain(&held.next);
+        self.open.retain(|open| held().any(|held| open.is_for(held)));
+        // Whatever the endpoint, since a new one is held only once it has taken a report.
+        let is_held = |certificate: &Option<String>| held().any(|held| held.certificate == *certificate);
+        self.opening.retain(|opening| is_held(&opening.credential.certificate));
+        self.handshakes.retain(|(certificate, _)| is_held(certificate));
     }
 }
 
 impl Connection {
+    async fn new(keys: &Keys, credential: &Credential) -> Result<Self, AgentError> {
+        let key = keys.open(&credential.key)?;
+        let public_key = key.signer().subject_public_key_info();
+        let validity = credential.certificate.as_deref().and_then(|pem| Validity::read(pem, &public_key));
+        let validity = validity.ok_or_else(|| damaged("certificate"))?;
+        Ok(Self { credential: credential.clone(), validity, client: keys::connect(credential, key).await? })
+    }
+
     fn is_for(&self, other: &Credential) -> bool {
         self.credential.certificate == other.certificate && self.credential.endpoint == other.endpoint
     }
@@ -145,9 +189,13 @@ fn withdrawal(status: &Status, host: &ObjectKey) -> Option<Reply> {
     })
 }
 
+async fn ask_version(client: &Client) -> anyhow::Result<Response<Body>> {
+    call(client.send(Request::get("/version").body(Body::empty())?)).await
+}
+
 /// This machine's clock may be years off. Every response, a 401 too, carries the server's.
 async fn server_time(client: &Client) -> anyhow::Result<Timestamp> {
-    let response = call(client.send(Request::get("/version").body(Body::empty())?)).await?;
+    let response = ask_version(client).await?;
     let date =
         response.headers().get(DATE).and_then(|date| jiff::fmt::rfc2822::parse(date.to_str().ok()?).ok());
     Ok(date.map_or_else(Timestamp::now, |date| date.timestamp()))

@@ -1,20 +1,24 @@
 //! What the agent asks of its TPM. Each call is a conversation of its own, so that a restart of the TPM loses nothing.
+//!
+//! Every call blocks, on some chips for a minute.
 
-use std::{path::PathBuf, sync::OnceLock};
+use std::{path::PathBuf, sync::OnceLock, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use aws_lc_rs::digest;
 use base64::{Engine, prelude::BASE64_STANDARD};
+use parking_lot::Mutex;
 use tpm2_protocol::{
     basic::TpmHandle,
     data::{
         Tpm2bPrivate, Tpm2bPublic, TpmAlgId, TpmEccCurve, TpmRh, TpmSe, TpmSt, TpmaObject, TpmaSession,
-        TpmsAuthCommand, TpmsEccParms, TpmsEccPoint, TpmsRsaParms, TpmsSchemeHash, TpmtPublic, TpmtSigScheme,
-        TpmtSymDef, TpmtTkHashcheck, TpmuPublicId, TpmuPublicParms, TpmuSigScheme, TpmuSignature,
-        TpmuSymKeyBits, TpmuSymMode,
+        TpmsAuthCommand, TpmsContext, TpmsEccParms, TpmsEccPoint, TpmsRsaParms, TpmsSchemeHash, TpmtPublic,
+        TpmtSigScheme, TpmtSymDef, TpmtTkHashcheck, TpmuPublicId, TpmuPublicParms, TpmuSigScheme,
+        TpmuSignature, TpmuSymKeyBits, TpmuSymMode,
     },
     frame::{
-        TpmActivateCredentialCommand, TpmActivateCredentialResponse, TpmCreateCommand,
+        TpmActivateCredentialCommand, TpmActivateCredentialResponse, TpmContextLoadCommand,
+        TpmContextLoadResponse, TpmContextSaveCommand, TpmContextSaveResponse, TpmCreateCommand,
         TpmCreatePrimaryCommand, TpmCreatePrimaryResponse, TpmCreateResponse, TpmLoadCommand,
         TpmLoadResponse, TpmPolicySecretCommand, TpmPolicySecretResponse, TpmSignCommand, TpmSignResponse,
         TpmStartAuthSessionCommand, TpmStartAuthSessionResponse,
@@ -33,6 +37,9 @@ use crate::crypto::{
 
 /// The digest of `PolicySecret(TPM_RH_ENDORSEMENT)`, from the TCG's default template.
 const ENDORSEMENT_POLICY: &str = "837197674484b3f81a90cc8d46a5d724fd52d76e06520b64f2a1da1b331469aa";
+
+/// How long a conversation waits for another. Without a limit, threads would pile up behind a TPM that hangs.
+const TURN_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A P-256 key as it can be kept on a disk: its private half is encrypted, and only its TPM can load it.
 #[derive(Clone)]
@@ -58,25 +65,37 @@ pub struct Tpm {
     path: PathBuf,
     /// It never changes, and takes long to derive.
     endorsement_key: OnceLock<EndorsementKey>,
+    /// Held for each conversation: a socket takes only one, and on `/dev/tpm0` they would unload each other's keys.
+    turn: Mutex<SavedKey>,
 }
+
+/// The endorsement key, encrypted by the TPM, which can load it again until it is restarted or cleared.
+type SavedKey = Option<TpmsContext>;
 
 impl Tpm {
     pub fn at(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), endorsement_key: OnceLock::new() }
+        Self { path: path.into(), endorsement_key: OnceLock::new(), turn: Mutex::default() }
+    }
+
+    fn talk<T>(&self, talk: impl FnOnce(&mut Device, &mut SavedKey) -> Result<T>) -> Result<T> {
+        let mut saved = self.turn.try_lock_for(TURN_TIMEOUT).with_context(|| {
+            format!("cannot use the TPM {}: it has yet to answer an earlier command", self.path.display())
+        })?;
+        Device::with(&self.path, |device| talk(device, &mut saved))
     }
 
     pub fn endorsement_key(&self) -> Result<&EndorsementKey> {
         if let Some(known) = self.endorsement_key.get() {
             return Ok(known);
         }
-        let created = Device::with(&self.path, load_endorsement_key)?;
+        let created = self.talk(derive_endorsement_key)?;
         let key = der_of(&created.out_public.inner).and_then(|der| EndorsementKey::parse(&der));
         let key = key.context("the TPM's endorsement key is not RSA-2048")?;
         Ok(self.endorsement_key.get_or_init(|| key))
     }
 
     pub fn create_key(&self) -> Result<WrappedKey> {
-        let created: TpmCreateResponse = Device::with(&self.path, |device| {
+        let created: TpmCreateResponse = self.talk(|device, _| {
             let command = TpmCreateCommand {
                 handles: [load_parent(device)?],
                 in_public: p256(TpmaObject::SIGN_ENCRYPT, TpmtSymDef::default()).into(),
@@ -93,12 +112,12 @@ impl Tpm {
 
     /// Fails unless this TPM can use the key.
     pub fn check(&self, key: &WrappedKey) -> Result<()> {
-        Device::with(&self.path, |device| load(device, key).map(drop))
+        self.talk(|device, _| load(device, key).map(drop))
     }
 
     /// ECDSA with SHA-256, in DER.
     pub fn sign(&self, key: &WrappedKey, message: &[u8]) -> Result<Vec<u8>> {
-        let signed: TpmSignResponse = Device::with(&self.path, |device| {
+        let signed: TpmSignResponse = self.talk(|device, _| {
             let details = TpmuSigScheme::Hash(TpmsSchemeHash { hash_alg: TpmAlgId::Sha256 });
             let command = TpmSignCommand {
                 handles: [load(device, key)?],
@@ -126,8 +145,8 @@ impl Tpm {
     /// The secret of a challenge.
     pub fn activate(&self, key: &WrappedKey, challenge: &Challenge) -> Result<Vec<u8>> {
         let (credential_blob, secret) = challenge.parts().context("the challenge is damaged")?;
-        Device::with(&self.path, |device| {
-            let handles = [load(device, key)?, load_endorsement_key(device)?.handles[0]];
+        self.talk(|device, saved| {
+            let handles = [load(device, key)?, load_endorsement_key(device, saved)?];
             let sessions = [no_password(), endorsement_session(device)?];
             let command = TpmActivateCredentialCommand { handles, credential_blob, secret };
             Ok(device.call::<TpmActivateCredentialResponse>(&command, &sessions)?.cert_info.to_vec())
@@ -178,7 +197,17 @@ fn load_parent(device: &mut Device) -> Result<TpmHandle> {
         .handles[0])
 }
 
-fn load_endorsement_key(device: &mut Device) -> Result<TpmCreatePrimaryResponse> {
+fn load_endorsement_key(device: &mut Device, saved: &mut SavedKey) -> Result<TpmHandle> {
+    if let Some(context) = saved.clone()
+        && let Ok(loaded) =
+            device.call::<TpmContextLoadResponse>(&TpmContextLoadCommand { handles: [], context }, &[])
+    {
+        return Ok(loaded.handles[0]);
+    }
+    Ok(derive_endorsement_key(device, saved)?.handles[0])
+}
+
+fn derive_endorsement_key(device: &mut Device, saved: &mut SavedKey) -> Result<TpmCreatePrimaryResponse> {
     let template = TpmtPublic {
         object_type: TpmAlgId::Rsa,
         name_alg: TpmAlgId::Sha256,
@@ -195,7 +224,12 @@ fn load_endorsement_key(device: &mut Device) -> Result<TpmCreatePrimaryResponse>
         }),
         unique: TpmuPublicId::Rsa([0; 256].as_slice().try_into()?),
     };
-    load_primary(device, TpmRh::Endorsement, template)
+    let created = load_primary(device, TpmRh::Endorsement, template)?;
+    // A failure only costs the time to derive it again.
+    let answer =
+        device.call::<TpmContextSaveResponse>(&TpmContextSaveCommand { handles: created.handles }, &[]);
+    *saved = answer.ok().map(|answer| answer.context);
+    Ok(created)
 }
 
 fn load(device: &mut Device, key: &WrappedKey) -> Result<TpmHandle> {

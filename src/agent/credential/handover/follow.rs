@@ -11,6 +11,7 @@ use super::store::Handover;
 use crate::{
     agent::{
         credential::{
+            background::{Patience, Tasks},
             bootstrap::Bootstrap,
             keys::Keys,
             lifecycle::{Answer, Reply, Request, Wait, requesting::shorter_lifetime},
@@ -163,7 +164,17 @@ async fn ask(
     let request =
         Request { name, may_exist, host, key, lifetime_seconds, renews: None, is_token_reused: false };
     let client = Bootstrap::new(to.cluster.clone(), &to.namespace, &to.token).connect().await?;
-    request::create_and_wait(client, &request, &keys.open(&request.key)?).await.map_err(|error| match AgentError::from(error) {
+    let (is_in_tpm, key) = (request.key.tpm_blob().is_some(), keys.open(&request.key)?);
+    let exchange = async move {
+        key.check()?;
+        Ok(request::create_and_wait(client, &request, &key).await?)
+    };
+    let answer = if is_in_tpm {
+        Tasks::default().run((), Patience::UntilDone, exchange).await
+    } else {
+        exchange.await
+    };
+    answer.map_err(|failure| match failure {
         AgentError { kind: Kind::Unauthorized, .. } => Kind::Unauthorized.because(
             "its token has expired or was revoked; give this host one from `hostgate token create --recover-only`",
         ),

@@ -35,8 +35,11 @@ impl Lifecycle {
         let is_due = (self.round.receipt.zip(current.issued_at))
             .is_some_and(|(Receipt { at, validity }, issued_at)| validity.is_due(issued_at, at));
         let is_wanted = is_due || facts.wants_new_key || (begun.is_some() && self.has_next_failed());
-        let must_wait = matches!(self.round.next, Some(Setback::NotRecorded))
-            || self.renewal_retry.as_ref().is_some_and(|retry| !retry.is_due(facts));
+        // The next certificate is waiting for hostgate or for the TPM, and another would be no faster.
+        let must_wait = matches!(
+            self.round.next,
+            Some(Setback::NotRecorded | Setback::Failed(AgentError { kind: Kind::Waiting, .. }))
+        ) || self.renewal_retry.as_ref().is_some_and(|retry| !retry.is_due(facts));
         if !is_wanted || must_wait {
             return Action::Finish(Ok(()));
         }
