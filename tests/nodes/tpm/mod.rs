@@ -4,6 +4,7 @@ mod agent;
 mod client;
 mod exchange;
 mod mishaps;
+mod slow;
 
 use lab::Chip;
 use serde_json::{Value, json};
