@@ -355,6 +355,16 @@ fn the_delay_between_renewals_shrinks_as_the_certificate_nears_its_end() {
 }
 
 #[test]
+fn a_next_certificate_whose_handshake_waits_for_the_tpm_is_kept_however_long_that_takes() {
+    let waiting = Event::Reported(Reply::Failed(Kind::Waiting.because("under way")));
+    Rig::joined()
+        .with_next("k2", Some("c2"))
+        .after(600)
+        .round(all([newer(waiting), current(due())]), "ok")
+        .round(newer(accepted()), "ok");
+}
+
+#[test]
 fn a_next_certificate_that_cannot_report_is_replaced_also_before_the_current_one_is_due() {
     for reply in [untrusted(), no_answer()] {
         let again = obtain("ask k2 by c1 for 9000", "c3", "report c3 at a", accepted());
