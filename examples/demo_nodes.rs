@@ -3,7 +3,12 @@
 use lab::{Debian, Fleet, Lab};
 use testbed::Site;
 
-const BOXES: [(&str, Debian); 4] = [("box-1", Debian::Trixie), ("box-2", Debian::Trixie), ("box-3", Debian::Bookworm), ("box-4", Debian::Bookworm)];
+const BOXES: [(&str, Debian); 4] = [
+    ("box-1", Debian::Trixie),
+    ("box-2", Debian::Trixie),
+    ("box-3", Debian::Bookworm),
+    ("box-4", Debian::Bookworm),
+];
 
 fn step(title: &str) {
     println!("\n== {title}");

@@ -18,7 +18,8 @@ use crate::measure::{judge, show};
 pub const COMMAND: &str = "--nodes-in-the-lab";
 /// The agent's default.
 const INTERVAL: Duration = Duration::from_secs(30);
-pub const MACHINES: &str = "/apis/infrastructure.cluster.x-k8s.io/v1alpha1/namespaces/default/hostgatemachines";
+pub const MACHINES: &str =
+    "/apis/infrastructure.cluster.x-k8s.io/v1alpha1/namespaces/default/hostgatemachines";
 const SERVER: &str = "system:serviceaccount:hostgate-system:hostgate";
 
 pub fn run() {

@@ -49,12 +49,22 @@ pub fn measure() {
         SystemTime::from(line.split(' ').next().unwrap().parse::<Timestamp>().unwrap())
     };
     let (spec, apt) = (&fleet.machines()[0]["spec"], seconds(logged("installing"), logged("fetching")));
-    let (first_command, success) = (made("/run/first-command"), made("/run/cluster-api/bootstrap-success.complete"));
+    let (first_command, success) =
+        (made("/run/first-command"), made("/run/cluster-api/bootstrap-success.complete"));
     let parts = [
         ("from `agent install` to the release", seconds(started, released.at(&json!("edge")))),
-        ("from the Secret to the first command", seconds(secrets.at(&spec["bootstrap"]["dataSecretName"]), first_command)),
-        ("`node prepare`, with downloads and without apt", seconds(first_command, made("/run/prepared")) - apt),
-        ("from the success file to `provisioned`", seconds(success, provisioned.at(&spec["infrastructureRef"]["name"]))),
+        (
+            "from the Secret to the first command",
+            seconds(secrets.at(&spec["bootstrap"]["dataSecretName"]), first_command),
+        ),
+        (
+            "`node prepare`, with downloads and without apt",
+            seconds(first_command, made("/run/prepared")) - apt,
+        ),
+        (
+            "from the success file to `provisioned`",
+            seconds(success, provisioned.at(&spec["infrastructureRef"]["name"])),
+        ),
     ];
     parts.iter().for_each(|(part, time)| show(part, format!("{time:.2} s")));
     show("apt", format!("{apt:.1} s"));

@@ -56,9 +56,9 @@ struct Reporter<'a> {
 impl<'a> Reporter<'a> {
     fn new(agent: &'a Agent, folder: &'a Folder, interval: Option<Duration>) -> Result<Self, AgentError> {
         let route = match &agent.access {
-            Access::Token { bootstrap_kubeconfig } => {
-                Route::Certified(Driver::new(agent, folder, bootstrap_kubeconfig.as_deref())?.into())
-            }
+            Access::Token { bootstrap_kubeconfig } => Route::Certified(
+                Driver::new(agent, folder, bootstrap_kubeconfig.as_deref(), interval.is_none())?.into(),
+            ),
             Access::Client { .. } if agent.tpm.is_some() => {
                 return Err(Kind::Fatal.because("a TPM does not go with a given client"));
             }

@@ -66,9 +66,16 @@ fn a_finding_that_cannot_be_mended_stops_prepare_before_it_changes_anything() {
         assert!(code == 1 && found.contains(expected), "{found}");
     }
     let before = host.sh(FILES).ok();
-    let said = host.sh(&prepare_command(&mirror, &lab.kubernetes.version)).ends(1, "nothing was changed");
-    assert!(said.contains("ForeignKubernetes") && said.contains("DefaultRoute"), "{said}");
-    assert!(host.sh(FILES).ok() == before && mirror.requests().is_empty());
+    let ran = host.sh(&prepare_command(&mirror, &lab.kubernetes.version));
+    assert!(
+        ran.stderr.contains("ForeignKubernetes") && ran.stderr.contains("DefaultRoute"),
+        "{}",
+        ran.stderr
+    );
+    ran.ends(1, "nothing was changed");
+    let after = host.sh(FILES).ok();
+    assert_eq!(after.lines().zip(before.lines()).find(|(now, then)| now != then), None);
+    assert_eq!((after.len(), mirror.requests()), (before.len(), Vec::new()));
 }
 
 #[test]
@@ -98,7 +105,7 @@ fn power_cuts_and_cut_downloads_are_made_good_and_a_second_run_changes_nothing()
     assert!(!check(&host).1.contains("Mendable"));
 
     host.power_cycle();
-    assert_eq!(host.read("/proc/sys/net/ipv4/ip_forward"), "1\n");
+    assert_eq!(host.sh("cat /proc/sys/net/ipv4/ip_forward").ok(), "1\n");
     let look = format!("{FILES}; systemctl show -p MainPID containerd");
     let before = (host.sh(&look).ok(), mirror.requests());
     host.sh(&prepare).ok();

@@ -28,7 +28,7 @@ pub fn state(host: &TestBox<'_>) -> BTreeSet<String> {
         find $places /var/log/pods /var/log/containers -path /opt/images -prune -o -path /opt/hostgate -o \
           -name '*-' -o -printf '%p %y %m %U:%G %l\n' -type f -size -1024k -exec md5sum --tag {} + 2>/dev/null
         cut -d ' ' -f 2,3 /proc/mounts | grep -v /run/credentials/
-        ip -brief address | sed 's/@[^ ]*//'; ip route; ip netns; cat /proc/sys/net/ipv4/ip_forward
+        ip -brief link | sed 's/[@ ].*//'; ip -4 -brief address | sed 's/@[^ ]*//'; ip route; ip netns; cat /proc/sys/net/ipv4/ip_forward
         iptables-save 2>/dev/null | grep -e '^-A' -e '^:[^ ]* -'; true";
     host.sh(script).ok().lines().map(|line| line.replace("MD5 (", "")).collect()
 }

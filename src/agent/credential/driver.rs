@@ -37,6 +37,7 @@ pub struct Driver<'a> {
     agent: &'a Agent,
     folder: &'a Folder,
     bootstrap_path: Option<&'a Path>,
+    runs_once: bool,
     keys: Keys,
     connections: Connections,
     new_key: Tasks<(), KeyHandle>,
@@ -58,6 +59,7 @@ impl<'a> Driver<'a> {
         agent: &'a Agent,
         folder: &'a Folder,
         bootstrap_path: Option<&'a Path>,
+        runs_once: bool,
     ) -> Result<Self, AgentError> {
         let (keys, mut credentials) = (Keys::new(agent.tpm.as_deref()), folder.state().credentials());
         if keys.has_tpm() {
@@ -76,6 +78,7 @@ impl<'a> Driver<'a> {
             agent,
             folder,
             bootstrap_path,
+            runs_once,
             keys,
             connections: Connections::default(),
             new_key: Tasks::default(),
@@ -160,6 +163,11 @@ impl<'a> Driver<'a> {
         self.follower = None;
     }
 
+    /// A single run has no later round to pick up the TPM's work.
+    fn patience(&self, can_report: bool) -> Patience {
+        if can_report && !self.runs_once { Patience::Brief } else { Patience::UntilDone }
+    }
+
     /// Runs one round of the lifecycle.
     async fn run_round(&mut self, report: &Report) -> Result<Host, AgentError> {
         let name = name_for(self.agent);
@@ -179,7 +187,7 @@ impl<'a> Driver<'a> {
             if matches!(action, Action::Report(..) | Action::Finish(_)) {
                 self.folder.update_eventually(|state| state.set_credentials(&self.lifecycle.credentials));
             }
-            let patience = patience(report, accepted.is_some());
+            let patience = self.patience(accepted.is_some());
             let happened = match action {
                 Action::Report(credential, wait) => {
                     let (reply, host) = self.send(&credential, wait, report).await;
@@ -209,7 +217,7 @@ impl<'a> Driver<'a> {
 
     async fn send(&mut self, credential: &Credential, wait: Wait, report: &Report) -> (Reply, Option<Host>) {
         let current = self.lifecycle.credentials.current.as_ref();
-        let patience = patience(report, current.is_some_and(|current| self.connections.is_open(current)));
+        let patience = self.patience(current.is_some_and(|current| self.connections.is_open(current)));
         match self.connections.get_with(&self.keys, credential, patience).await {
             Ok(_) => self.connections.send(&self.keys, credential, wait, report).await,
             Err(failure) => (Reply::Failed(failure), None),
@@ -300,10 +308,4 @@ impl<'a> Driver<'a> {
         }
         self.logged = problems;
     }
-}
-
-/// A single run, whose reports state no interval, has no later round to pick up the TPM's work.
-fn patience(report: &Report, can_report: bool) -> Patience {
-    let has_interval = report.agent.as_ref().is_some_and(|agent| agent.interval_seconds.is_some());
-    if can_report && has_interval { Patience::Brief } else { Patience::UntilDone }
 }

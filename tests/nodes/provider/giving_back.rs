@@ -79,7 +79,6 @@ fn a_cleaning_removes_what_kubeadm_reset_leaves_and_nothing_of_the_owners() {
     let released = json!({"labels": {"hostgate.dev/gate": "released"}});
     fleet.add_cluster(released, json!({"controlPlaneEndpoint": {"host": "127.0.0.9", "port": 1}}));
     let host = fleet.lab.boot("box", Boot::Systemd);
-    host.load_kubeadm_images(&fleet.lab.kubernetes);
     host.sh("mkdir /srv/volume; touch /srv/volume/data").ok();
     join(&fleet, &host);
     let owners = "ip link add vpn type bridge; iptables -A INPUT -s 192.0.2.1 -j DROP";
@@ -91,7 +90,9 @@ fn a_cleaning_removes_what_kubeadm_reset_leaves_and_nothing_of_the_owners() {
         "set -e; ip address add 127.0.0.9/32 dev lo; ip link add cni0 type bridge; ip netns add cni-1",
         "iptables -t nat -N KUBE-SERVICES; iptables -t nat -A OUTPUT -j KUBE-SERVICES",
         "mkdir -p /var/lib/kubelet/pods/a; mount --bind /srv/volume /var/lib/kubelet/pods/a",
-        "ctr -n k8s.io run --detach --null-io $(ctr -n k8s.io images ls -q | grep pause) left",
+        "mkdir /run/pod; cp /usr/bin/catatonit /run/pod/pause",
+        r#"ctr oci spec | jq '.root.path = "/run/pod" | .process.args = ["/pause", "-P"] | .linux.cgroupsPath = "/left"
+           | del(.linux.resources)' >/run/spec; ctr -n k8s.io run --detach --null-io --config /run/spec left"#,
         SUCCEED,
     ];
     add_machine(&fleet, "only", json!({"runcmd": runcmd}));
@@ -120,12 +121,15 @@ fn a_box_that_cannot_be_prepared_says_why_on_the_hostgate_machine() {
     let version = &fleet.lab.kubernetes.version;
 
     // apt holds its lock while this hook runs.
-    let holder = host.task("apt-get", "install -y").arg("-oDPkg::Pre-Invoke::=touch /run/held; sleep 600");
+    let holder = host
+        .task("apt-get", "install -y")
+        .arg("-oDPkg::Pre-Invoke::=touch /run/held; until rm /run/free; do sleep 0.1; done; false");
     host.sh("apt-get -qq update").ok();
-    let holder = holder.arg("kmod").spawn();
+    let mut holder = holder.arg("kmod").spawn();
     until("the lock is held", || host.path("/run/held").exists());
     fails("locked", version, "another program has held the package lock");
-    drop(holder);
+    host.write("/run/free", "");
+    holder.finish();
 
     fails("unknown", "v1.0.0", "404 Not Found; check the version");
     mirror.set_fault(Fault::Stall);

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::agent::{
     machine::cloud_config::User,
-    node::changes::{Change, Changes},
+    node::changes::{Access, Change, Changes},
 };
 
 const SUDOERS: &str = "/etc/sudoers.d/90-cloud-init-users";
@@ -24,10 +24,7 @@ pub fn apply(changes: &Changes, user: &User) -> Result<()> {
     if !user.sudo.is_empty() {
         allow_sudo(changes, user)?;
     }
-    if !user.keys.is_empty() {
-        authorize(changes, user)?;
-    }
-    Ok(())
+    authorize(changes, user)
 }
 
 fn add(changes: &Changes, user: &User) -> Result<()> {
@@ -93,9 +90,10 @@ fn allow_sudo(changes: &Changes, User { name, sudo, .. }: &User) -> Result<()> {
     {
         changes.append(&system.path("/etc/sudoers"), "#includedir /etc/sudoers.d\n", 0o440)?;
     }
-    for folder in changes.make_folders(&system.path("/etc/sudoers.d"))? {
-        fs::set_permissions(folder, Permissions::from_mode(0o750))?;
-    }
+    let folder = system.path("/etc/sudoers.d");
+    changes.make_folders(&folder)?;
+    changes.note(&Change::Access { path: folder.clone(), access: Access::of(&folder)? })?;
+    fs::set_permissions(folder, Permissions::from_mode(0o750))?;
     // Unquoted, `ALL` and `Defaults` would be sudo's own words.
     let who =
         if name.starts_with(|c: char| c.is_ascii_uppercase()) { format!("\"{name}\"") } else { name.clone() };
@@ -108,6 +106,10 @@ fn authorize(changes: &Changes, User { name, keys, .. }: &User) -> Result<()> {
     let row = system.row("/etc/passwd", name).unwrap_or_default();
     let account = || Some((row.get(2)?.parse().ok()?, row.get(3)?.parse().ok()?, row.get(5)?));
     let (user, group, home) = account().context("a user is not in /etc/passwd")?;
+    // cloud-init gives even a user without keys the file for them.
+    if keys.is_empty() && !system.path(home).is_dir() {
+        return Ok(());
+    }
     let give = |path: &Path, mode| {
         chown(path, Some(user), Some(group))?;
         fs::set_permissions(path, Permissions::from_mode(mode))

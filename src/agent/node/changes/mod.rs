@@ -140,6 +140,9 @@ impl Changes {
         if !path.exists() {
             self.write(path, "", mode)?;
         }
+        if lines.is_empty() {
+            return Ok(());
+        }
         let mut content = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
         let start = if content.last().is_some_and(|last| *last != b'\n') { "\n" } else { "" };
         let added = format!("{start}{lines}");
