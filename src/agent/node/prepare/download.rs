@@ -29,6 +29,9 @@ use crate::{
 /// Far above the kubelet's size. It keeps a mirror that never ends from filling the disk.
 const MAX_BYTES: u64 = 1 << 30;
 
+/// A mirror that gives a few bytes at each try has stalled too.
+const LEAST_PROGRESS: u64 = 64 << 10;
+
 pub struct Mirror {
     agent: Agent,
     /// Of the folder with the programs.
@@ -100,7 +103,7 @@ impl Mirror {
                 Err(Failure::Lasting(error)) => return Err(error),
                 Err(Failure::Passing(error)) => error,
             };
-            if progress() > best {
+            if progress() > best + LEAST_PROGRESS {
                 (best, since) = (progress(), Instant::now());
             } else if since.elapsed() < self.patience {
                 sleep(Duration::from_secs(1));
