@@ -12,11 +12,11 @@ use self::{
     leftovers::{Cluster, Removal, removals},
     snapshot::Snapshot,
 };
-use super::system::System;
+use super::{route::main_address, system::System};
 use crate::api::machine::ClusterNetwork;
 
 /// The box's network before a bootstrap, and the cluster's that is about to come.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Baseline {
     before: Snapshot,
     cluster: ClusterNetwork,
@@ -29,9 +29,12 @@ impl Baseline {
 }
 
 pub fn restore(system: &System, Baseline { before, cluster }: &Baseline) -> Result<()> {
+    let main = main_address();
     let resolved = cluster.endpoint_host.iter().filter_map(|host| (host.as_str(), 0).to_socket_addrs().ok());
-    let cluster =
-        Cluster { ranges: cluster.ranges(), endpoint: resolved.flatten().map(|found| found.ip()).collect() };
+    let cluster = Cluster {
+        ranges: cluster.ranges(),
+        endpoint: resolved.flatten().map(|found| found.ip()).filter(|it| Some(*it) != main).collect(),
+    };
     let mut failure = String::new();
     for Removal(program, arguments, input) in removals(before, &Snapshot::take(system)?, &cluster) {
         // One removal can take another's object with it, so only what is left in the end counts.
