@@ -10,14 +10,18 @@ use crate::{
     lab,
 };
 
-/// What a cleaning leaves, as `docs/boxes.md` lists it: downloads, and the backups that `useradd` keeps.
-const DOWNLOADS: [&str; 6] = [
-    "/usr/local/bin/kube",
-    "/opt/bin",
-    "/opt/cni",
-    "/opt/containerd",
-    "/usr/libexec/kubernetes",
-    "/etc/containerd",
+/// What a cleaning leaves beside packages, as `docs/boxes.md` lists it.
+const DOWNLOADS: [&str; 5] =
+    ["/usr/local/bin/kube", "/opt/bin", "/opt/cni", "/opt/containerd", "/usr/libexec/kubernetes"];
+/// What the packages' own scripts make.
+const OF_PACKAGES: [&str; 7] = [
+    "/etc/alternatives/",
+    "/etc/ca-certificates",
+    "/etc/ld.so.cache",
+    "/etc/rc",
+    "/etc/ssl",
+    "/etc/systemd/system/multi-user.target.wants/containerd.service",
+    "/etc/systemd/system/sysinit.target.wants",
 ];
 
 /// Each file with its owner, mode and content, and each mount, link, address, route and packet rule.
@@ -28,17 +32,22 @@ pub fn state(host: &TestBox<'_>) -> BTreeSet<String> {
         find $places /var/log/pods /var/log/containers -path /opt/images -prune -o -path /opt/hostgate -o \
           -name '*-' -o -printf '%p %y %m %U:%G %l\n' -type f -size -1024k -exec md5sum --tag {} + 2>/dev/null
         cut -d ' ' -f 2,3 /proc/mounts | grep -v /run/credentials/
-        ip -brief link | sed 's/[@ ].*//'; ip -4 -brief address | sed 's/@[^ ]*//'; ip route; ip netns; cat /proc/sys/net/ipv4/ip_forward
-        iptables-save 2>/dev/null | grep -e '^-A' -e '^:[^ ]* -'; true";
+        ip -brief link | sed 's/[@ ].*//'; ip -4 -brief address | sed 's/@[^ ]*//'; ip route; ip netns
+        (iptables-save; ip6tables-save) 2>/dev/null | grep -e '^-A' -e '^:[^ ]* -'; true";
     host.sh(script).ok().lines().map(|line| line.replace("MD5 (", "")).collect()
 }
 
 #[track_caller]
 pub fn assert_is_as_it_was(host: &TestBox<'_>, before: &BTreeSet<String>) {
+    assert_differs_only_in(host, before, |_| false);
+}
+
+#[track_caller]
+fn assert_differs_only_in(host: &TestBox<'_>, before: &BTreeSet<String>, may_differ: impl Fn(&str) -> bool) {
     let after = state(host);
-    let is_download = |line: &&String| DOWNLOADS[..5].iter().any(|path| line.starts_with(path));
+    let is_download = |line: &&String| DOWNLOADS.iter().any(|path| line.starts_with(path));
     let [lost, left] = [before.difference(&after), after.difference(before)]
-        .map(|lines| Vec::from_iter(lines.filter(|line| !is_download(line))));
+        .map(|lines| Vec::from_iter(lines.filter(|line| !is_download(line) && !may_differ(line))));
     assert!(lost.is_empty() && left.is_empty(), "{} has lost {lost:#?}\nand has {left:#?}", host.name);
 }
 
@@ -84,23 +93,20 @@ fn two_stock_boxes_get_pods_that_talk_through_a_power_cut_and_are_given_back_for
     assert_eq!(first.pods_talk("box-13", "box-12"), "hello from box-12");
 
     delete(&site, "first");
-    // Packages stay. All else that is new, or gone, shows where the second cleaning is held against this one.
-    let cleaned = boxes.each_ref().map(state);
-    for (stock, cleaned) in stock.iter().zip(&cleaned) {
-        let is_of_packages =
-            |line: &&String| line.starts_with("/etc/ld.so.cache") || line.contains("ca-certificates");
-        assert_eq!(Vec::from_iter(stock.difference(cleaned).filter(|line| !is_of_packages(line))), [""; 0]);
-        let is_of_a_cluster = |line: &&String| {
-            let is_download = DOWNLOADS.iter().any(|path| line.starts_with(path));
-            let words = ["kube", "KUBE", "hostgate", "cni", "CNI", "10.244", "/var/", "/run/"];
-            !is_download && words.iter().any(|word| line.contains(word))
+    for (host, stock) in boxes.iter().zip(&stock) {
+        let packaged = host.sh("cat /var/lib/dpkg/info/*.list").ok();
+        let packaged = BTreeSet::from_iter(packaged.lines());
+        let is_of_a_package = |line: &str| {
+            OF_PACKAGES.iter().any(|path| line.starts_with(path))
+                || (!stock.contains(line) && packaged.contains(line.split([' ', ')']).next().unwrap()))
         };
-        assert_eq!(Vec::from_iter(cleaned.difference(stock).filter(is_of_a_cluster)), [""; 0]);
+        assert_differs_only_in(host, stock, is_of_a_package);
     }
+    let cleaned = boxes.each_ref().map(state);
 
-    apply(&site, from_the_pool(fleet.generate_stock("second", 1, 1, &[("POD_CIDR", "10.99.0.0/16")])));
+    apply(&site, from_the_pool(fleet.generate_stock("second", 1, 1, &[("POD_CIDR", "10.200.0.0/16")])));
     let second = fleet.workload("second");
-    second.install_network_plugin("10.99.0.0/16");
+    second.install_network_plugin("10.200.0.0/16");
     assert_eq!(second.pods_talk("box-12", "box-13"), "hello from box-13");
     delete(&site, "second");
     boxes.iter().zip(&cleaned).for_each(|(host, before)| assert_is_as_it_was(host, before));
@@ -153,7 +159,18 @@ fn boxes_with_a_proxy_dockers_settings_a_packaged_kubelet_or_a_read_only_usr_get
     let before = others.each_ref().map(state);
     let recording = site.admin.record(&[&site.hosts(), "/api/v1/events"]);
 
-    apply(&site, fleet.generate_stock("edge", 1, 3, &[]));
+    let mut list = fleet.generate_stock("edge", 1, 3, &[]);
+    for object in
+        list["items"].as_array_mut().unwrap().iter_mut().filter(|it| it["kind"] == "KubeadmControlPlane")
+    {
+        // A script of the user's own, in which kubeadm makes a Pod's manifest.
+        let own = "sh -c 'kubeadm init phase control-plane scheduler --config /run/kubeadm/kubeadm.yaml'";
+        let commands = &mut object["spec"]["kubeadmConfigSpec"]["preKubeadmCommands"];
+        commands.as_array_mut().unwrap().push(json!(format!(
+            "{own} && cp /etc/kubernetes/manifests/* /run/own.yaml; rm /etc/kubernetes/manifests/*"
+        )));
+    }
+    apply(&site, list);
     let cluster = fleet.workload("edge");
     cluster.install_network_plugin("10.244.0.0/16");
     for host in &others {
@@ -167,6 +184,7 @@ fn boxes_with_a_proxy_dockers_settings_a_packaged_kubelet_or_a_read_only_usr_get
     let logs = "journalctl --sync; journalctl --all; cat /var/lib/hostgate/*.log; systemctl show containerd";
     for (place, text) in [
         ("a Pod", cluster.kubectl("get pods,daemonsets,configmaps -A -o yaml").run().ok()),
+        ("a script's own Pod", proxied.read("/run/own.yaml")),
         ("a Host or an Event", json!(recording.history()).to_string()),
         ("a log", proxied.sh(logs).ok() + &fleet.server.process.log()),
     ] {

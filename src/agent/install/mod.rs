@@ -14,22 +14,22 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 
 pub use self::{service::SERVICE, unit::STATE_DIR};
-use self::{
-    service::systemctl,
-    unit::{Installed, KUBECONFIG},
-};
+use self::{service::systemctl, unit::Installed};
 use super::{
     credential::Bootstrap,
     facts::host_name,
     job::runner,
     machine::CHANGES,
-    node::{proxy, system::System},
+    node::{
+        containerd,
+        proxy::{self, KUBECONFIG},
+        system::System,
+    },
     state::folder::Folder,
 };
 use crate::{
     api::identity::sha256_hex,
     crypto::private_file::{remove_file, write_private, write_with_mode},
-    k8s::client::load_kubeconfig,
 };
 
 const UNIT: &str = "/etc/systemd/system/hostgate-agent.service";
@@ -181,7 +181,7 @@ pub fn uninstall(force: bool) -> Result<Option<PathBuf>> {
             let _ = fs::remove_dir_all(state_dir.join(folder));
         }
     }
-    for file in [KUBECONFIG, ENVIRONMENT, UNIT, STARTED_WITH] {
+    for file in [KUBECONFIG, ENVIRONMENT, UNIT, STARTED_WITH, containerd::PROXY_FILE] {
         remove_file(file.as_ref())?;
     }
     for folder in [CONFIG_DIR, STATE_DIR] {
@@ -202,11 +202,6 @@ pub fn has_built_a_node() -> bool {
     let state_dir = service::installed().map_or(STATE_DIR.into(), |installed| installed.state_dir);
     Folder::peek_journal(&state_dir)
         .is_ok_and(|it| it.run.is_some_and(|run| run.has_changed) || it.applied.hash.is_some())
-}
-
-/// The `proxy-url` of the installed agent's bootstrap kubeconfig.
-pub async fn proxy_url() -> Option<String> {
-    Some(load_kubeconfig(Some(KUBECONFIG.as_ref()), None).await.ok()?.proxy_url?.to_string())
 }
 
 /// Empty if there is no such file.

@@ -7,11 +7,13 @@ use std::{
 
 use anyhow::{Result, ensure};
 
-use crate::{agent::node::system::environment_line, api::text::quoted};
+use crate::{
+    agent::node::{proxy::KUBECONFIG, system::environment_line},
+    api::text::quoted,
+};
 
 const SHIPPED: &str = include_str!("../../../examples/hostgate-agent.service");
 pub const BINARY: &str = "/usr/local/bin/hostgate";
-pub const KUBECONFIG: &str = "/etc/hostgate/bootstrap.kubeconfig";
 pub const STATE_DIR: &str = "/var/lib/hostgate";
 const FLAGS: &str = "HOSTGATE_FLAGS";
 

@@ -155,7 +155,6 @@ impl<'a> Machine<'a> {
         self.settings.run_bootstrap && self.folder.journal().run.is_none()
     }
 
-    /// The two that keep a Machine away are never out of date.
     fn findings(&self) -> Vec<machine::Finding> {
         let foreign = self.worker.trace().and_then(|trace| Finding::foreign(&trace.to_string()));
         let state_disk = self.folder.error().and_then(|error| Finding::state_disk(&error));
@@ -170,7 +169,10 @@ impl<'a> Machine<'a> {
         } else if self.memory.lock().survey.as_ref().is_none_or(|(_, at)| at.elapsed() > SURVEY_EVERY) {
             let system = self.worker.system.clone();
             if let Ok(facts) = tokio::task::spawn_blocking(move || check::Facts::of(&system)).await {
-                self.memory.lock().survey = Some((check::Facts { trace: None, ..facts }, Instant::now()));
+                // A trace is looked for at each report, and says more than a process.
+                let running = facts.running.clone().filter(|_| facts.trace.is_none());
+                self.memory.lock().survey =
+                    Some((check::Facts { trace: None, running, ..facts }, Instant::now()));
             }
         }
     }

@@ -275,12 +275,14 @@ async fn a_run_past_its_time_is_killed_and_has_failed_unless_it_had_succeeded() 
 
 #[tokio::test]
 async fn a_box_that_is_a_node_already_runs_nothing() {
-    let site = Site::new();
-    site.write("etc/kubernetes/kubelet.conf", "");
-    let why = bootstrap(&site.start(), json!({"runcmd": [SUCCEED]})).await.unwrap_err();
-    assert!(why.contains("holds another cluster") && !site.path("run/cluster-api").exists(), "{why}");
-    let record = std::fs::read_to_string(site.path("state/machine.json")).unwrap();
-    assert!(record.contains(r#""hasChanged": false"#), "{record}");
+    for trace in ["etc/kubernetes/kubelet.conf", "var/lib/etcd/default.etcd/member/wal", "proc/7/cgroup"] {
+        let site = Site::new();
+        site.write(trace, "0::/kubepods.slice/a");
+        let why = bootstrap(&site.start(), json!({"runcmd": [SUCCEED]})).await.unwrap_err();
+        assert!(why.contains("holds another cluster") && !site.path("run/cluster-api").exists(), "{why}");
+        let record = std::fs::read_to_string(site.path("state/machine.json")).unwrap();
+        assert!(record.contains(r#""hasChanged": false"#), "{record}");
+    }
 }
 
 #[tokio::test]

@@ -1,6 +1,11 @@
 //! How to tell that a box holds a cluster's keys or data, and how each distribution of Kubernetes removes them.
 
-use std::{fmt, path::Path};
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+};
+
+use glob::{Pattern, glob};
 
 pub struct Distribution {
     pub name: &'static str,
@@ -19,7 +24,7 @@ static DISTRIBUTIONS: [Distribution; 7] = [
     },
     Distribution {
         name: "etcd",
-        traces: &["var/lib/etcd/member", "var/lib/etcd/default/member"],
+        traces: &["var/lib/etcd/member", "var/lib/etcd/*/member"],
         uninstallers: &[],
     },
     Distribution {
@@ -66,18 +71,23 @@ static DISTRIBUTIONS: [Distribution; 7] = [
 
 pub struct Trace {
     pub distribution: &'static Distribution,
-    pub path: &'static str,
+    pub path: PathBuf,
 }
 
 impl fmt::Display for Trace {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}'s /{}", self.distribution.name, self.path)
+        write!(f, "{}'s /{}", self.distribution.name, self.path.display())
     }
 }
 
 pub fn traces(root: &Path) -> impl Iterator<Item = Trace> {
-    let all = DISTRIBUTIONS
-        .iter()
-        .flat_map(|distribution| distribution.traces.iter().map(move |path| Trace { distribution, path }));
-    all.filter(|trace| root.join(trace.path).exists())
+    let found = move |pattern: &&str| {
+        let whole = Path::new(&Pattern::escape(&root.to_string_lossy())).join(pattern);
+        let paths =
+            glob(&whole.to_string_lossy()).into_iter().flatten().flatten().filter(|path| path.exists());
+        paths.filter_map(move |path| Some(path.strip_prefix(root).ok()?.into()))
+    };
+    DISTRIBUTIONS.iter().flat_map(move |distribution| {
+        distribution.traces.iter().flat_map(found).map(move |path| Trace { distribution, path })
+    })
 }

@@ -72,7 +72,7 @@ pub fn tune(changes: &Changes) -> Result<()> {
         let file = format!("/proc/sys/{}", name.replace('.', "/"));
         let (path, value) = (system.path(&file), system.read(&file));
         if path.exists() && value.trim() != "1" {
-            changes.note(&Change::Sysctl { path: path.clone(), value })?;
+            // It is not undone before the next boot: Docker or a VPN may have come to rely on it.
             fs::write(path, "1").with_context(|| format!("cannot set {name}"))?;
         }
     }

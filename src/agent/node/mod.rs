@@ -4,7 +4,7 @@
 
 pub mod changes;
 pub mod check;
-mod containerd;
+pub mod containerd;
 pub mod distributions;
 mod kernel;
 pub mod network;

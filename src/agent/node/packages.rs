@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 
 use super::{
     proxy::{Proxy, without_logins},
@@ -36,20 +36,16 @@ pub fn manager(system: &System) -> Option<&'static str> {
 
 impl Packages<'_> {
     /// Takes Debian's names. It also finishes what an earlier call began.
-    pub fn install(&self, wanted: &[&str]) -> Result<()> {
-        let unfinished = self.system.read(UNFINISHED);
-        let mut names = Vec::from_iter(unfinished.split_whitespace().chain(wanted.iter().copied()));
-        names.sort_unstable();
-        names.dedup();
-        if names.is_empty() {
+    pub fn install(&self, names: &[&str]) -> Result<()> {
+        if names.is_empty() && !(self.system.has(UNFINISHED) && manager(self.system) == Some("apt-get")) {
             return Ok(());
         }
         let install = || {
             let manager =
                 manager(self.system).context("this box has neither apt nor dnf, or /usr is read-only")?;
             fs::create_dir_all(self.system.path(CACHE)).with_context(|| format!("cannot make {CACHE}"))?;
-            write_with_mode(&self.system.path(UNFINISHED), names.join(" ").as_bytes(), 0o644)?;
-            if manager == "apt-get" { self.by_apt(&names) } else { self.by_dnf(manager, &names) }
+            write_with_mode(&self.system.path(UNFINISHED), b"", 0o644)?;
+            if manager == "apt-get" { self.by_apt(names) } else { self.by_dnf(manager, names) }
         };
         tracing::info!("installing {}", names.join(", "));
         install()
@@ -73,6 +69,9 @@ impl Packages<'_> {
             Err(error) if is_locked(&error) => return Err(error),
             _ => drop(apt(&["--no-remove", "--fix-broken", "install"])),
         }
+        if names.is_empty() {
+            return Ok(());
+        }
         let installed = apt(&[&["--no-install-recommends", "--no-remove", "install"], names].concat());
         installed.map_err(|error| updated.err().unwrap_or(error))
     }
@@ -83,15 +82,16 @@ impl Packages<'_> {
         let timeout = format!("--setopt=timeout={}", self.patience.as_secs().max(1));
         let mut arguments =
             vec!["--assumeyes", "--setopt=install_weak_deps=False", "--setopt=exit_on_lock=True"];
-        arguments.extend([&timeout, "install"]);
+        // A package that is not on offer is skipped: Red Hat 10 has no CNI programs, and most plugins bring their own.
+        arguments.extend([&timeout, "--setopt=strict=False", "install"]);
         arguments.extend(names.iter().map(|name| renamed(name).unwrap_or(name)));
-        self.run(program, &arguments).map_err(|error| {
-            if error.to_string().contains("match: containerd") {
-                return error
-                    .context("containerd is in EPEL, and in Docker's repository; enable one of them");
+        match self.run(program, &arguments) {
+            Err(error) if !error.to_string().contains("Unable to find a match") => Err(error),
+            _ if names.contains(&"containerd") && self.system.find("containerd").is_none() => {
+                bail!("containerd is in EPEL, and in Docker's repository; enable one of them")
             }
-            error
-        })
+            _ => Ok(()),
+        }
     }
 
     /// A box's own updates hold the lock for minutes after a boot.

@@ -1,12 +1,13 @@
 //! The box's proxy. Downloads and image pulls use it. The site's own addresses, and kubeadm, never do.
 
-use std::env;
+use std::{env, path::Path};
 
 use ipnet::IpNet;
 
-use super::route::own_networks;
-use crate::api::machine::ClusterNetwork;
+use super::{route::own_networks, system::System};
+use crate::{api::machine::ClusterNetwork, k8s::client::load_kubeconfig};
 
+pub const KUBECONFIG: &str = "/etc/hostgate/bootstrap.kubeconfig";
 /// The variables that can hold a password. kubeadm copies them into the control plane's Pods.
 pub const URL_VARIABLES: [&str; 6] =
     ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy"];
@@ -26,9 +27,12 @@ fn variable(names: &[&str]) -> Option<String> {
 }
 
 impl Proxy {
-    /// From the variables, or else `fallback`. One proxy serves both schemes, unless each has its own.
-    pub fn of_the_box(fallback: Option<String>) -> Option<Self> {
-        let https = variable(&URL_VARIABLES).or(fallback)?.trim().to_owned();
+    /// From the variables, or else the installed agent's `proxy-url`. One serves both schemes, unless each has its own.
+    pub async fn of_the_box(system: &System) -> Option<Self> {
+        let https = match variable(&URL_VARIABLES) {
+            Some(url) => url.trim().into(),
+            None => load_kubeconfig(Some(&system.path(KUBECONFIG)), None).await.ok()?.proxy_url?.to_string(),
+        };
         let http = variable(&URL_VARIABLES[2..4]).map_or(https.clone(), |url| url.trim().into());
         let given = variable(&EXEMPT_VARIABLES).unwrap_or_default();
         let mut proxy = Self { https, http, exempt: Vec::new() };
@@ -57,6 +61,10 @@ impl Proxy {
         if self.exempt.iter().any(|entry| entry == "*") { "*".into() } else { self.exempt.join(",") }
     }
 
+    pub fn exemptions(&self) -> [(&'static str, String); 2] {
+        EXEMPT_VARIABLES.map(|name| (name, self.no_proxy()))
+    }
+
     /// In both cases, since Go prefers one and apt reads only the other.
     pub fn variables(&self) -> Vec<(String, String)> {
         let all = [("HTTPS_PROXY", &self.https), ("HTTP_PROXY", &self.http), ("NO_PROXY", &self.no_proxy())];
@@ -75,26 +83,28 @@ pub fn without_logins(text: &str) -> String {
     text.split_inclusive(char::is_whitespace).map(blank).collect()
 }
 
-/// A script in which kubeadm starts without the proxy variables.
+/// A program that starts the real kubeadm without the proxy variables, for scripts that find it on their `PATH`.
+pub fn wrapper(kubeadm: &Path) -> String {
+    format!("#!/bin/sh\nunset {}\nexec '{}' \"$@\"\n", URL_VARIABLES.join(" "), kubeadm.display())
+}
+
+/// The same for the lines that begin with kubeadm, as Cluster API's does. It may have been installed just before.
 pub fn hide_from_kubeadm(script: &str) -> String {
     let unset = format!("env{} ", URL_VARIABLES.map(|name| format!(" -u {name}")).concat());
-    let pieces = Vec::from_iter(script.split_inclusive([' ', '\t', '\n', ';', '&', '|', '(', '`']));
-    let word =
-        |piece: &'_ str| piece.trim_matches(|c: char| c.is_whitespace() || "'\";&|)`".contains(c)).to_owned();
-    let mut hidden = String::new();
-    for (at, piece) in pieces.iter().enumerate() {
-        let next = pieces[at + 1..].iter().map(|piece| word(piece)).find(|next| !next.is_empty());
-        let is_kubeadm = word(piece).rsplit('/').next() == Some("kubeadm") && piece.ends_with([' ', '\t']);
-        if is_kubeadm && matches!(next.as_deref(), Some("init" | "join" | "upgrade")) {
-            // A quote that this word does not close opens a script, as after `sh -c`.
-            let opens_script = piece.starts_with(['\'', '"']) && piece.matches(['\'', '"']).count() == 1;
-            let (quote, rest) = piece.split_at(opens_script.into());
-            hidden.extend([quote, &unset, rest]);
-        } else {
-            hidden += piece;
-        }
+    let hidden = |line: &str| {
+        let mut words = line.split_whitespace().map(|word| word.trim_matches(['\'', '"']));
+        let is_kubeadm = words
+            .next()
+            .is_some_and(|first| first.rsplit('/').next() == Some("kubeadm") && !first.contains('='));
+        let makes_pods = words.any(|word| ["init", "join", "upgrade"].contains(&word));
+        if is_kubeadm && makes_pods { format!("{unset}{line}") } else { line.into() }
+    };
+    let (mut result, mut is_continued) = (String::new(), false);
+    for line in script.split_inclusive('\n') {
+        result += &if is_continued { line.into() } else { hidden(line) };
+        is_continued = line.ends_with("\\\n");
     }
-    hidden
+    result
 }
 
 #[cfg(test)]
@@ -102,14 +112,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn kubeadm_loses_the_proxy_however_it_is_started_and_nothing_else_does() {
+    fn kubeadms_own_lines_lose_the_proxy_and_other_text_stays() {
         let unset = hide_from_kubeadm("kubeadm init").replace("kubeadm init", "");
         assert!(unset.starts_with("env -u HTTPS_PROXY -u https_proxy"));
         for marked in [
             "@kubeadm init --config /a  && echo success >/b\ncurl kubeadm\n",
-            "true&&@/usr/bin/kubeadm  join;sh -c '@kubeadm join'",
-            "@'kubeadm' 'init'",
-            "command -v kubeadm\ninit 6; kubeadm version",
+            "true\n@/usr/bin/kubeadm --v=5  join\n@'kubeadm' 'init'",
+            "command -v kubeadm\necho \"kubeadm init done\" \\\n kubeadm join\nkubeadm version",
         ] {
             assert_eq!(hide_from_kubeadm(&marked.replace('@', "")), marked.replace('@', &unset));
         }

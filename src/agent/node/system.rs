@@ -111,6 +111,15 @@ impl System {
         ids.map(process).collect()
     }
 
+    /// Of TCP.
+    pub fn listening_ports(&self) -> Vec<u16> {
+        let port = |line: &str| match Vec::from_iter(line.split_whitespace())[..] {
+            [_, local, _, "0A", ..] => u16::from_str_radix(local.rsplit(':').next()?, 16).ok(),
+            _ => None,
+        };
+        (self.read("/proc/net/tcp") + &self.read("/proc/net/tcp6")).lines().filter_map(port).collect()
+    }
+
     /// Gives a path the SELinux label that the policy has for it.
     pub fn relabel(&self, path: &Path) -> Result<()> {
         if self.has("/sys/fs/selinux/enforce") && self.find("restorecon").is_some() {

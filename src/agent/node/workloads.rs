@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Result, bail};
 
 use super::{
-    changes::Changes,
+    changes::{Change, Changes},
     system::{System, names_in},
 };
 
@@ -20,11 +20,14 @@ const FOLDERS: &str = "/etc/kubernetes /etc/cni /etc/cni/net.d /var/lib/kubelet 
 const CNI_SETTINGS: &str = "/etc/cni/net.d";
 /// Volumes are mounted below the first two, and the others are mounts of plugins.
 const MOUNTS: [&str; 4] = ["/var/lib/kubelet/pods", "/var/lib/kubelet/plugins", "/run/calico", "/run/cilium"];
+pub const KUBELET_PORT: u16 = 10250;
 const NAMESPACE: &str = "--namespace=k8s.io";
 
 /// Before a bootstrap.
 pub fn save_folders(changes: &Changes) -> Result<()> {
     let system = &changes.system;
+    // It watches the folder of CNI settings, and would miss one that is made anew.
+    changes.note(&Change::Configured("containerd".into()))?;
     FOLDERS.split_whitespace().try_for_each(|folder| changes.save_listing(&system.path(folder)))?;
     // Some plugins rename the settings of others.
     let settings = system.path(CNI_SETTINGS);
@@ -56,8 +59,8 @@ pub fn remove(system: &System) -> Result<()> {
         }
         sleep(Duration::from_millis(100));
     }
-    if let Some(name) = running(system) {
-        bail!("the box still runs {name}, as part of a cluster; stop it, or restart the box");
+    if let Some(found) = running(system) {
+        bail!("the box still has {found}; stop it, or restart the box");
     }
     Ok(())
 }
@@ -93,12 +96,14 @@ fn mounts(system: &System) -> Vec<PathBuf> {
     system.mount_points().into_iter().filter(|point| is_below(point)).collect()
 }
 
-/// The name of a kubelet, or of a process in a Pod.
-fn running(system: &System) -> Option<String> {
+/// A kubelet at work, or a process in a Pod. Those of a cluster in containers, such as kind's, are not the box's.
+pub fn running(system: &System) -> Option<String> {
+    let is_in_a_pod = |cgroups: &str| cgroups.contains(":/kubepods");
     // A box that is itself a Pod has all its processes in one.
-    let is_a_pod = system.read("/proc/self/cgroup").contains("kubepods");
+    let is_a_pod = is_in_a_pod(&system.read("/proc/self/cgroup"));
+    let serves = system.listening_ports().contains(&KUBELET_PORT);
     let mut processes = system.processes().into_iter();
-    processes
-        .find(|it| it.name == "kubelet" || (!is_a_pod && it.cgroups.contains("kubepods")))
-        .map(|it| it.name)
+    let found =
+        processes.find(|it| (serves && it.name == "kubelet") || (!is_a_pod && is_in_a_pod(&it.cgroups)))?;
+    Some(format!("a cluster's process {}", found.name))
 }

@@ -67,6 +67,7 @@ fn facts(system: &System) -> Facts {
         && (is_a_bootstrap || install::has_built_a_node() || (is_kubeadms && prepare::is_prepared(system)))
     {
         facts.trace = None;
+        facts.running = None;
         facts.ports_in_use.clear();
     }
     facts
@@ -106,7 +107,7 @@ async fn prepare(system: System, args: Prepare) -> Result<()> {
         changes: Changes::new(system.clone(), folder),
         version: args.kubernetes_version,
         release_url: args.release_url,
-        proxy: Proxy::of_the_box(install::proxy_url().await),
+        proxy: Proxy::of_the_box(&system).await,
         patience: args.timeout,
     };
     if !args.only.is_empty() {

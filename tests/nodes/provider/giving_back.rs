@@ -29,8 +29,11 @@ fn join(fleet: &Fleet<'_>, host: &TestBox<'_>) {
 #[test]
 fn boot_commands_run_at_each_boot_and_a_cleaning_gives_the_box_back_despite_power_cuts() {
     let fleet = shared();
-    let mut host = fleet.lab.boot("box", Boot::Systemd);
-    host.write("/etc/fstab", "# The owner's");
+    let (mut host, mirror) = (fleet.lab.boot("box", Boot::Systemd), fleet.lab.mirror());
+    host.write("/etc/fstab", "/swapfile none swap noauto 0 0\n# The owner's");
+    host.write("/usr/local/sbin/swapon", "#!/bin/sh\ngrep ^/swapfile /etc/fstab >/var/tmp/swap");
+    host.sh("chmod +x /usr/local/sbin/swapon; sed -i /SystemdCgroup/d /etc/containerd/config.toml").ok();
+    let prepare = prepare_command(&mirror, &fleet.lab.kubernetes.version);
     host.sh("useradd --create-home --password hash owner").ok();
     join(&fleet, &host);
     let before = state(&host);
@@ -45,7 +48,7 @@ fn boot_commands_run_at_each_boot_and_a_cleaning_gives_the_box_back_despite_powe
         ],
         "users": [user("owner"), user("added")],
         "mounts": [["tmpfs", "/srv/new/a b", "tmpfs", "size=1m"]],
-        "runcmd": ["mkdir -p /etc/kubernetes/tmp /var/lib/cni/networks; touch /etc/cni/net.d/05-plugin.conf", SUCCEED],
+        "runcmd": ["mkdir -p /etc/kubernetes/tmp /var/lib/cni/networks; touch /etc/cni/net.d/05-plugin.conf", format!("{prepare} || exit 1"), SUCCEED],
     });
     add_machine(&fleet, "only", config);
     fleet.await_machine("only", "Provisioned", "");
@@ -60,7 +63,7 @@ fn boot_commands_run_at_each_boot_and_a_cleaning_gives_the_box_back_despite_powe
     let mut last = left(&host);
     assert!(last > 30);
     while last > 0 {
-        while left(&host) > last.saturating_sub(3) {
+        while left(&host) > last.saturating_sub(5) {
             sleep(Duration::from_millis(1));
         }
         host.power_cycle();
@@ -70,6 +73,7 @@ fn boot_commands_run_at_each_boot_and_a_cleaning_gives_the_box_back_despite_powe
     let boots = host.read("/var/tmp/boots");
     host.power_cycle();
     assert_eq!(host.read("/var/tmp/boots"), boots);
+    assert!(host.read("/var/tmp/swap").starts_with("/swapfile"));
     assert_is_as_it_was(&host, &before);
 }
 
@@ -129,7 +133,7 @@ fn a_box_that_cannot_be_prepared_says_why_on_the_hostgate_machine() {
     until("the lock is held", || host.path("/run/held").exists());
     fails("locked", version, "another program has held the package lock");
     host.write("/run/free", "");
-    holder.finish();
+    holder.finish().ends(100, "Pre-Invoke");
 
     fails("unknown", "v1.0.0", "404 Not Found; check the version");
     mirror.set_fault(Fault::Stall);

@@ -39,6 +39,7 @@ Before=containerd.service kubelet.service
 [Service]
 Type=oneshot
 RemainAfterExit=yes
+EnvironmentFile=-/etc/hostgate/agent.env
 KillMode=process
 TimeoutStartSec=10min
 ExecStart=-/bin/sh {SCRIPT}

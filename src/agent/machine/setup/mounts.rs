@@ -21,12 +21,12 @@ pub fn apply(changes: &Changes, mounts: &[Mount]) -> Result<()> {
     );
     points.iter().try_for_each(|point| changes.make_folders(point).map(drop))?;
     let lines: String = mounts.iter().map(|mount| line(&device(system, &mount.source), mount)).collect();
-    changes.append(&system.path("/etc/fstab"), &lines, 0o644)?;
     for point in points {
         let path = point.canonicalize()?;
         let count = system.mount_points().iter().filter(|mounted| **mounted == path).count();
         changes.note(&Change::Mounted { path, count })?;
     }
+    changes.append(&system.path("/etc/fstab"), &lines, 0o644)?;
     // Only these, so that a broken line of the owner's does not fail the run.
     system.feed("mount", &["--all", "--fstab", "/dev/stdin"], &lines)?;
     if system.has_systemd() {

@@ -5,7 +5,7 @@ use std::{convert::Infallible, process::ExitStatus, time::Duration};
 use anyhow::{Context, Result, bail, ensure};
 use tokio::time::{sleep, timeout};
 
-use super::{BOOTSTRAP_OUTPUT, CHANGES, LOOK_EVERY, SCRIPT, SUCCESS_FILE, Worker};
+use super::{BOOTSTRAP_OUTPUT, CHANGES, KUBEADM_WRAPPER, LOOK_EVERY, SCRIPT, SUCCESS_FILE, Worker};
 use crate::{
     agent::{
         job::{journal::Bootstrap, runner},
@@ -20,7 +20,7 @@ use crate::{
         state::folder::Folder,
     },
     api::machine::ClusterNetwork,
-    crypto::private_file::{remove_file, write_private},
+    crypto::private_file::{remove_file, write_private, write_with_mode},
 };
 
 /// For a package lock, or a mirror.
@@ -41,7 +41,9 @@ impl Worker {
         let (root, output) = (&self.system.root, self.state_dir.join(BOOTSTRAP_OUTPUT));
         let success_file = root.join(SUCCESS_FILE);
         // The cleaning after this run would wipe a cluster that hostgate never built.
-        if let Some(trace) = self.trace() {
+        if let Some(trace) =
+            self.trace().map(|trace| trace.to_string()).or_else(|| workloads::running(&self.system))
+        {
             bail!(
                 "this box holds another cluster, and nothing was changed: it has {trace}; remove that first"
             );
@@ -55,14 +57,15 @@ impl Worker {
             run.has_changed = true;
             run.began_clean = true;
         })?;
-        let mut proxy = Proxy::of_the_box(None);
+        let mut proxy = Proxy::of_the_box(&self.system).await;
         proxy.iter_mut().for_each(|proxy| proxy.exempt_cluster(&network));
         let steps = async {
-            self.change(|changes| {
-                changes.note(&Change::Network(Baseline::take(&changes.system, network)?))?;
-                workloads::save_folders(changes)
-            })
-            .await?;
+            let baseline = self.change(|changes| {
+                let baseline = Baseline::take(&changes.system, network)?;
+                changes.note(&Change::Network(baseline.clone()))?;
+                workloads::save_folders(changes).map(|()| baseline)
+            });
+            let baseline = baseline.await?;
             let instance = ("INSTANCE_ID", instance_id.to_owned());
             let ending = self.script(config.bootcmd.as_deref(), Some(&instance), proxy.as_ref()).await?;
             if ending.is_some_and(is_killed) {
@@ -70,13 +73,15 @@ impl Worker {
             }
             let runcmd = config.runcmd.clone();
             self.set_up(config, instance, proxy.clone()).await?;
+            // So that it is also undone first, while a line in /etc/hosts still names the endpoint.
+            self.change(|changes| changes.note(&Change::Network(baseline))).await?;
             note(&|run| run.outlives_agent = runner::jobs_outlive_the_agent())?;
             self.script(runcmd.as_deref(), None, proxy.as_ref()).await
         };
         let steps = async {
             tokio::select! {
                 ending = steps => ending,
-                never = self.watch_for_success(folder) => match never {},
+                never = self.watch(folder, proxy.is_some()) => match never {},
             }
         };
         let ending = self.within_limit("it", steps, &output).await;
@@ -97,9 +102,9 @@ impl Worker {
         self.change(move |changes| {
             let packages = Packages { system: &changes.system, proxy: proxy.as_ref(), patience: PATIENCE };
             setup::apply(changes, &packages, &config)?;
-            config
-                .bootcmd
-                .map_or(Ok(()), |script| setup::boot::install(changes, &script, &[instance, search_path]))
+            let mut variables = vec![instance, search_path];
+            variables.extend(proxy.iter().flat_map(Proxy::exemptions));
+            config.bootcmd.map_or(Ok(()), |script| setup::boot::install(changes, &script, &variables))
         })
         .await
     }
@@ -142,8 +147,20 @@ impl Worker {
         folder.journal().run.is_some_and(|run| run.has_succeeded)
     }
 
-    async fn watch_for_success(&self, folder: &Folder) -> Infallible {
+    async fn watch(&self, folder: &Folder, has_proxy: bool) -> Infallible {
         loop {
+            // Only once there is a kubeadm, or a script that looks for one would not install it.
+            if has_proxy
+                && !self.state_dir.join(KUBEADM_WRAPPER).exists()
+                && let Some(real) = self.system.find("kubeadm")
+            {
+                // The script's own calls do without it.
+                let _ = write_with_mode(
+                    &self.state_dir.join(KUBEADM_WRAPPER),
+                    proxy::wrapper(&real).as_bytes(),
+                    0o700,
+                );
+            }
             sleep(LOOK_EVERY).await;
             self.has_succeeded(folder);
         }
@@ -151,7 +168,7 @@ impl Worker {
 
     /// It holds secrets. If it cannot go now, it goes with the cleaning.
     pub fn remove_script(&self) {
-        let _ = self.remove_own(&[SCRIPT]);
+        let _ = self.remove_own(&[SCRIPT, KUBEADM_WRAPPER]);
     }
 
     async fn script(
@@ -166,9 +183,7 @@ impl Worker {
         write_private(&path, text.as_bytes())?;
         let mut shell = self.bootstraps.command("/bin/sh".as_ref());
         shell.arg(&path).envs(variable.cloned()).env(changes::FOLDER_VARIABLE, self.state_dir.join(CHANGES));
-        shell.envs(
-            proxy.iter().flat_map(|proxy| proxy::EXEMPT_VARIABLES.map(|name| (name, proxy.no_proxy()))),
-        );
+        shell.envs(proxy.into_iter().flat_map(Proxy::exemptions));
         let output = self.state_dir.join(BOOTSTRAP_OUTPUT);
         self.run(&self.bootstraps, shell, &output).await?.context("cannot run /bin/sh").map(Some)
     }

@@ -22,6 +22,7 @@ use crate::{
 impl Worker {
     pub async fn undo_run(&self, run: &Bootstrap) -> Result<()> {
         if run.has_changed {
+            self.remove_script();
             // It waits for a step of the run that is still under way.
             let made = self.change(|changes| {
                 workloads::start_runtime(&changes.system);
@@ -31,7 +32,7 @@ impl Worker {
             self.clean().await?;
             self.uninstall_distributions(run).await?;
             // The run's own files go last, since a second try may need them.
-            let is_own = |trace: &Trace| made.contains(&self.system.path(trace.path));
+            let is_own = |trace: &Trace| made.contains(&self.system.path(&trace.path));
             self.ensure_gone(distributions::traces(&self.system.root).find(|trace| !is_own(trace)))?;
             remove_file(&self.system.path(SUCCESS_FILE))?;
             let created = run.created.clone();

@@ -47,6 +47,8 @@ const CLEANUP_INPUT: &str = "cleaning";
 const SCRIPT: &str = "bootstrap.sh";
 const BOOTSTRAP_OUTPUT: &str = "bootstrap.log";
 const CLEANUP_OUTPUT: &str = "cleanup.log";
+/// First on a job's `PATH`.
+const KUBEADM_WRAPPER: &str = "bin/kubeadm";
 pub const CHANGES: &str = "changes";
 
 pub struct Worker {

@@ -41,11 +41,6 @@ pub enum Change {
         path: PathBuf,
         kept: Option<Vec<String>>,
     },
-    /// A kernel setting, and its old value.
-    Sysctl {
-        path: PathBuf,
-        value: String,
-    },
     /// `count` is how many mounts were there before.
     Mounted {
         path: PathBuf,

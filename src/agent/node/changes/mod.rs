@@ -135,6 +135,15 @@ impl Changes {
         self.system.relabel(path)
     }
 
+    /// The same, but a file that the owner edits afterwards is theirs, and is not put back.
+    pub fn update(&self, path: &Path, content: &str, mode: u32) -> Result<()> {
+        if !path.symlink_metadata().is_ok_and(|found| found.is_file()) {
+            return self.write(path, content, mode);
+        }
+        self.save_part(path, &fs::read(path)?, content.as_bytes())?;
+        undo::rewrite(&self.system, path, content.as_bytes())
+    }
+
     /// Adds whole lines to a file, in one step. A new file gets this mode.
     pub fn append(&self, path: &Path, lines: &str, mode: u32) -> Result<()> {
         if !path.exists() {

@@ -42,7 +42,7 @@ const STEPS: [fn(&Changes, &System) -> Result<()>; 9] = [
     |changes, system| changes.append(&system.path("etc/hosts"), "twice\n", 0o600),
     |changes, system| changes.write(&system.path("etc/masked"), "unit", 0o644),
     |changes, system| changes.write(&system.path("opt/deep/file"), "first", 0o600),
-    |changes, system| changes.write(&system.path("etc/cni/own"), "second", 0o600),
+    |changes, system| changes.update(&system.path("etc/cni/own"), "second", 0o600),
 ];
 
 #[test]
@@ -72,7 +72,9 @@ fn what_others_have_added_to_an_edited_file_stays() {
     STEPS.iter().for_each(|step| step(&changes_of(&system), &system).unwrap());
     assert_eq!(system.read("etc/fstab"), "# Turned off by hostgate: a swap\nb ext4\nc xfs\n");
     fs::write(system.path("etc/fstab"), format!("first\n{}last\n", system.read("etc/fstab"))).unwrap();
+    fs::write(system.path("etc/cni/own"), "edited").unwrap();
     changes_of(&system).undo().unwrap();
+    assert_eq!(system.read("etc/cni/own"), "edited");
     assert_eq!(system.read("etc/fstab"), "first\na swap\nb ext4\nlast\n");
 }
 

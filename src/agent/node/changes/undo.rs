@@ -41,11 +41,8 @@ pub fn undo(system: &System, change: &Change, saved: &Path) -> Result<()> {
             content.splice(at + kept..at + new.len(), old.iter().copied());
             rewrite(system, path, &content)
         }
-        Change::Access { path, access } if path.exists() => {
+        Change::Access { path, access } if Access::of(path).is_ok_and(|now| now != *access) => {
             access.give_to(path).with_context(|| failed(path))
-        }
-        Change::Sysctl { path, value } if path.exists() => {
-            fs::write(path, value).with_context(|| failed(path))
         }
         Change::Filled { path, kept: None } => remove_tree(system, path),
         Change::Filled { path, kept: Some(kept) } => {
@@ -54,23 +51,26 @@ pub fn undo(system: &System, change: &Change, saved: &Path) -> Result<()> {
         }
         Change::Mounted { path, count } => {
             let now = system.mount_points().iter().filter(|point| *point == path).count();
-            (*count..now).try_for_each(|_| system.run("umount", &[&path.to_string_lossy()]).map(drop))
+            // What is busy, as containerd's disk is, goes once its user has restarted.
+            let point = &path.to_string_lossy();
+            let unmount =
+                |_| system.run("umount", &[point]).or_else(|_| system.run("umount", &["--lazy", point]));
+            (*count..now).map(unmount).try_for_each(|outcome| outcome.map(drop))
         }
         Change::User(name) if system.row("/etc/passwd", name).is_some() => {
             // It fails unless the user is logged in.
             let _ = system.run("loginctl", &["terminate-user", name]);
             system.run("userdel", &["--force", name]).map(drop)
         }
-        Change::Group(name) if system.row("/etc/group", name).is_some() => {
-            system.run("groupdel", &[name]).map(drop)
-        }
+        Change::Group(name) if is_removable(system, name) => system.run("groupdel", &[name]).map(drop),
         Change::SwapOff => {
             // A device may have gone since, and the next boot tries again.
             let _ = system.run("swapon", &["--all"]);
             Ok(())
         }
         Change::Enabled(unit) if system.systemctl(&["is-enabled", unit]).is_ok() => {
-            system.systemctl(&["disable", "--now", unit]).map(drop)
+            // It is not stopped, since something of the owner's may be using it.
+            system.systemctl(&["disable", unit]).map(drop)
         }
         Change::Configured(unit) if system.has_systemd() => {
             system.systemctl(&["daemon-reload"])?;
@@ -82,13 +82,18 @@ pub fn undo(system: &System, change: &Change, saved: &Path) -> Result<()> {
         Change::Network(baseline) => network::restore(system, baseline),
         Change::Edited { .. }
         | Change::Access { .. }
-        | Change::Sysctl { .. }
         | Change::User(_)
         | Change::Group(_)
         | Change::Enabled(_)
         | Change::Units
         | Change::Configured(_) => Ok(()),
     }
+}
+
+/// The owner may have given the group to a user of their own since.
+fn is_removable(system: &System, group: &str) -> bool {
+    let id = system.row("/etc/group", group).and_then(|row| row.into_iter().nth(2));
+    id.is_some_and(|id| system.read("/etc/passwd").lines().all(|user| user.split(':').nth(3) != Some(&id)))
 }
 
 /// Gives a file other content in one step. Its owner and mode stay, and so does a link to it.

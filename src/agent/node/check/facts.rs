@@ -9,6 +9,7 @@ use crate::agent::node::{
     packages,
     route::main_address,
     system::System,
+    workloads,
 };
 
 const CONTROLLERS: [&str; 4] = ["cpu", "cpuset", "memory", "pids"];
@@ -35,6 +36,8 @@ pub struct Facts {
     pub firewall: Option<&'static str>,
     /// A sign of a cluster, such as `k3s's /var/lib/rancher/k3s/server/tls`.
     pub trace: Option<String>,
+    /// A process of a cluster.
+    pub running: Option<String>,
 }
 
 impl Facts {
@@ -63,7 +66,7 @@ impl Facts {
             memory_mebibytes: memory.and_then(|it| it.parse::<u64>().ok()).unwrap_or(0) >> 10,
             free_mebibytes: disk.as_ref().map_or(0, |it| it.f_bavail.saturating_mul(it.f_frsize) >> 20),
             free_percent: disk.map_or(0, |it| it.f_bavail.saturating_mul(100) / it.f_blocks.max(1)),
-            ports_in_use: listening(&(system.read("/proc/net/tcp") + &system.read("/proc/net/tcp6"))),
+            ports_in_use: system.listening_ports(),
             has_default_route: main_address().is_some(),
             is_clock_behind: installed_at.is_ok_and(|time| time > SystemTime::now()),
             has_time_service: runs(&[
@@ -75,17 +78,10 @@ impl Facts {
                 "ptp4l",
             ]),
             firewall: if runs(&["firewalld"]) { Some("firewalld") } else { firewall(system) },
+            running: workloads::running(system),
             trace: distributions::traces(&system.root).next().map(|trace| trace.to_string()),
         }
     }
-}
-
-fn listening(sockets: &str) -> Vec<u16> {
-    let port = |line: &str| match Vec::from_iter(line.split_whitespace())[..] {
-        [_, local, _, "0A", ..] => u16::from_str_radix(local.rsplit(':').next()?, 16).ok(),
-        _ => None,
-    };
-    sockets.lines().filter_map(port).collect()
 }
 
 fn firewall(system: &System) -> Option<&'static str> {

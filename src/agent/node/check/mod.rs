@@ -5,10 +5,9 @@ mod facts;
 use serde::Serialize;
 
 pub use self::facts::Facts;
-use super::{containerd::Runtime, kernel::Module};
+use super::{containerd::Runtime, kernel::Module, workloads::KUBELET_PORT};
 use crate::api::machine::{self, FOREIGN_KUBERNETES};
 
-const KUBELET_PORT: u16 = 10250;
 const CONTROL_PLANE_PORTS: [u16; 5] = [2379, 2380, 6443, 10257, 10259];
 /// kubeadm's own, for a control plane.
 const LEAST_CPUS: usize = 2;
@@ -71,7 +70,7 @@ pub fn judge(facts: &Facts) -> Vec<Finding> {
 }
 
 fn foreign(facts: &Facts) -> Option<Finding> {
-    Finding::foreign(facts.trace.as_ref()?)
+    Finding::foreign(facts.trace.as_ref().or(facts.running.as_ref())?)
 }
 
 fn systemd(facts: &Facts) -> Option<Finding> {
@@ -213,6 +212,7 @@ mod tests {
             has_time_service: true,
             firewall: None,
             trace: None,
+            running: None,
         }
     }
 
@@ -221,6 +221,7 @@ mod tests {
         assert!(judge(&fit()).is_empty());
         for (facts, reason, severity) in [
             (Facts { trace: Some("k3s".into()), ..fit() }, "ForeignKubernetes", Blocking),
+            (Facts { running: Some("a".into()), ..fit() }, "ForeignKubernetes", Blocking),
             (Facts { has_systemd: false, ..fit() }, "Systemd", Blocking),
             (Facts { runtime: Runtime::Missing, ..fit() }, "ContainerRuntime", Blocking),
             (

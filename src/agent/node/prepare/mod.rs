@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 
 use self::download::Mirror;
 use super::{
-    changes::{Access, Change, Changes},
+    changes::{Change, Changes},
     check::{self, Facts, Severity},
     containerd::{self, Runtime},
     kernel,
@@ -132,10 +132,8 @@ impl Preparation {
         self.changes.note(&Change::Configured("containerd".into()))?;
         for (path, content) in files {
             tracing::info!("writing {path}");
-            // containerd's settings can hold a registry's password.
-            let old_mode = Access::of(&system.path(&path)).map_or(0o644, |old| old.mode & 0o644);
-            let mode = if path == containerd::PROXY_FILE { 0o600 } else { old_mode };
-            self.changes.write(&system.path(path), &content, mode)?;
+            let mode = if path == containerd::PROXY_FILE { 0o600 } else { 0o644 };
+            self.changes.update(&system.path(path), &content, mode)?;
         }
         system.systemctl(&["daemon-reload"])?;
         if has_containerd {
