@@ -128,7 +128,7 @@ fn with_stand_ins_for_dnf_and_swap_it_calls_what_a_red_hat_box_needs() {
     host.sh(&prepare).ok();
     let calls = host.read("/run/calls");
     assert!(
-        calls.contains("install conntrack-tools containerd") && calls.ends_with("swapoff --all\n"),
+        calls.contains("install containerd conntrack-tools") && calls.ends_with("swapoff --all\n"),
         "{calls}"
     );
     assert!(

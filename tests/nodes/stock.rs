@@ -13,8 +13,12 @@ use crate::{
 /// What a cleaning leaves beside packages, as `docs/boxes.md` lists it.
 const DOWNLOADS: [&str; 5] =
     ["/usr/local/bin/kube", "/opt/bin", "/opt/cni", "/opt/containerd", "/usr/libexec/kubernetes"];
-/// What the packages' own scripts make.
-const OF_PACKAGES: [&str; 7] = [
+/// What the packages' own scripts make, and containerd at its start.
+const OF_PACKAGES: [&str; 11] = [
+    "/etc/cni d",
+    "/etc/cni/net.d d",
+    "/etc/modules",
+    "/etc/networks",
     "/etc/alternatives/",
     "/etc/ca-certificates",
     "/etc/ld.so.cache",
@@ -32,7 +36,7 @@ pub fn state(host: &TestBox<'_>) -> BTreeSet<String> {
         find $places /var/log/pods /var/log/containers -path /opt/images -prune -o -path /opt/hostgate -o \
           -name '*-' -o -printf '%p %y %m %U:%G %l\n' -type f -size -1024k -exec md5sum --tag {} + 2>/dev/null
         cut -d ' ' -f 2,3 /proc/mounts | grep -v /run/credentials/
-        ip -brief link | sed 's/[@ ].*//'; ip -4 -brief address | sed 's/@[^ ]*//'; ip route; ip netns
+        ip -brief link | sed 's/[@ ].*//'; ip -4 -brief address | sed 's/@[^ ]* *//'; ip route; ip netns
         (iptables-save; ip6tables-save) 2>/dev/null | grep -e '^-A' -e '^:[^ ]* -'; true";
     host.sh(script).ok().lines().map(|line| line.replace("MD5 (", "")).collect()
 }
@@ -97,7 +101,8 @@ fn two_stock_boxes_get_pods_that_talk_through_a_power_cut_and_are_given_back_for
         let packaged = host.sh("cat /var/lib/dpkg/info/*.list").ok();
         let packaged = BTreeSet::from_iter(packaged.lines());
         let is_of_a_package = |line: &str| {
-            OF_PACKAGES.iter().any(|path| line.starts_with(path))
+            let is_ours = line.contains("hostgate");
+            (OF_PACKAGES.iter().any(|path| line.starts_with(path)) && !is_ours)
                 || (!stock.contains(line) && packaged.contains(line.split([' ', ')']).next().unwrap()))
         };
         assert_differs_only_in(host, stock, is_of_a_package);

@@ -83,7 +83,7 @@ fn a_cleaning_removes_what_kubeadm_reset_leaves_and_nothing_of_the_owners() {
     let released = json!({"labels": {"hostgate.dev/gate": "released"}});
     fleet.add_cluster(released, json!({"controlPlaneEndpoint": {"host": "127.0.0.9", "port": 1}}));
     let host = fleet.lab.boot("box", Boot::Systemd);
-    host.sh("mkdir /srv/volume; touch /srv/volume/data").ok();
+    host.sh("mkdir /srv/volume; touch /srv/volume/data; ip netns add own").ok();
     join(&fleet, &host);
     let owners = "ip link add vpn type bridge; iptables -A INPUT -s 192.0.2.1 -j DROP";
     host.sh(owners).ok();
