@@ -138,6 +138,10 @@ pub struct Finding {
     /// As `hostgate node check` names it. Only `ForeignKubernetes` keeps a Machine away.
     #[schemars(length(max = 64))]
     pub reason: String,
+    /// `Blocking`, `Warning`, or `Mendable` by `hostgate node prepare`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64))]
+    pub severity: Option<String>,
     /// What was found, and its fix.
     #[schemars(length(max = 512))]
     pub message: String,
@@ -145,7 +149,8 @@ pub struct Finding {
 
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.reason, self.message)
+        write!(f, "{}: {}", self.reason, self.message)?;
+        self.severity.iter().try_for_each(|severity| write!(f, " ({severity})"))
     }
 }
 

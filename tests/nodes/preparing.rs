@@ -113,6 +113,46 @@ fn power_cuts_and_cut_downloads_are_made_good_and_a_second_run_changes_nothing()
 }
 
 #[test]
+fn a_power_cut_at_each_few_steps_of_dpkg_is_made_good() {
+    let lab = lab();
+    let (mut host, mirror) = (lab.boot("box", Boot::Stock(Debian::Bookworm)), lab.mirror());
+    let steps = |host: &TestBox<'_>| host.read("/var/log/dpkg.log").lines().count();
+    for more in (3..).step_by(2) {
+        // It ends at the first download, once the packages are there.
+        let mut process = host.task("sh", "-ec").arg(prepare_command(&mirror, "v1.0.0")).spawn();
+        let cut_at = steps(&host) + more;
+        while process.is_running() && steps(&host) < cut_at {
+            sleep(Duration::from_millis(2));
+        }
+        if !process.is_running() {
+            process.finish().ends(1, "404 Not Found");
+            assert!(more > 10);
+            break;
+        }
+        host.power_cycle();
+    }
+    assert_eq!(host.sh("dpkg --audit; dpkg --verify containerd runc iptables ca-certificates").ok(), "");
+}
+
+#[test]
+fn settings_that_containerd_refuses_or_an_import_undoes_are_named() {
+    let lab = lab();
+    let (host, mirror) = (lab.boot("box", Boot::Systemd), lab.mirror());
+    let prepare = prepare_command(&mirror, &lab.kubernetes.version);
+    let refused = "version = 2\noom_score = 'high'\n";
+    host.write("/etc/containerd/config.toml", refused);
+    host.sh(&prepare).ends(1, "containerd refuses its /etc/containerd/config.toml");
+    assert_eq!(host.read("/etc/containerd/config.toml"), refused);
+
+    host.write("/etc/containerd/config.toml", "version = 2\nimports = ['/etc/more.toml']\n");
+    host.write("/etc/more.toml", "version = 2\n[plugins.'io.containerd.grpc.v1.cri']\nsandbox_image = 'a'\n");
+    host.sh(&prepare).ends(1, "imports replaces the CRI's settings");
+    assert!(check(&host).1.contains("Blocking ContainerRuntime"));
+    host.write("/etc/more.toml", "version = 2\n");
+    host.sh(&prepare).ok();
+}
+
+#[test]
 fn with_stand_ins_for_dnf_and_swap_it_calls_what_a_red_hat_box_needs() {
     let lab = lab();
     let (host, mirror) = (lab.boot("box", Boot::Systemd), lab.mirror());

@@ -530,6 +530,11 @@ spec:
                               description: As `hostgate node check` names it. Only `ForeignKubernetes` keeps a Machine away.
                               maxLength: 64
                               type: string
+                            severity:
+                              description: "`Blocking`, `Warning`, or `Mendable` by `hostgate node prepare`."
+                              maxLength: 64
+                              nullable: true
+                              type: string
                           required:
                           - message
                           - reason

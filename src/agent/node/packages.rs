@@ -56,19 +56,26 @@ impl Packages<'_> {
     fn by_apt(&self, names: &[&str]) -> Result<()> {
         let timeout = format!("-oAcquire::http::Timeout={}", self.patience.as_secs().max(1));
         let apt = |arguments: &[&str]| {
-            let keeps_settings = "-oDpkg::Options::=--force-confold";
-            self.run("apt-get", &[&["--quiet", "--yes", &timeout, keeps_settings], arguments].concat())
+            // On a terminal of its own, dpkg's errors would not be among apt's.
+            let options = ["-oDpkg::Options::=--force-confold", "-oDpkg::Use-Pty=0"];
+            self.run("apt-get", &[&["--quiet", "--yes", &timeout], &options[..], arguments].concat())
         };
         // One source that fails, such as the installer's disc, need not be the one with these packages.
         let updated = match apt(&["-oAPT::Update::Error-Mode=any", "update"]) {
             Err(error) if is_locked(&error) => return Err(error),
             updated => updated,
         };
-        // These two finish what a power cut has interrupted. If they cannot, the installation says why.
+        // These finish what a power cut has interrupted. If they cannot, the installation says why.
         match self.run("dpkg", &["--force-confold", "--configure", "--pending"]) {
             Err(error) if is_locked(&error) => return Err(error),
-            _ => drop(apt(&["--no-remove", "--fix-broken", "install"])),
+            _ => {}
         }
+        let states =
+            self.system.run("dpkg-query", &["--show", "--showformat=${binary:Package} ${Status}\n"])?;
+        let broken =
+            states.lines().filter(|it| it.contains(" reinstreq ") || it.ends_with(" half-installed"));
+        let repair = ["--no-install-recommends", "--no-remove", "--fix-broken", "--reinstall", "install"];
+        let _ = apt(&Vec::from_iter(repair.into_iter().chain(broken.filter_map(|it| it.split(' ').next()))));
         if names.is_empty() {
             return Ok(());
         }

@@ -99,5 +99,7 @@ pub fn uninstall(args: &Uninstall) -> Result<()> {
     if let Some(kept) = install::uninstall(args.force)? {
         remark(&format!("{} still holds this host's identity; remove it yourself", kept.display()));
     }
-    say("the agent is removed; its Host stays until you run `kubectl delete host`")
+    say(
+        "the agent is removed; its Host stays until you run `kubectl delete host NAME` in the management cluster",
+    )
 }

@@ -3,6 +3,7 @@
 use std::{env, time::Duration};
 
 use anyhow::{Context, Result, ensure};
+use axum::http::Uri;
 
 use crate::{
     agent::{
@@ -33,7 +34,7 @@ pub struct Prepare {
     #[arg(long, value_name = "VERSION", value_parser = version)]
     kubernetes_version: String,
     /// Kubernetes' releases, or a mirror with VERSION/bin/linux/ARCH/PROGRAM and PROGRAM.sha256
-    #[arg(long, value_name = "URL", default_value = "https://dl.k8s.io/release")]
+    #[arg(long, value_name = "URL", default_value = "https://dl.k8s.io/release", value_parser = url)]
     release_url: String,
     /// Fetch these programs, and neither check nor change anything else: for an upgrade of a running Node
     #[arg(long, value_name = "PROGRAMS", value_enum, value_delimiter = ',')]
@@ -50,6 +51,11 @@ fn version(text: &str) -> Result<String, String> {
         .map_err(|_| "write it in full, as in v1.34.3".into())
 }
 
+fn url(text: &str) -> Result<String, String> {
+    let is_valid = text.parse::<Uri>().is_ok_and(|url| matches!(url.scheme_str(), Some("http" | "https")));
+    is_valid.then(|| text.into()).ok_or("write it as https://HOST/PATH, or with http".into())
+}
+
 pub async fn run(command: Command) -> Result<()> {
     let system = System::default();
     match command {
@@ -64,7 +70,9 @@ fn facts(system: &System) -> Facts {
     let is_kubeadms = facts.trace.as_ref().is_some_and(|trace| trace.starts_with("kubeadm"));
     // The Node that hostgate has built here is not another Kubernetes, and has a right to its ports.
     if facts.trace.is_some()
-        && (is_a_bootstrap || install::has_built_a_node() || (is_kubeadms && prepare::is_prepared(system)))
+        && (is_a_bootstrap
+            || install::has_built_a_node()
+            || (is_kubeadms && facts.running.is_some() && prepare::is_prepared(system)))
     {
         facts.trace = None;
         facts.running = None;

@@ -45,7 +45,8 @@ impl Finding {
     }
 
     pub fn foreign(trace: &str) -> Option<Self> {
-        let fix = "remove that Kubernetes, which hostgate leaves alone";
+        let fix =
+            "remove that Kubernetes by `kubeadm reset` or its uninstaller, since hostgate leaves it alone";
         Self::new(FOREIGN_KUBERNETES, Severity::Blocking, format!("the box has {trace}"), fix)
     }
 
@@ -55,7 +56,7 @@ impl Finding {
 
     pub fn for_a_report(&self) -> machine::Finding {
         let message = crate::api::text::printable(&format!("{}; {}", self.message, self.fix), 500);
-        machine::Finding { reason: self.reason.into(), message }
+        machine::Finding { reason: self.reason.into(), severity: Some(self.severity.to_string()), message }
     }
 }
 

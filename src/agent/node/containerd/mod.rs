@@ -4,14 +4,14 @@ mod settings;
 
 use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 
 use self::settings::{CNI_PROGRAMS, Fitted, fit};
 use super::{
-    proxy::Proxy,
+    proxy::{Proxy, without_logins},
     system::{System, environment_line, names_in},
 };
-use crate::crypto::private_file::write_with_mode;
+use crate::{api::text::printable, crypto::private_file::write_with_mode};
 
 const SETTINGS: &str = "/etc/containerd/config.toml";
 const SETTINGS_DROP_IN: &str = "/etc/systemd/system/containerd.service.d/zz-hostgate.conf";
@@ -38,11 +38,42 @@ pub fn inspect(system: &System) -> Runtime {
     if system.find("containerd").is_none() {
         return if system.find("crio").is_some() { Runtime::CriO } else { Runtime::Missing };
     }
-    match fitted(system, &settings_path(&command_line(system))) {
-        Err(error) => Runtime::Unreadable(format!("{error:#}")),
-        Ok(fitted) if fitted.faults.is_empty() => Runtime::Fit,
-        Ok(fitted) => Runtime::Unfit(fitted.faults),
+    match faults(system, &settings_path(&command_line(system))) {
+        Err(error) => Runtime::Unreadable(without_logins(&format!("{error:#}"))),
+        Ok(faults) if faults.is_empty() => Runtime::Fit,
+        Ok(faults) => Runtime::Unfit(faults),
     }
+}
+
+/// Those that an edit of this file mends. Any other is an error.
+fn faults(system: &System, path: &str) -> Result<Vec<&'static str>> {
+    let Fitted { text, faults, .. } = fitted(system, path)?;
+    if !system.has(path) {
+        return Ok(faults);
+    }
+    let in_effect = system.run("containerd", &["--config", path, "config", "dump"]);
+    let in_effect = in_effect.with_context(|| format!("containerd refuses its {path}"))?;
+    if faults.is_empty() && text.lines().any(|line| line.trim_start().starts_with("imports")) {
+        let undone = fit(&in_effect)?.faults;
+        ensure!(
+            undone.is_empty(),
+            "containerd {}, since a file that {path} imports replaces the CRI's settings; it too needs \
+             SystemdCgroup = true and bin_dir = \"{CNI_PROGRAMS}\"",
+            undone.join(", and ")
+        );
+    }
+    Ok(faults)
+}
+
+/// `verb` is `start` or `restart`.
+pub fn start(system: &System, verb: &str) -> Result<()> {
+    // After a few failures, systemd refuses to try again.
+    let _ = system.systemctl(&["reset-failed", "containerd"]);
+    system.systemctl(&[verb, "containerd"]).map(drop).map_err(|error| {
+        let said = system.run("journalctl", &["--output=cat", "--lines=1", "--identifier=containerd"]);
+        let said = said.ok().filter(|said| !said.trim().is_empty()).unwrap_or(error.to_string());
+        anyhow!("containerd does not start: {}", printable(&without_logins(said.trim()), 400))
+    })
 }
 
 /// Of the unit's process. It is empty while that does not run.
@@ -70,6 +101,7 @@ pub fn files(system: &System, proxy: Option<&Proxy>) -> Result<Vec<(String, Stri
     let command_line = command_line(system);
     let (path, mut files) = (settings_path(&command_line), Vec::new());
     let Fitted { text, faults, .. } = fitted(system, &path)?;
+    faults.iter().for_each(|fault| tracing::info!("containerd {fault}"));
     if !faults.is_empty() && path != SETTINGS && system.is_read_only(&path) {
         let start = command_line.join(" ").replace(&path, SETTINGS);
         files.push((SETTINGS_DROP_IN.into(), format!("[Service]\nExecStart=\nExecStart={start}\n")));
@@ -100,17 +132,6 @@ fn proxy_variables(mut proxy: Proxy) -> String {
     proxy.exempt(PRIVATE_RANGES.map(String::from));
     let line = |(name, value): (String, String)| environment_line(&name, &value);
     proxy.variables().into_iter().map(line).collect()
-}
-
-/// A file that the settings import can undo them.
-pub fn verify(system: &System) -> Result<()> {
-    let path = settings_path(&command_line(system));
-    if !system.read(&path).lines().any(|line| line.trim_start().starts_with("imports")) {
-        return Ok(());
-    }
-    let faults = fit(&system.run("containerd", &["--config", &path, "config", "dump"])?)?.faults;
-    ensure!(faults.is_empty(), "containerd {}; correct the files that {path} imports", faults.join(", and "));
-    Ok(())
 }
 
 pub fn has_cni_programs(system: &System) -> bool {

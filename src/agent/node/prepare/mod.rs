@@ -65,7 +65,7 @@ impl Preparation {
         if has_containerd {
             // Only its process tells which settings it reads. If those keep it from starting, they are mended next.
             self.changes.enable("containerd")?;
-            let _ = system.systemctl(&["start", "containerd"]);
+            let _ = containerd::start(system, "start");
             containerd::copy_cni_programs(system)?;
             files.extend(containerd::files(system, self.proxy.as_ref())?);
         }
@@ -73,8 +73,13 @@ impl Preparation {
         kernel::tune(&self.changes)?;
         self.changes.enable("kubelet")?;
         if has_containerd {
-            system.systemctl(&["start", "containerd"]).context("containerd does not start")?;
-            containerd::verify(system)?;
+            containerd::start(system, "start")?;
+            // What an imported file undoes shows only now.
+            if facts.runtime != Runtime::Fit
+                && let Runtime::Unreadable(why) = containerd::inspect(system)
+            {
+                bail!(why);
+            }
         }
         Ok(())
     }
@@ -137,7 +142,7 @@ impl Preparation {
         }
         system.systemctl(&["daemon-reload"])?;
         if has_containerd {
-            system.systemctl(&["restart", "containerd"]).context("containerd does not start")?;
+            containerd::start(system, "restart")?;
         }
         remove_file(&is_due)
     }
