@@ -164,8 +164,10 @@ pub fn uninstall(force: bool) -> Result<Option<PathBuf>> {
     let installed = service::installed();
     let state_dir = installed.as_ref().map_or(STATE_DIR.into(), |it| it.state_dir.clone());
     service::ensure_no_other_agent(&state_dir)?;
+    let is_idle = || anyhow::Ok(!state_dir.exists() || Folder::peek_journal(&state_dir)?.has_no_job());
+    let is_idle = if force { is_idle().unwrap_or(false) } else { is_idle()? };
     ensure!(
-        force || !state_dir.exists() || Folder::peek_journal(&state_dir)?.has_no_job(),
+        force || is_idle,
         "this box runs a Machine or a plan, and nothing could clean it afterwards; delete its Machine or run \
          `hostgate host clean`, or add --force to leave it running"
     );
@@ -181,8 +183,12 @@ pub fn uninstall(force: bool) -> Result<Option<PathBuf>> {
             let _ = fs::remove_dir_all(state_dir.join(folder));
         }
     }
-    for file in [KUBECONFIG, ENVIRONMENT, UNIT, STARTED_WITH, containerd::PROXY_FILE] {
+    for file in [KUBECONFIG, ENVIRONMENT, UNIT, STARTED_WITH] {
         remove_file(file.as_ref())?;
+    }
+    // It holds a password. A Node that is left running needs it for its images.
+    if is_idle {
+        remove_file(containerd::PROXY_FILE.as_ref())?;
     }
     for folder in [CONFIG_DIR, STATE_DIR] {
         // It stays if it is a mount point, or the user keeps more in it.

@@ -87,7 +87,7 @@ impl<'a> Fleet<'a> {
         workers: usize,
         more: &[(&str, &str)],
     ) -> Value {
-        let more = [&[("KUBERNETES_RELEASE_URL", self.mirror.named_url.as_str())], more].concat();
+        let more = [&[("KUBERNETES_RELEASE_URL", self.mirror.https_url.as_str())], more].concat();
         self.generate_with(name, control_planes, workers, &more, template::for_stock_boxes)
     }
 

@@ -33,8 +33,8 @@ struct State {
 
 pub struct Mirror<'a> {
     pub url: String,
-    /// The same, by [`Lab::GATEWAY_NAME`].
-    pub named_url: String,
+    /// For stock boxes: the same as Kubernetes' own has it, by name, over HTTPS and with a redirect. It has no faults.
+    pub https_url: String,
     /// What it serves.
     pub folder: PathBuf,
     lab: &'a Lab,
@@ -50,7 +50,11 @@ impl Lab {
         let (served, shared) = (folder.clone(), Arc::clone(&state));
         let mirror = Mirror {
             url: format!("http://{address}"),
-            named_url: format!("http://{}:{}", Self::GATEWAY_NAME, address.port()),
+            https_url: format!(
+                "https://{}/release/{}",
+                self.registry_name(),
+                folder.file_name().unwrap().display()
+            ),
             folder,
             lab: self,
             state,

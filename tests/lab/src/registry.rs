@@ -1,9 +1,9 @@
-//! An OCI registry over HTTPS, under the name from which kubeadm pulls.
+//! An OCI registry over HTTPS, under the name from which kubeadm pulls. It also passes on the mirrors' files.
 
 use std::{
     collections::BTreeMap,
     fs, io,
-    path::Path,
+    path::{Path, PathBuf},
     sync::{Arc, LazyLock, Mutex},
 };
 
@@ -53,9 +53,10 @@ impl Registry {
             );
         let tls = TlsAcceptor::from(Arc::new(config.unwrap()));
         lab.publish_images(&lab.kubernetes);
+        let files = lab.sandbox.path("");
         Self {
             authority: authority.pem(),
-            _server: Server::start(listener, move |client| answer(client, tls.clone())),
+            _server: Server::start(listener, move |client| answer(client, tls.clone(), files.clone())),
         }
     }
 }
@@ -112,10 +113,14 @@ fn look_up(path: &str) -> Option<(String, &'static str)> {
     Some((digest.clone(), media_type))
 }
 
-async fn answer(client: TcpStream, tls: TlsAcceptor) -> io::Result<()> {
+async fn answer(client: TcpStream, tls: TlsAcceptor, files: PathBuf) -> io::Result<()> {
     let mut exchange = Exchange::read(tls.accept(client).await?).await?;
     let path = exchange.path();
-    if let Some((digest, media_type)) = look_up(&path) {
+    if let Some(file) = path.strip_prefix("release/") {
+        exchange.send_head("302 Found", &format!("Location: /files/{file}\r\n"), 0).await?;
+    } else if let Some(file) = path.strip_prefix("files/") {
+        exchange.send_file(&files.join(file), "", u64::MAX).await?;
+    } else if let Some((digest, media_type)) = look_up(&path) {
         let headers = format!("Content-Type: {media_type}\r\nDocker-Content-Digest: {digest}\r\n");
         exchange.send_file(&STORE.path(&digest), &headers, u64::MAX).await?;
     } else {

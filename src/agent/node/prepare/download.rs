@@ -58,6 +58,8 @@ impl Mirror {
         let config = Agent::config_builder()
             .proxy(proxy.with_context(|| format!("cannot use the proxy ({})", proxy::FORM))?)
             .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
+            // The checksum comes the same way, so a redirect must not leave TLS.
+            .https_only(parsed.scheme_str() == Some("https"))
             .http_status_as_error(false)
             .timeout_resolve(one_try)
             .timeout_connect(one_try)
