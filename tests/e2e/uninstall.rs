@@ -146,6 +146,10 @@ fn helm_keeps_the_data_without_the_provider_and_without_the_release_and_installs
         "install other ./chart",
         "upgrade other ./chart",
     ] {
+        if command.starts_with("uninstall") {
+            // Kubernetes can make an aggregated role anew if it goes along with its parts, and Helm would wait for ever.
+            plane.kubectl("delete clusterrole hostgate-operator").run().ok();
+        }
         helm(plane, command);
         assert_eq!((kept(plane).len(), site.admin.list(&site.hosts()).len()), (5, 1), "{command}");
     }
