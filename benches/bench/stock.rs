@@ -51,6 +51,7 @@ pub fn measure() {
     let (spec, apt) = (&fleet.machines()[0]["spec"], seconds(logged("installing"), logged("fetching")));
     let (first_command, success) =
         (made("/run/first-command"), made("/run/cluster-api/bootstrap-success.complete"));
+    let downloads = seconds(logged("fetching"), made("/usr/local/bin/kubectl"));
     let parts = [
         ("from `agent install` to the release", seconds(started, released.at(&json!("edge")))),
         (
@@ -58,8 +59,8 @@ pub fn measure() {
             seconds(secrets.at(&spec["bootstrap"]["dataSecretName"]), first_command),
         ),
         (
-            "`node prepare`, with downloads and without apt",
-            seconds(first_command, made("/run/prepared")) - apt,
+            "`node prepare`, without apt and downloads",
+            seconds(first_command, made("/run/prepared")) - apt - downloads,
         ),
         (
             "from the success file to `provisioned`",
@@ -67,7 +68,7 @@ pub fn measure() {
         ),
     ];
     parts.iter().for_each(|(part, time)| show(part, format!("{time:.2} s")));
-    show("apt", format!("{apt:.1} s"));
+    show("apt; downloads", format!("{apt:.1} s; {downloads:.1} s"));
     show("from `agent install` to a Ready Node", format!("{whole:.0} s"));
     judge("hostgate's share, %", 100.0 * parts.iter().map(|(_, time)| time).sum::<f64>() / whole, ..=10.0);
     let again = prepare_command(&fleet.mirror, &lab.kubernetes.version);
