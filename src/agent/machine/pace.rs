@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-pub const QUICK_INTERVAL: Duration = Duration::from_secs(2);
+pub const QUICK_INTERVAL: Duration = Duration::from_secs(1);
 /// How long the agent stays quick for a reason of its own.
 pub const EAGER_FOR: Duration = Duration::from_mins(2);
 
