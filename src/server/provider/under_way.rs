@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use crate::api::{host::Host, subject::ObjectKey};
 
-/// An agent that expects a Machine asks every two seconds.
+/// An agent that expects a Machine asks every second, or every two if it is of 0.1.0.
 const TIME_TO_FETCH: Duration = Duration::from_secs(3);
 
 /// The Hosts that a Machine is reserving, so that the other workers do not all race for the first.
