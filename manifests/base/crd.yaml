@@ -556,6 +556,9 @@ spec:
                         minimum: 0
                         nullable: true
                         type: integer
+                      isLinked:
+                        description: It keeps a link to the gateway, and so reports only when something has changed.
+                        type: boolean
                       lastRunFailed:
                         default: false
                         description: The last bootstrap failed, even if the machine has been cleaned since.

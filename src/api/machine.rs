@@ -86,6 +86,9 @@ pub struct AgentReport {
     pub time: serde::de::IgnoredAny,
     /// How often it reports, unless it runs only once.
     pub interval_seconds: Option<u32>,
+    /// It keeps a link to the gateway, and so reports only when something has changed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_linked: bool,
     /// The agent was started with `--run-bootstrap`.
     pub runs_bootstrap: bool,
     /// The agent was started with `--cleanup`, and so can undo a plan.

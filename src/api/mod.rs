@@ -1,16 +1,19 @@
 //! The objects and names that hostgate reads and writes. Nothing here does I/O or depends on the rest.
 
 pub(crate) mod audit;
+pub(crate) mod caller;
 pub(crate) mod cluster;
 pub(crate) mod condition;
 pub(crate) mod csr;
 pub(crate) mod denial;
 pub(crate) mod endpoint;
+pub(crate) mod gateway;
 pub(crate) mod handover;
 pub(crate) mod hardware;
 pub(crate) mod host;
 pub(crate) mod identity;
 pub(crate) mod infrastructure;
+pub(crate) mod join_token;
 pub(crate) mod machine;
 pub(crate) mod manual_approval;
 pub(crate) mod names;

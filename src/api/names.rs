@@ -10,6 +10,11 @@ pub const HOST_GROUP: &str = "hostgate:hosts";
 pub const BYOH_TOKEN_GROUP: &str = "system:bootstrappers:byoh";
 pub const BYOH_HOST_GROUP: &str = "byoh:hosts";
 pub const SIGNER: &str = "kubernetes.io/kube-apiserver-client";
+/// hostgate's own signer, for the hosts of the gateway. The API server trusts none of its certificates.
+pub const GATEWAY_SIGNER: &str = "hostgate.dev/host";
+/// The name of the gateway's Service and ConfigMap, and the field manager of the reports that it writes.
+pub const GATEWAY: &str = "hostgate-gateway";
+pub const CA_SECRET: &str = "hostgate-ca";
 /// The key in a user's `extra` under which the API server names the certificate that was presented.
 pub const CREDENTIAL_ID: &str = "authentication.kubernetes.io/credential-id";
 

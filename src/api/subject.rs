@@ -5,7 +5,9 @@ use std::fmt;
 use super::syntax;
 
 /// A namespaced object's name.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+#[derive(
+    Clone, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize, schemars::JsonSchema,
+)]
 pub struct ObjectKey {
     pub namespace: String,
     pub name: String,

@@ -4,6 +4,7 @@ pub mod caches;
 pub mod cluster_conditions;
 pub mod clusters;
 pub mod control_planes;
+pub mod gateway;
 pub mod hosts;
 mod indexes;
 pub mod machines;

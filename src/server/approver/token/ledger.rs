@@ -9,31 +9,17 @@ use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
-use serde::{Deserialize, Serialize};
 
-use crate::api::{host::Host, identity::sha256_hex, names::annotation::FENCED_REVISION, subject::ObjectKey};
+pub use crate::api::join_token::Ledger;
+use crate::api::{
+    host::Host, identity::sha256_hex, join_token::Reservation, names::annotation::FENCED_REVISION,
+    subject::ObjectKey,
+};
 
 pub const ANNOTATION: &str = "hostgate.dev/ledger";
 
 /// After this long, a reservation that nothing came of is taken to have lost its request, and may be fenced.
 const ABANDONED_AFTER: SignedDuration = SignedDuration::from_secs(20);
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Ledger {
-    /// One digest of Host and key for each use.
-    spent: Vec<String>,
-    reserved: Vec<Reservation>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Reservation {
-    host: ObjectKey,
-    key: String,
-    /// The revision that the write of the Host depends on; `None` if it is a create.
-    host_version: Option<String>,
-    time: Timestamp,
-}
 
 impl Reservation {
     /// Also if it was made by a clock that is ahead: to be early is safe.

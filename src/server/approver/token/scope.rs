@@ -6,10 +6,8 @@ use glob::Pattern;
 use serde::Serialize;
 
 use super::ledger;
-use crate::api::{names::PREFIX, syntax, text::quoted};
-
-/// The ledger lists every use, and must fit in an annotation.
-const MAX_USES: u32 = 1000;
+pub use crate::api::join_token::TpmPolicy;
+use crate::api::{join_token::MAX_USES, names::PREFIX, syntax, text::quoted};
 
 /// The default is the scope of a token that kubeadm made: any name, without limit, in the default namespace.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -28,16 +26,6 @@ pub struct Scope {
     pub recover_only: bool,
     /// Every request must prove that its key is in a TPM.
     pub tpm: Option<TpmPolicy>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display, strum::EnumString)]
-#[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case")]
-pub enum TpmPolicy {
-    /// Only Hosts that have a pin.
-    Pinned,
-    /// Others too, which are pinned to the TPM that they come with.
-    FirstUse,
 }
 
 pub fn tpm_policy(text: &str) -> Result<TpmPolicy, String> {

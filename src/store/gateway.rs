@@ -1,0 +1,24 @@
+//! The ConfigMap in which the gateway says where it is.
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{Api, Client};
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::api::{
+    gateway::Published,
+    names::{GATEWAY, SYSTEM_NAMESPACE},
+};
+
+/// `None` without the feature gate `Gateway`, which also brings the right to ask.
+pub async fn published(client: &Client) -> Result<Option<Published>> {
+    let map = match Api::<ConfigMap>::namespaced(client.clone(), SYSTEM_NAMESPACE).get(GATEWAY).await {
+        Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => return Ok(None),
+        found => found.context("cannot find out whether there is a gateway")?,
+    };
+    let published = Published::deserialize(json!(map.data)).ok();
+    published
+        .map(Some)
+        .context("the gateway has not started yet; wait for hostgate's Pods, or run `hostgate doctor`")
+}
