@@ -8,7 +8,12 @@ use k8s_openapi::{
 use kube::api::ObjectMeta;
 use rcgen::{CertificateParams, DistinguishedName, DnType, SigningKey};
 
-use super::names::{BYOH_TOKEN_GROUP, HOST_GROUP, SIGNER, TOKEN_GROUP};
+use super::{
+    caller::Caller,
+    names::{BYOH_TOKEN_GROUP, GATEWAY_SIGNER, HOST_GROUP, SIGNER, TOKEN_GROUP},
+    subject::ObjectKey,
+    syntax,
+};
 
 /// The shortest `expirationSeconds` that the API server takes.
 pub const MIN_LIFETIME_SECONDS: i32 = 600;
@@ -28,17 +33,48 @@ pub enum Approval {
     Renewed,
 }
 
-/// The sender of a request that is hostgate's to judge, by the user name that the API server gave it.
+/// The way by which a host reaches hostgate. Each has its own signer and its own kind of token.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Door {
+    /// The API server.
+    Direct,
+    Gateway,
+}
+
+impl Door {
+    pub fn signer(self) -> &'static str {
+        match self {
+            Self::Direct => SIGNER,
+            Self::Gateway => GATEWAY_SIGNER,
+        }
+    }
+}
+
+/// The sender of a request that is hostgate's to judge. Each `String` is a user name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Requester {
     Token(String),
     ByohToken(String),
     Host(String),
+    JoinToken(ObjectKey),
+    GatewayHost(ObjectKey),
+    /// Someone who has gone past the gateway to its signer.
+    Foreign(String),
 }
 
 impl Requester {
-    /// Only the signer and the sender's groups decide. A name or a subject is the sender's own choice.
-    pub fn of(csr: &Csr, byoh: bool) -> Option<Self> {
+    /// Only the signer, the sender's groups and the gateway's word decide. A name or a subject is the sender's own
+    /// choice. `is_hostgate` says whether a user name is that of hostgate's own account.
+    pub fn of(csr: &Csr, byoh: bool, is_hostgate: impl Fn(&str) -> bool) -> Option<Self> {
+        let username = csr.spec.username.clone().unwrap_or_default();
+        if csr.spec.signer_name == GATEWAY_SIGNER {
+            // Anyone who may file a request can write its first line.
+            let caller = Caller::of(csr).filter(|_| is_hostgate(&username));
+            return Some(
+                caller.and_then(|(caller, _)| Self::of_caller(caller)).unwrap_or(Self::Foreign(username)),
+            );
+        }
         let is_in = |group: &str| csr.spec.groups.iter().flatten().any(|member_of| member_of == group);
         if csr.spec.signer_name != SIGNER {
             return None;
@@ -52,29 +88,50 @@ impl Requester {
         } else {
             return None;
         };
-        Some(kind(csr.spec.username.clone().unwrap_or_default()))
+        Some(kind(username))
     }
 
-    pub fn username(&self) -> &str {
-        let (Self::Token(username) | Self::ByohToken(username) | Self::Host(username)) = self;
-        username
+    fn of_caller(caller: Caller) -> Option<Self> {
+        let is_valid =
+            |key: &ObjectKey| syntax::is_namespace(&key.namespace) && syntax::is_subdomain(&key.name);
+        match caller {
+            Caller::Token(token) => is_valid(&token).then_some(Self::JoinToken(token)),
+            Caller::Host { host, .. } => is_valid(&host).then_some(Self::GatewayHost(host)),
+        }
+    }
+
+    /// Its name in the audit log. No two tokens have the same.
+    pub fn username(&self) -> String {
+        match self {
+            Self::Token(name) | Self::ByohToken(name) | Self::Host(name) | Self::Foreign(name) => {
+                name.clone()
+            }
+            Self::JoinToken(token) => format!("hostgate:token:{}:{}", token.namespace, token.name),
+            Self::GatewayHost(host) => host.common_name(),
+        }
     }
 
     pub fn is_byoh(&self) -> bool {
         matches!(self, Self::ByohToken(_))
     }
 
-    /// The group that the sender's token must be in, if it uses one.
+    /// The group that the sender's bootstrap token must be in, if it uses one.
     pub fn token_group(&self) -> Option<&'static str> {
         match self {
             Self::Token(_) => Some(TOKEN_GROUP),
             Self::ByohToken(_) => Some(BYOH_TOKEN_GROUP),
-            Self::Host(_) => None,
+            Self::Host(_) | Self::JoinToken(_) | Self::GatewayHost(_) | Self::Foreign(_) => None,
         }
     }
 
     pub fn token_id(&self) -> Option<&str> {
-        self.token_group().and(self.username().strip_prefix("system:bootstrap:")).filter(|id| is_token_id(id))
+        match self {
+            Self::Token(name) | Self::ByohToken(name) => {
+                name.strip_prefix("system:bootstrap:").filter(|id| is_token_id(id))
+            }
+            Self::JoinToken(token) => Some(&token.name),
+            Self::Host(_) | Self::GatewayHost(_) | Self::Foreign(_) => None,
+        }
     }
 }
 

@@ -7,6 +7,8 @@ use super::text::printable;
 /// In the order in which they are checked.
 #[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::EnumString, strum::EnumIter)]
 pub enum Reason {
+    /// It is for the gateway's signer, and the gateway did not file it.
+    ForeignRequest,
     /// Not one PEM block, DER that the signer could read differently, or a signature that does not hold.
     InvalidRequest,
     /// Anything but exactly a host's O and CN.
@@ -19,7 +21,7 @@ pub enum Reason {
     InvalidUsage,
     /// `expirationSeconds` is absent or too high.
     LifetimeTooLong,
-    /// The token's Secret is gone, expired, out of the group or unreadable.
+    /// The token is gone, expired, out of the group or unreadable.
     TokenInvalid,
     /// The token is not for this namespace, name or Cluster.
     OutOfScope,

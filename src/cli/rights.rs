@@ -16,7 +16,7 @@ pub fn explain_to_a_person(error: &anyhow::Error) -> String {
             "this needs rights in every namespace; name one with -n, or ask an administrator"
         }
         "clusters" if refusal.message.contains("cannot patch") => "this needs the right to change Clusters",
-        "hosts" | "clusters" | "machines" | "hostgatemachines" => {
+        "hosts" | "jointokens" | "clusters" | "machines" | "hostgatemachines" => {
             "this needs the role hostgate-operator in that namespace"
         }
         _ => return explain(error),

@@ -47,6 +47,12 @@ pub enum Login<'a> {
     Signer(CertifiedKey),
 }
 
+fn encode_authorities(roots: &[Vec<u8>]) -> String {
+    let blocks: Vec<pem::Pem> = roots.iter().map(|der| pem::Pem::new("CERTIFICATE", der.clone())).collect();
+    let unix = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+    BASE64_STANDARD.encode(pem::encode_many_config(&blocks, unix))
+}
+
 impl Endpoint {
     /// The server as this machine reaches it, through the kubeconfig's `proxy-url` if it has one.
     pub fn of(config: &Config) -> Result<Self> {
@@ -55,15 +61,9 @@ impl Endpoint {
             "the kubeconfig does not verify its server, so a host's token could go to anyone; \
              give it an https server and its certificate-authority, without insecure-skip-tls-verify"
         );
-        let authorities = config.root_cert.as_ref().map(|roots| {
-            let blocks: Vec<pem::Pem> =
-                roots.iter().map(|der| pem::Pem::new("CERTIFICATE", der.clone())).collect();
-            let unix = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
-            BASE64_STANDARD.encode(pem::encode_many_config(&blocks, unix))
-        });
         Ok(Self {
             server: config.cluster_url.to_string().trim_end_matches('/').into(),
-            certificate_authority_data: authorities,
+            certificate_authority_data: config.root_cert.as_deref().map(encode_authorities),
             tls_server_name: config.tls_server_name.clone(),
             proxy_url: config.proxy_url.as_ref().map(|url| url.to_string().trim_end_matches('/').into()),
         })
@@ -77,6 +77,18 @@ impl Endpoint {
             config.cluster_url = client::url::server(server).context("cannot use --server")?;
             config.tls_server_name = None;
         }
+        Self::of(&config)
+    }
+
+    /// The gateway at this address, exactly as [`Self::of`] reads it back from a kubeconfig.
+    pub fn of_the_gateway(url: &str, ca_pem: &str) -> Result<Self> {
+        let blocks = pem::parse_many(ca_pem).context("cannot read the gateway's CA")?;
+        let certificates = blocks.into_iter().filter(|block| block.tag() == "CERTIFICATE");
+        let roots: Vec<Vec<u8>> = certificates.map(pem::Pem::into_contents).collect();
+        ensure!(!roots.is_empty(), "the gateway has published no CA; run `hostgate doctor`");
+        let mut config = Config::new(client::url::server(url).context("cannot use the gateway's address")?);
+        config.root_cert = Some(roots);
+        config.proxy_url = None;
         Self::of(&config)
     }
 

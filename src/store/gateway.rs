@@ -22,3 +22,9 @@ pub async fn published(client: &Client) -> Result<Option<Published>> {
         .map(Some)
         .context("the gateway has not started yet; wait for hostgate's Pods, or run `hostgate doctor`")
 }
+
+/// Whether the feature gate is on, even if no replica has started. Whoever asks meets any other error at the next call.
+pub async fn is_on(client: &Client) -> bool {
+    let found = Api::<ConfigMap>::namespaced(client.clone(), SYSTEM_NAMESPACE).get_metadata(GATEWAY).await;
+    !matches!(found, Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404))
+}

@@ -7,6 +7,7 @@ mod agent_status;
 pub mod certs;
 pub mod check;
 pub mod doctor;
+mod entrance;
 pub mod host;
 pub mod manifests;
 pub mod node;

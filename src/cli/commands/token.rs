@@ -2,26 +2,28 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use axum::http::Uri;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Namespace;
-use kube::Api;
+use kube::{Api, Client};
 use serde_json::json;
 
+use super::entrance::{self, Entrance};
 use crate::{
-    api::{csr::is_token_id, syntax},
+    api::{
+        csr::{Door, is_token_id},
+        syntax,
+    },
     cli::{
         output::{Format, in_or_ago, json, print, remark, table},
         process::Usage,
-        status::tokens::{self, TokenView},
+        status::tokens::{self, Listing, TokenView},
         target::Target,
     },
-    k8s::{
-        client::connect,
-        endpoint::{Endpoint, Login},
-    },
-    server::approver::token::{self, NewToken, Scope, store},
+    k8s::{client::connect, endpoint::Login},
+    server::approver::token::{self, NewToken, Scope, TokenName},
+    store::gateway,
 };
 
 #[derive(clap::Subcommand)]
@@ -34,6 +36,12 @@ pub enum Command {
     Revoke {
         /// The part of the token before the dot
         id: String,
+        /// Only a JoinToken, if tokens of both kinds have this id
+        #[arg(long, conflicts_with = "direct")]
+        gateway: bool,
+        /// Only a bootstrap token
+        #[arg(long)]
+        direct: bool,
         #[command(flatten)]
         format: Format,
     },
@@ -82,7 +90,10 @@ pub struct Handout {
     /// How long the token lasts
     #[arg(long, default_value = "24h", value_parser = super::serve::at_least::<1>)]
     ttl: Duration,
-    /// The API server's address as hosts reach it [default: the kubeconfig's]
+    /// Make a bootstrap token for the API server, even if there is a gateway
+    #[arg(long)]
+    direct: bool,
+    /// The address that hosts dial [default: the gateway's, or else the kubeconfig's]
     #[arg(long, value_name = "URL", value_parser = https_url)]
     server: Option<String>,
     /// What to print
@@ -97,7 +108,7 @@ pub fn https_url(text: &str) -> Result<String, &'static str> {
 
 /// A token that exists, and the text that hands it over.
 pub struct Minted {
-    pub id: String,
+    pub name: TokenName,
     pub text: String,
     /// By the API server's clock.
     pub created: Timestamp,
@@ -116,9 +127,11 @@ impl Handout {
         let config = target.config().await?;
         let namespace = config.default_namespace.clone();
         let token = NewToken::generate(Timestamp::now().checked_add(self.ttl)?)?;
+        let client = connect(config.clone())?;
+        let entrance = Entrance::choose(&client, entrance::wanted(false, self.direct)).await?;
         // First, so that a failure leaves no token behind.
         let kubeconfig = || {
-            let endpoint = Endpoint::for_hosts(&config, self.server.as_deref())?;
+            let endpoint = entrance.endpoint(&config, self.server.as_deref())?;
             endpoint.kubeconfig(&namespace, &Login::Token(&token.reveal()))
         };
         let text = match self.output {
@@ -128,15 +141,16 @@ impl Handout {
                 "id": token.id, "token": token.reveal(), "expires": token.expires, "kubeconfig": kubeconfig()?,
             }))?,
         };
-        let client = connect(config)?;
-        if matches!(Api::<Namespace>::all(client.clone()).get_opt(&namespace).await, Ok(None)) {
+        if entrance.door() == Door::Direct
+            && matches!(Api::<Namespace>::all(client.clone()).get_opt(&namespace).await, Ok(None))
+        {
             remark(&format!(
                 "warning: the namespace {namespace} does not exist; hosts will wait until it does"
             ));
         }
-        let created = store::create(&client, &token, &Scope { namespace: Some(namespace), ..scope }).await?;
+        let (name, created) = entrance.store(&client, &namespace, &token, scope).await?;
         remark(&format!("token {} created; it expires at {}", token.id, token.expires));
-        Ok(Minted { id: token.id, text, created })
+        Ok(Minted { name, text, created })
     }
 }
 
@@ -161,20 +175,21 @@ pub async fn run(command: Command, target: &Target) -> Result<()> {
             print(&handout.mint(target, scope).await?.text)
         }
         Command::List(format) => {
-            let mut tokens = tokens::list(&target.client().await?).await?;
-            if let Some(namespace) = &target.namespace {
-                tokens.retain(|token| token.scope.namespace.as_ref().is_none_or(|scope| scope == namespace));
-            }
+            let Listing { tokens, unseen } =
+                tokens::list(&target.client().await?, target.namespace.as_deref()).await?;
+            unseen.iter().for_each(|what| remark(&format!("Not shown: {what} (you may not list them).")));
             print(&format.render(&tokens, |tokens| as_table(tokens))?)
         }
-        Command::Revoke { id, format } => {
+        Command::Revoke { id, gateway, direct, format } => {
             // The whole token is taken too, and never echoed.
             let id = id.split('.').next().unwrap_or_default();
             ensure!(
                 is_token_id(id),
                 Usage("a token's id is six lower-case letters and digits; see `hostgate token list`")
             );
-            let was_ours = store::revoke(&target.client().await?, id).await?;
+            let client = target.client().await?;
+            let name = find(&client, target, id, entrance::wanted(gateway, direct)).await?;
+            let was_ours = name.revoke(&client).await?;
             ensure!(was_ours, "hostgate has no token {id}; see `hostgate token list`");
             let result = json!({ "id": id, "result": "revoked" });
             print(&format.render(&result, |_| Ok(format!("token {id} revoked\n")))?)
@@ -182,12 +197,35 @@ pub async fn run(command: Command, target: &Target) -> Result<()> {
     }
 }
 
+/// The one token that an id means. To revoke another in its place would leave a leaked one live.
+async fn find(client: &Client, target: &Target, id: &str, door: Option<Door>) -> Result<TokenName> {
+    if door == Some(Door::Direct) || (door.is_none() && !gateway::is_on(client).await) {
+        return Ok(TokenName::Bootstrap(id.into()));
+    }
+    let Listing { tokens, unseen } = tokens::list(client, target.namespace.as_deref()).await?;
+    let mut names: Vec<TokenName> = tokens.into_iter().map(|token| token.name).collect();
+    names.retain(|name| name.id() == id && door.is_none_or(|door| door == name.door()));
+    match &names[..] {
+        [only] => Ok(only.clone()),
+        [] if unseen.is_empty() => bail!("hostgate has no token {id} here; see `hostgate token list`"),
+        [] => {
+            bail!("found no token {id}, but you may not list {}; ask an administrator", unseen.join(" or "))
+        }
+        _ => bail!(
+            "several tokens have this id: {}; choose with -n, --gateway or --direct",
+            names.iter().map(TokenName::to_string).collect::<Vec<_>>().join(", ")
+        ),
+    }
+}
+
 fn as_table(tokens: &[TokenView]) -> Result<String> {
-    let rows = tokens.iter().map(|TokenView { id, scope, used, expires, error }| {
+    let rows = tokens.iter().map(|TokenView { id, door, scope, used, expires, error, .. }| {
         if let Some(error) = error {
-            return [id, "", "", "", "", "", error].map(String::from);
+            return [id, scope.namespace.as_deref().unwrap_or_default(), "", "", "", "", error]
+                .map(String::from);
         }
         let flags = [
+            (*door == Some(Door::Direct), "direct"),
             (scope.existing_only, "existing-only"),
             (scope.manual, "manual"),
             (scope.recover_only, "recover-only"),

@@ -13,7 +13,7 @@ use super::{
     hosts::HostView,
     machines::MachineView,
     notes,
-    tokens::{self, TokenView},
+    tokens::{self, Listing, TokenView},
 };
 use crate::{
     api::{
@@ -59,17 +59,16 @@ pub async fn gather(client: &Client, name: &str) -> Result<Detail> {
         .await
         .map_err(|error| unseen("requests to join", &error))
         .unwrap_or_default();
-    let mut tokens = tokens::list(client).await.map_err(|error| unseen("tokens", &error)).ok();
+    let listing =
+        tokens::list(client, Some(cluster.namespace())).await.map_err(|error| unseen("tokens", &error)).ok();
     if let Err(error) = &inventory.machines {
         unseen("Machines", error);
     }
-    if let Some(tokens) = &mut tokens {
-        tokens.retain(|token| {
-            token.scope.namespace.as_deref().is_none_or(|scope| scope == cluster.namespace())
-        });
+    if let Some(Listing { tokens, unseen }) = &listing {
+        notes.extend(unseen.iter().map(|what| format!("Not shown: {what} (you may not list them).")));
         notes.extend(notes::on_tokens(cluster, &inventory, tokens));
     }
-    let invited = invited(client, cluster, &inventory, &joins, &tokens.unwrap_or_default()).await;
+    let invited = invited(client, cluster, &inventory, &joins, &listing.unwrap_or_default().tokens).await;
     Ok(Detail {
         summary: inventory.summary(cluster),
         initial_host: cluster.settings.initial_host.clone(),
@@ -101,7 +100,7 @@ async fn invited<'a>(
     tokens: &[TokenView],
 ) -> BTreeSet<&'a ObjectKey> {
     let has_its_token =
-        |join: &&Join| tokens.iter().any(|it| it.id == join.token_id && is_meant_for(it, cluster));
+        |join: &&Join| tokens.iter().any(|it| it.name == join.token && is_meant_for(it, cluster));
     let asking: BTreeSet<&ObjectKey> = joins.iter().filter(has_its_token).map(|join| &join.host).collect();
     let others = asking
         .into_iter()

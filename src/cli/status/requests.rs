@@ -46,7 +46,7 @@ fn view(join: &Join) -> Option<RequestView> {
         message,
         key: join.key.clone(),
         short_key: join.short_key().into(),
-        token_id: join.token_id.clone(),
+        token_id: join.token.id().into(),
         created: join.csr.creation_timestamp().map(|time| time.0),
         unproven: HardwareInfo::from_annotations(join.csr.annotations()),
     })

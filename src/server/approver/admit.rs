@@ -1,7 +1,7 @@
 //! Takes one sender's requests to their outcomes: judge, reserve uses, write Hosts, spend the uses.
 //!
 //! Each write is a compare-and-swap on what was judged, so any number of replicas may do this at once and stop
-//! at any point. A whole batch shares the two writes of the token's Secret.
+//! at any point. A whole batch shares the two writes of the token.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -35,7 +35,7 @@ pub trait Store {
     async fn host(&self, key: &ObjectKey) -> Result<Option<Host>>;
     /// Fails unless the Host is still `old`.
     async fn save_host(&self, old: Option<&Host>, new: &Host) -> Result<()>;
-    /// Fails unless the Secret is still as `token` was read. Returns its new revision.
+    /// Fails unless the token is still as it was read. Returns its new revision.
     async fn save_ledger(&self, token: &Token, ledger: &Ledger) -> Result<Option<String>>;
 }
 

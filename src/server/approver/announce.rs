@@ -54,9 +54,9 @@ impl Case<'_> {
     pub async fn deny(self, denial: Denial, token_namespace: Option<&str>) -> Result<()> {
         // A sender leaves no mark on Hosts that are none of its business.
         let is_concerned = |host: &&ObjectKey| match self.requester {
-            Requester::Token(_) => token_namespace == Some(host.namespace.as_str()),
-            Requester::Host(username) => *username == host.common_name(),
-            Requester::ByohToken(_) => false,
+            Requester::Token(_) | Requester::JoinToken(_) => token_namespace == Some(host.namespace.as_str()),
+            Requester::Host(_) | Requester::GatewayHost(_) => self.requester.username() == host.common_name(),
+            Requester::ByohToken(_) | Requester::Foreign(_) => false,
         };
         if let Some(host) = self.applicant.host.as_ref().filter(is_concerned) {
             self.note_on_host(host, &denial).await;

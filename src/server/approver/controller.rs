@@ -21,17 +21,17 @@ use super::{
 use crate::{
     api::{
         audit::action::Action,
-        csr::{Csr, Requester, Stage},
+        csr::{Csr, Door, Requester, Stage},
         denial::Denial,
         host::Host,
         manual_approval,
-        names::SIGNER,
         subject::ObjectKey,
     },
     k8s::{
         clock,
         queue::{Queue, note_failure},
         watch::{self, Change},
+        whoami,
     },
     store::hosts,
 };
@@ -48,6 +48,10 @@ impl Approver {
     pub async fn run(&self) {
         run(self).await;
     }
+
+    fn requester_of(&self, csr: &Csr) -> Option<Requester> {
+        Requester::of(csr, self.byoh, whoami::is_own_account)
+    }
 }
 
 async fn run(approver: &Approver) {
@@ -56,7 +60,7 @@ async fn run(approver: &Approver) {
     let on_change = |change: Change<Csr>| {
         let is_news = matches!(change, Change::Seen(_));
         let (Change::Listed(csr) | Change::Seen(csr)) = change else { return };
-        let Some(requester) = Requester::of(&csr, approver.byoh) else { return };
+        let Some(requester) = approver.requester_of(&csr) else { return };
         let signed = match Stage::of(&csr) {
             Stage::Pending | Stage::ApprovedByOther => None,
             Stage::Admitted(Some(pem)) => match Signed::read(&csr.uid().unwrap_or_default(), pem) {
@@ -75,9 +79,17 @@ async fn run(approver: &Approver) {
         backlog.add(&requester, csr.name_any(), signed, !is_news);
         queue.add(requester);
     };
-    let config = ListParams::default().fields(&format!("spec.signerName={SIGNER}"));
+    let follow = async |door: Door| {
+        if door == Door::Gateway {
+            // Until that is known, the gateway's own requests would look foreign.
+            whoami::own_account(&approver.client).await;
+        }
+        let config = ListParams::default().fields(&format!("spec.signerName={}", door.signer()));
+        watch::follow(Api::all(approver.client.clone()), config, &on_change).await;
+    };
     tokio::join!(
-        watch::follow(Api::all(approver.client.clone()), config, on_change),
+        OptionFuture::from(approver.direct_access.then(|| follow(Door::Direct))),
+        OptionFuture::from(approver.gateway.then(|| follow(Door::Gateway))),
         queue.run(CONTROLLER, SENDERS_AT_ONCE, |requester| SenderWorker { approver, requester }
             .work(&backlog)),
     );
@@ -161,6 +173,9 @@ impl SenderWorker<'_> {
     }
 
     async fn token(&self) -> Result<Result<Token, String>> {
+        if let Requester::JoinToken(name) = &self.requester {
+            return token::join_tokens::read(&self.approver.client, name).await;
+        }
         match self.requester.token_id().zip(self.requester.token_group()) {
             Some((id, group)) => token::store::read(&self.approver.client, id, group).await,
             None => Ok(Err("is not a bootstrap token".into())),
@@ -173,7 +188,7 @@ impl SenderWorker<'_> {
         let api = Api::<Csr>::all(client.clone());
         let found = api.get_opt(&job.csr).await.context("cannot read the CSR");
         let is_open = |csr: &Csr| {
-            Requester::of(csr, self.approver.byoh).as_ref() == Some(&self.requester)
+            self.approver.requester_of(csr).as_ref() == Some(&self.requester)
                 && matches!(Stage::of(csr), Stage::Pending | Stage::ApprovedByOther)
         };
         let csr = found.map_err(|error| retry(&job.csr, &error))?.filter(is_open).ok_or(Next::Nothing)?;
@@ -187,7 +202,7 @@ impl SenderWorker<'_> {
                 .map_err(|error| retry(&job.csr, &error))?;
             let first = first.flatten();
             request.attestation = tpm::judge(request, &csr, first.as_ref());
-            if matches!(self.requester, Requester::Token(_)) {
+            if matches!(self.requester, Requester::Token(_) | Requester::JoinToken(_)) {
                 let has_waited = request.is_approved_by_other || (job.is_backlog && !job.is_announced);
                 let found = history::look_up(client, &csr, first.as_ref(), &request.host, has_waited).await;
                 request.history = found.map_err(|error| retry(&job.csr, &error))?;
@@ -247,6 +262,9 @@ impl Store for Client {
     }
 
     async fn save_ledger(&self, token: &Token, ledger: &Ledger) -> Result<Option<String>> {
-        token::store::save_ledger(self, token, ledger).await
+        match token.door {
+            Door::Direct => token::store::save_ledger(self, token, ledger).await,
+            Door::Gateway => token::join_tokens::save_ledger(self, token, ledger).await,
+        }
     }
 }

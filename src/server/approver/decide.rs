@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::{
-    csr::inspect::Request,
+    csr::inspect::{self, Request},
     history::History,
     token::{Token, TpmPolicy},
     tpm::evidence::{Attestation, Evidence},
@@ -53,7 +53,7 @@ impl From<Denial> for Halt {
 
 pub fn decide(facts: &Facts<'_>) -> Result<Grant, Halt> {
     match &facts.request.requester {
-        Requester::Token(_) => {
+        Requester::Token(_) | Requester::JoinToken(_) => {
             let token = live_token(facts)?;
             namespace_in_scope(facts, token)?;
             name_in_scope(facts, token)?;
@@ -64,9 +64,9 @@ pub fn decide(facts: &Facts<'_>) -> Result<Grant, Halt> {
             attested(facts, token.scope.tpm)?;
             Ok(join(facts, token)?)
         }
-        Requester::Host(username) => {
+        Requester::Host(_) | Requester::GatewayHost(_) => {
             not_revoked(facts)?;
-            let grant = renewal(facts, username)?;
+            let grant = renewal(facts)?;
             attested(facts, None).map(|()| grant)
         }
         Requester::ByohToken(_) => {
@@ -77,6 +77,7 @@ pub fn decide(facts: &Facts<'_>) -> Result<Grant, Halt> {
             let is_new = !token.ledger.has_paid_for(&facts.request.host, &facts.request.key);
             Ok(Grant { host: None, spends_a_use: token.scope.is_limited() && is_new })
         }
+        Requester::Foreign(_) => Err(inspect::foreign().into()),
     }
 }
 
@@ -87,7 +88,7 @@ fn live_token<'a>(facts: &Facts<'a>) -> Result<&'a Token, Denial> {
         Ok(token) => return Ok(token),
         Err(fault) => fault,
     };
-    let id = facts.request.token_id().unwrap_or(facts.request.requester.username());
+    let id = facts.request.token_id().map_or_else(|| facts.request.requester(), Into::into);
     Err(Reason::TokenInvalid
         .because(format!("the token {id} {fault}; make another with `hostgate token create`")))
 }
@@ -289,11 +290,12 @@ fn adopted(mut host: Host, name: &ObjectKey, token: &Token) -> Host {
     }
 }
 
-fn renewal(facts: &Facts<'_>, username: &str) -> Result<Grant, Denial> {
-    let request = facts.request;
-    Reason::NotOwner.unless(ObjectKey::from_common_name(username).as_ref() == Some(&request.host), || {
-        format!("{username} may renew only its own certificate, not that of {}", request.host)
-    })?;
+fn renewal(facts: &Facts<'_>) -> Result<Grant, Denial> {
+    let (request, username) = (facts.request, facts.request.requester());
+    Reason::NotOwner
+        .unless(ObjectKey::from_common_name(&username).as_ref() == Some(&request.host), || {
+            format!("{username} may renew only its own certificate, not that of {}", request.host)
+        })?;
     // A certificate stays valid after its Host was deleted, reset or renewed. It must not get a successor.
     let identity =
         facts.host.filter(|host| !host.is_deleting()).and_then(Host::identity).filter(|identity| {

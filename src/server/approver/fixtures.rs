@@ -5,11 +5,22 @@ use super::{
     history::History,
     token::{Ledger, Scope, Token},
 };
-use crate::api::{csr::Requester, fixtures::now, subject::ObjectKey};
+use crate::api::{
+    csr::{Door, Requester},
+    fixtures::now,
+    subject::ObjectKey,
+};
 
 pub fn token(uses: u32) -> Token {
     let scope = Scope { uses, ..Scope::default() };
-    Token { id: "abcdef".into(), expires: None, scope, ledger: Ledger::default(), version: None }
+    Token {
+        id: "abcdef".into(),
+        door: Door::Direct,
+        expires: None,
+        scope,
+        ledger: Ledger::default(),
+        version: None,
+    }
 }
 
 pub fn request(name: &str, key: &str) -> Request {

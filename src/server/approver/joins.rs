@@ -9,22 +9,23 @@ use kube::{
 };
 use tokio::time::{sleep, timeout};
 
-use super::csr::inspect::inspect;
+use super::{csr::inspect::inspect, token::TokenName};
 use crate::{
     api::{
-        csr::{self, Csr, Requester, Stage},
+        csr::{self, Csr, Door, Requester, Stage},
+        denial::Reason,
         manual_approval::{self, Decision},
-        names::SIGNER,
         subject::ObjectKey,
     },
     k8s::{lenient::Lenient, watch},
+    store::gateway,
 };
 
 pub struct Join {
     pub csr: Csr,
     pub host: ObjectKey,
     pub key: String,
-    pub token_id: String,
+    pub token: TokenName,
     /// Pending, and with nothing in it that would make its certificate more than a host's.
     pub may_be_approved: bool,
 }
@@ -40,18 +41,26 @@ pub async fn unadmitted(client: &Client) -> Result<Vec<Join>> {
 }
 
 async fn select(client: &Client, is_wanted: fn(Stage<'_>) -> bool) -> Result<Vec<Join>> {
-    let (params, mut csrs) = (ListParams::default().fields(&format!("spec.signerName={SIGNER}")), Vec::new());
-    let keep = |csr: Lenient<Csr>| csrs.extend(csr.or_warn().filter(|csr| is_wanted(Stage::of(csr))));
-    watch::for_each(&Api::all(client.clone()), params, keep).await.context("cannot list CSRs")?;
+    let mut csrs = Vec::new();
+    for door in [Door::Direct].into_iter().chain(gateway::is_on(client).await.then_some(Door::Gateway)) {
+        let params = ListParams::default().fields(&format!("spec.signerName={}", door.signer()));
+        let keep = |csr: Lenient<Csr>| csrs.extend(csr.or_warn().filter(|csr| is_wanted(Stage::of(csr))));
+        watch::for_each(&Api::all(client.clone()), params, keep).await.context("cannot list CSRs")?;
+    }
     csrs.sort_by_key(|csr| csr.metadata.creation_timestamp.clone());
     let join = |csr: Csr| {
         // The request that answers the challenge stands for both.
         let is_challenged = matches!(Stage::of(&csr), Stage::Refused { reason: csr::CHALLENGED, .. });
-        let requester = Requester::of(&csr, false).filter(|_| !is_challenged)?;
-        let token_id = requester.token_id()?.to_owned();
+        // Only the approver knows hostgate's account. It denies another's request at once, approved or not.
+        let is_foreign = matches!(Stage::of(&csr), Stage::Refused { reason, .. } if reason.parse() == Ok(Reason::ForeignRequest));
+        let requester = Requester::of(&csr, false, |_| !is_foreign).filter(|_| !is_challenged)?;
+        let token = match &requester {
+            Requester::JoinToken(name) => TokenName::Join(name.clone()),
+            other => TokenName::Bootstrap(other.token_id()?.into()),
+        };
         let (applicant, request) = inspect(&csr, &requester, Duration::MAX);
         let may_be_approved = request.is_ok() && Stage::of(&csr) == Stage::Pending;
-        Some(Join { host: applicant.host?, key: applicant.key?, token_id, may_be_approved, csr })
+        Some(Join { host: applicant.host?, key: applicant.key?, token, may_be_approved, csr })
     };
     Ok(csrs.into_iter().filter_map(join).collect())
 }
@@ -76,7 +85,7 @@ pub fn was_denied_by_hand(joins: &[Join], host: &ObjectKey) -> bool {
 pub fn choose<'a>(joins: &'a [Join], host: &ObjectKey, key: Option<&str>) -> Result<Vec<&'a Join>> {
     let mut pending: Vec<&Join> =
         joins.iter().filter(|join| join.may_be_approved && join.host == *host).collect();
-    let describe = |join: &&Join| format!("{} (token {})", join.short_key(), join.token_id);
+    let describe = |join: &&Join| format!("{} (token {})", join.short_key(), join.token.id());
     let asking =
         Vec::from_iter(pending.iter().map(describe).collect::<BTreeSet<_>>().into_iter().take(10)).join(", ");
     ensure!(!pending.is_empty(), "no request is pending for the Host {host}; see `hostgate host requests`");

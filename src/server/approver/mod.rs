@@ -1,4 +1,4 @@
-//! The CSR approver: it admits hosts that hold a bootstrap token, and renews their certificates.
+//! The CSR approver: it admits hosts that hold a token, and renews their certificates, through either door.
 //!
 //! `api::denial` is the table of denials. `csr` holds the checks on the request itself, `tpm` those on its
 //! evidence, `decide` those on its sender, and `admit` spends the token's use and gives the Host its key.

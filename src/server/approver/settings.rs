@@ -19,6 +19,8 @@ pub struct Approver {
     pub(super) default_namespace: String,
     pub(super) max_cert_lifetime: Duration,
     pub(super) byoh: bool,
+    pub(super) gateway: bool,
+    pub(super) direct_access: bool,
     pub(super) checks: Vec<Box<dyn Check>>,
 }
 
@@ -31,11 +33,13 @@ impl Approver {
             default_namespace: "default".into(),
             max_cert_lifetime,
             byoh: false,
+            gateway: false,
+            direct_access: true,
             checks: Vec::new(),
         }
     }
 
-    /// The namespace of tokens that name none.
+    /// The namespace of bootstrap tokens that name none.
     pub fn default_namespace(self, namespace: impl Into<String>) -> Self {
         Self { default_namespace: namespace.into(), ..self }
     }
@@ -48,6 +52,20 @@ impl Approver {
     /// Whether to judge the requests of BYOH's bootstrap tokens too.
     pub fn byoh(self, byoh: bool) -> Self {
         Self { byoh, ..self }
+    }
+
+    /// Whether to judge the requests for the signer `hostgate.dev/host`. Off by default.
+    ///
+    /// The client must have the same account as the gateway: what any other has filed is denied.
+    pub fn gateway(self, gateway: bool) -> Self {
+        Self { gateway, ..self }
+    }
+
+    /// Whether to judge the requests that hosts send to the API server. On by default.
+    ///
+    /// Without it, the client needs no right in `kube-system`, and none for Kubernetes' signer.
+    pub fn direct_access(self, direct_access: bool) -> Self {
+        Self { direct_access, ..self }
     }
 
     /// Adds a check that can deny what hostgate would approve.

@@ -11,7 +11,7 @@ use serde_json::json;
 use crate::{
     api::{Plan, Role, host::Host, subject::ObjectKey},
     server::pool::life::{self, Transition},
-    store::hosts,
+    store::{gateway, hosts},
 };
 
 #[derive(Clone, Copy)]
@@ -47,7 +47,8 @@ impl<'a> Reset<'a> {
         siblings.retain(|other| other.name() != key.name && other.cluster_name() == host.cluster_name());
         // Someone who may not look gets a token, which at worst is of no use.
         let approver = Api::<ClusterRole>::all(client.clone()).get_opt("hostgate-approver").await;
-        let needs_a_token = host.spec.identity.is_some() || !matches!(approver, Ok(None));
+        let needs_a_token =
+            host.spec.identity.is_some() || !matches!(approver, Ok(None)) || gateway::is_on(client).await;
         let is_for_a_new_tpm = host.spec.tpm.is_some() && options.pin == Some(Pin::Forget);
         cleared(host, &siblings, options)?;
         Ok(Self { client, key, options, siblings, needs_a_token, is_for_a_new_tpm })

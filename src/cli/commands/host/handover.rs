@@ -7,22 +7,26 @@ use jiff::Timestamp;
 use kube::Client;
 
 use crate::{
-    api::{names::TOKEN_GROUP, syntax},
+    api::syntax,
     cli::{
-        commands::{serve::at_least, token::https_url},
+        commands::{
+            entrance::{self, Entrance},
+            serve::at_least,
+            token::https_url,
+        },
         output::{Format, print, progress, remark, table},
         target::Target,
     },
     crypto::random::random_text,
     k8s::{
         client::{connect, load_kubeconfig},
-        endpoint::{Destination, Endpoint},
+        endpoint::Destination,
     },
     server::{
-        approver::token::{NewToken, Scope, store},
+        approver::token::{NewToken, Scope, TokenName},
         pool::handover::{Choice, Offer, Outcome, Verdict},
     },
-    store::hosts,
+    store::{gateway, hosts},
 };
 
 #[derive(clap::Args)]
@@ -39,10 +43,16 @@ pub struct Args {
     /// All Hosts of the namespace
     #[arg(long, group = "hosts")]
     all: bool,
-    /// An administrator's kubeconfig for the new server. Hosts get its address and its CAs [default: this cluster's]
+    /// Move the hosts to the gateway
+    #[arg(long, group = "destination", conflicts_with = "direct")]
+    gateway: bool,
+    /// Move the hosts to the API server, even if there is a gateway
+    #[arg(long, group = "destination")]
+    direct: bool,
+    /// A kubeconfig for the new cluster. Hosts get the address and CA of its gateway, or else of its API server [default: this cluster's]
     #[arg(long, value_name = "FILE", group = "destination")]
     to_kubeconfig: Option<PathBuf>,
-    /// The new server's address as hosts reach it [default: the kubeconfig's]
+    /// The new server's address as hosts reach it [default: the gateway's, or else the kubeconfig's]
     #[arg(long, value_name = "URL", value_parser = https_url, group = "destination")]
     server: Option<String>,
     /// How long hosts can get a certificate from the new server
@@ -61,23 +71,29 @@ async fn offer(args: &Args, client: &Client, target: &Target) -> Result<Offer> {
         Some(file) => load_kubeconfig(Some(file), None).await?,
         None => target.config().await?,
     };
-    let (cluster, namespace) =
-        (Endpoint::for_hosts(&config, args.server.as_deref())?, client.default_namespace());
-    let there = connect(config)?;
+    let (there, namespace) = (connect(config.clone())?, client.default_namespace());
     hosts::list(&there, Some(namespace))
         .await
         .context("cannot use the new server; is hostgate installed there?")?;
+    let entrance = Entrance::choose(&there, entrance::wanted(args.gateway, args.direct)).await?;
+    let cluster = entrance.endpoint(&config, args.server.as_deref())?;
     let token = NewToken::generate(Timestamp::now().checked_add(args.ttl)?)?;
-    let scope = Scope { namespace: Some(namespace.into()), recover_only: true, ..Scope::default() };
-    store::create(&there, &token, &scope).await?;
+    let scope = Scope { recover_only: true, ..Scope::default() };
+    let (name, _) = entrance.store(&there, namespace, &token, scope).await?;
     remark(&format!("token {} created on the new server; it expires at {}", token.id, token.expires));
     Ok(Offer {
         id: random_text(20)?,
         expires: token.expires,
-        // Two kubeconfigs can differ in everything, and still be one cluster's.
-        is_move: store::read(client, &token.id, TOKEN_GROUP).await?.is_err(),
+        is_move: are_two_clusters(client, &there, &name).await?,
         destination: Destination { cluster, namespace: namespace.into(), token: token.reveal() },
     })
+}
+
+/// Two kubeconfigs can differ in everything, and still be one cluster's. Then both see the token that was just made.
+async fn are_two_clusters(here: &Client, there: &Client, token: &TokenName) -> Result<bool> {
+    // Asked first, since the right to read one kind of token may be all that there is on this side.
+    let has_another_gate = gateway::is_on(here).await != gateway::is_on(there).await;
+    Ok(has_another_gate || token.read(here).await?.is_err())
 }
 
 pub async fn run(args: &Args, client: &Client, target: &Target) -> Result<()> {

@@ -45,7 +45,7 @@ pub enum Command {
     Unbind(One),
     /// Order a Host without a live Machine to wipe what it ran
     Clean(One),
-    /// Tell hosts of another API server, address or CA, which they turn to once this one no longer accepts them
+    /// Move hosts to the gateway or back, or tell them of another cluster, address or CA to turn to when this one fails
     Handover(handover::Args),
 }
 

@@ -12,7 +12,7 @@ use crate::{
         target::Target,
     },
     server::{
-        approver::token::{Scope, TpmPolicy, store},
+        approver::token::{Scope, TpmPolicy},
         pool::reset::{Options, Pin, Reset},
     },
 };
@@ -55,7 +55,7 @@ pub async fn run(args: &Args, client: &Client, target: &Target) -> Result<()> {
     let scope = Scope { host: Some(key.name.clone()), existing_only: true, uses: 1, tpm, ..Scope::default() };
     let token = args.handout.mint(target, scope).await?;
     if let Err(error) = reset.clear_identity(Some(token.created)).await {
-        let _ = store::revoke(client, &token.id).await;
+        let _ = token.name.revoke(client).await;
         return Err(error);
     }
     reset.finish().await?;

@@ -6,13 +6,14 @@ use kube::Client;
 
 use super::names::keys;
 use crate::{
-    api::{names::TOKEN_GROUP, subject::ObjectKey, syntax},
+    api::{csr::Door, subject::ObjectKey, syntax},
     cli::{
         output::Format,
         results::{Done, Results},
     },
     k8s::whoami,
-    server::{approver::token::store, pool::revoke::Ban},
+    server::{approver::token::TokenName, pool::revoke::Ban},
+    store::gateway,
 };
 
 #[derive(clap::Args)]
@@ -31,26 +32,40 @@ pub struct Args {
 pub async fn run(args: &Args, client: &Client) -> Result<()> {
     let ban = Ban { client, user: whoami::username(client).await, even_if_absent: args.absent };
     let keys = keys(client, &args.names);
+    let has_gateway = gateway::is_on(client).await;
     let mut results = Results::new(&args.format, keys.len());
     for key in &keys {
-        results.add(key, revoke(&ban, key).await)?;
+        results.add(key, revoke(&ban, key, has_gateway).await)?;
     }
     results.finish("host(s) not revoked")
 }
 
-async fn revoke(ban: &Ban<'_>, key: &ObjectKey) -> Result<Done> {
+async fn revoke(ban: &Ban<'_>, key: &ObjectKey, has_gateway: bool) -> Result<Done> {
     let mut warnings = Vec::new();
     for id in ban.revoke(key).await? {
-        let finding = match store::read(ban.client, &id, TOKEN_GROUP).await {
-            Ok(Ok(token)) if !token.has_expired(Timestamp::now()) && !token.scope.recover_only => "",
-            Err(_) => "cannot tell whether ",
-            Ok(_) => continue,
-        };
-        warnings.push(format!(
-            "{}: {finding}its token {id} is still live; the machine may hold it, and can ask for any name that it \
-             covers. Run: hostgate token revoke {id}",
-            key.name
-        ));
+        // A Host does not say which kind its token was.
+        let mut found = Vec::new();
+        for door in has_gateway.then_some(Door::Gateway).into_iter().chain([Door::Direct]) {
+            found.push((door, TokenName::new(door, &key.namespace, &id).read(ban.client).await));
+        }
+        let is_a_join_token = matches!(found.first(), Some((Door::Gateway, Ok(Ok(_)))));
+        for (door, token) in found {
+            let finding = match token {
+                Ok(Ok(token)) if !token.has_expired(Timestamp::now()) && !token.scope.recover_only => "",
+                Err(_) if !is_a_join_token => "cannot tell whether ",
+                _ => continue,
+            };
+            let flags = match door {
+                Door::Gateway => format!("-n {} --gateway ", key.namespace),
+                Door::Direct if has_gateway => "--direct ".into(),
+                Door::Direct => String::new(),
+            };
+            warnings.push(format!(
+                "{}: {finding}its token {id} is still live; the machine may hold it, and can ask for any name that \
+                 it covers. Run: hostgate token revoke {flags}{id}",
+                key.name
+            ));
+        }
     }
     Ok(Done::new("revoked", format!("host {key} revoked")).warning(warnings))
 }

@@ -1,4 +1,4 @@
-//! The checks on a request by itself, from `InvalidRequest` to `LifetimeTooLong`.
+//! The checks on a request by itself, from `ForeignRequest` to `LifetimeTooLong`.
 //!
 //! Once a request is approved, the signer issues whatever subject it names. These checks are the only guard.
 
@@ -10,9 +10,10 @@ use kube::ResourceExt;
 use super::pkcs10::{self, Pkcs10};
 use crate::{
     api::{
+        caller::Caller,
         csr::{Csr, Requester, Stage},
         denial::{Denial, LifetimeLimit, Reason},
-        names::{BYOH_HOST_GROUP, CREDENTIAL_ID, HOST_GROUP, annotation},
+        names::{BYOH_HOST_GROUP, CREDENTIAL_ID, GATEWAY_SIGNER, HOST_GROUP, annotation},
         subject::ObjectKey,
         syntax,
     },
@@ -61,8 +62,15 @@ impl Request {
     }
 
     /// The public part of the token of a join; `None` for a renewal.
+    ///
+    /// Whoever makes a JoinToken chooses its id. To tell one token from all others, use [`Self::requester`].
     pub fn token_id(&self) -> Option<&str> {
         self.requester.token_id()
+    }
+
+    /// Who asks: `system:bootstrap:ID`, `hostgate:token:NAMESPACE:ID` or `hostgate:host:NAMESPACE:NAME`.
+    pub fn requester(&self) -> String {
+        self.requester.username()
     }
 }
 
@@ -85,12 +93,48 @@ fn applicant_of(parsed: &Pkcs10, requester: &Requester) -> Applicant {
     Applicant { host, key: Some(parsed.key_fingerprint.clone()) }
 }
 
+pub fn foreign() -> Denial {
+    Reason::ForeignRequest.because(format!(
+        "only hostgate's gateway may file requests for {GATEWAY_SIGNER}; join through it, with a token from \
+         `hostgate token create`"
+    ))
+}
+
+/// The sender's own part of `spec.request`.
+fn pem_of(csr: &Csr) -> &[u8] {
+    Caller::of(csr).map_or(&csr.spec.request.0, |(_, pem)| pem)
+}
+
+/// The certificate that the sender presented. The API server's word on a request of the gateway is about hostgate.
+fn credential_id(csr: &Csr) -> Option<String> {
+    match Caller::of(csr) {
+        Some((Caller::Host { credential_id, .. }, _)) => Some(credential_id),
+        Some((Caller::Token(_), _)) => None,
+        None => match csr.spec.extra.as_ref()?.get(CREDENTIAL_ID)?.as_slice() {
+            [only] => Some(only.clone()),
+            _ => None,
+        },
+    }
+}
+
+/// The Host and the DER SubjectPublicKeyInfo of a request that passes [`inspect`], whatever its lifetime.
+///
+/// This does not ask who filed it. The approver has, if the Host expects the request.
+pub fn requested_key(csr: &Csr) -> Option<(ObjectKey, Vec<u8>)> {
+    let request = inspect(csr, &Requester::of(csr, false, |_| true)?, Duration::MAX).1.ok()?;
+    Some((request.host, pkcs10::parse(pem_of(csr)).ok()?.key_der))
+}
+
 pub fn inspect(
     csr: &Csr,
     requester: &Requester,
     max_lifetime: Duration,
 ) -> (Applicant, Result<Request, Denial>) {
-    match pkcs10::parse(&csr.spec.request.0) {
+    // It is about no Host, whatever it names.
+    if matches!(requester, Requester::Foreign(_)) {
+        return (Applicant::default(), Err(foreign()));
+    }
+    match pkcs10::parse(pem_of(csr)) {
         Ok(parsed) => {
             let applicant = applicant_of(&parsed, requester);
             let request = check(csr, requester, parsed, applicant.host.clone(), max_lifetime);
@@ -147,16 +191,11 @@ fn check(
     Reason::LifetimeTooLong
         .unless(lifetime.is_some_and(|seconds| seconds <= limit.seconds), || limit.to_string())?;
 
-    let credential_id =
-        match csr.spec.extra.as_ref().and_then(|extra| extra.get(CREDENTIAL_ID)).map(Vec::as_slice) {
-            Some([only]) => Some(only.clone()),
-            _ => None,
-        };
     Ok(Request {
         host,
         key: parsed.key_fingerprint,
         requester: requester.clone(),
-        credential_id,
+        credential_id: credential_id(csr),
         uid: csr.metadata.uid.clone().unwrap_or_default(),
         created: csr.metadata.creation_timestamp.as_ref().map_or(Timestamp::MIN, |created| created.0),
         is_approved_by_other: Stage::of(csr) == Stage::ApprovedByOther,
@@ -171,7 +210,7 @@ mod tests {
     use testbed::pkcs10::{Draft, samples};
 
     use super::*;
-    use crate::api::csr;
+    use crate::api::{csr, identity::sha256_hex, names::SIGNER};
 
     fn denial(change: impl FnOnce(&mut Csr)) -> Option<Reason> {
         let mut csr = csr::new("join", Draft::host("default", "box").pem(), 3600);
@@ -185,6 +224,41 @@ mod tests {
         for sample in samples() {
             let reason = denial(|csr| csr.spec.request.0 = sample.pem.into());
             assert_eq!(reason.map(<&str>::from), sample.denial, "{}", sample.name);
+        }
+    }
+
+    #[test]
+    fn the_first_line_counts_only_from_hostgate_and_for_its_signer() {
+        let host = ObjectKey::new("default", "box");
+        let renewer = Caller::Host { host: host.clone(), credential_id: "the host's".into() };
+        let judge = |caller: Option<&Caller>, signer: &str, filer: &str| {
+            let mut csr = csr::new("join", Draft::host("default", "box").pem(), 3600);
+            csr.spec.request.0 =
+                caller.map_or(csr.spec.request.0.clone(), |it| it.filed(&csr.spec.request.0));
+            csr.spec.signer_name = signer.into();
+            csr.spec.username = Some(filer.into());
+            csr.spec.groups = Some(vec![HOST_GROUP.into()]);
+            csr.spec.extra = Some([(CREDENTIAL_ID.into(), vec!["the filer's".into()])].into());
+            let requester = Requester::of(&csr, false, |name| name == "hostgate").unwrap();
+            let request = inspect(&csr, &requester, Duration::MAX).1.map_err(|denial| denial.reason)?;
+            assert_eq!(requested_key(&csr).map(|(_, der)| sha256_hex(&der)), Some(request.key.clone()));
+            Ok((request.requester(), request.credential_id))
+        };
+        let token = |namespace| Caller::Token(ObjectKey::new(namespace, "abcdef"));
+        for (caller, signer, filer, expected) in [
+            (
+                Some(&token("site")),
+                GATEWAY_SIGNER,
+                "hostgate",
+                Ok(("hostgate:token:site:abcdef".into(), None)),
+            ),
+            (Some(&renewer), GATEWAY_SIGNER, "hostgate", Ok((host.common_name(), Some("the host's".into())))),
+            (Some(&renewer), GATEWAY_SIGNER, "other", Err(Reason::ForeignRequest)),
+            (Some(&token("a:b")), GATEWAY_SIGNER, "hostgate", Err(Reason::ForeignRequest)),
+            (None, GATEWAY_SIGNER, "hostgate", Err(Reason::ForeignRequest)),
+            (Some(&renewer), SIGNER, "hostgate", Err(Reason::InvalidRequest)),
+        ] {
+            assert_eq!(judge(caller, signer, filer), expected, "{caller:?} {signer} {filer}");
         }
     }
 

@@ -3,3 +3,5 @@
 mod der;
 pub mod inspect;
 pub mod pkcs10;
+
+pub use inspect::requested_key;

@@ -49,6 +49,8 @@ pub struct Pkcs10 {
     pub forbidden_extension: Option<&'static str>,
     /// The size of an RSA key that is too small. Its signature was not checked.
     pub weak_rsa_bits: Option<usize>,
+    /// The SubjectPublicKeyInfo.
+    pub key_der: Vec<u8>,
     pub key_fingerprint: String,
 }
 
@@ -68,6 +70,7 @@ pub fn parse(pem: &[u8]) -> Result<Pkcs10> {
         subject: read_subject(subject)?,
         forbidden_extension: read_attributes(attributes)?,
         weak_rsa_bits: read_key(key)?,
+        key_der: key.whole.into(),
         key_fingerprint: sha256_hex(key.whole),
     };
     signature.bits()?;

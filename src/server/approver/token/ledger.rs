@@ -1,4 +1,4 @@
-//! The count of a limited token's uses, kept on its Secret and changed only by compare-and-swap.
+//! The count of a limited token's uses, kept on the token and changed only by compare-and-swap.
 //!
 //! A use is reserved, then the Host is given the key, then the use is spent, and only then is the request
 //! approved. After a crash at any point, the Host says what became of a reservation.

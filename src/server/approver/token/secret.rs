@@ -1,32 +1,19 @@
 //! A token as a `bootstrap.kubernetes.io/token` Secret.
 
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{ResourceExt, api::ObjectMeta};
 
 use super::{
-    ledger::{self, Ledger},
+    ledger,
+    model::{NewToken, Token},
     scope::Scope,
 };
-use crate::{
-    api::{names::TOKEN_GROUP, time},
-    crypto::random::random_text,
-};
+use crate::api::{csr::Door, names::TOKEN_GROUP, time};
 
 pub const TYPE: &str = "bootstrap.kubernetes.io/token";
 
 pub fn name(id: &str) -> String {
     format!("bootstrap-token-{id}")
-}
-
-/// A stored token, without its secret part: hostgate never reads that.
-#[derive(Clone, Debug)]
-pub struct Token {
-    pub id: String,
-    pub expires: Option<Timestamp>,
-    pub scope: Scope,
-    pub ledger: Ledger,
-    pub version: Option<String>,
 }
 
 fn field<'a>(secret: &'a Secret, key: &str) -> Option<&'a str> {
@@ -61,6 +48,7 @@ impl Token {
             secret.annotations().get(ledger::ANNOTATION).map(|json| serde_json::from_str(json)).transpose();
         Ok(Self {
             id: id.into(),
+            door: Door::Direct,
             expires: expires.transpose()?,
             scope: Scope::read(secret.annotations())
                 .map_err(|fault| format!("has a scope that cannot be read ({fault})"))?,
@@ -68,29 +56,9 @@ impl Token {
             version: secret.resource_version(),
         })
     }
-
-    pub fn has_expired(&self, now: Timestamp) -> bool {
-        self.expires.is_some_and(|expires| expires <= now)
-    }
-}
-
-/// A token that is about to be handed out. It has no `Debug`, so that it cannot be logged.
-pub struct NewToken {
-    pub id: String,
-    secret: String,
-    pub expires: Timestamp,
 }
 
 impl NewToken {
-    pub fn generate(expires: Timestamp) -> anyhow::Result<Self> {
-        let expires = Timestamp::from_second(expires.as_second())?;
-        Ok(Self { id: random_text(6)?, secret: random_text(16)?, expires })
-    }
-
-    pub fn reveal(&self) -> String {
-        format!("{}.{}", self.id, self.secret)
-    }
-
     pub fn to_secret(&self, scope: &Scope) -> Secret {
         let fields = [
             ("token-id", self.id.as_str()),

@@ -11,8 +11,9 @@ use serde_json::json;
 
 use super::{
     ledger::{self, Ledger},
+    model::{NewToken, Token},
     scope::Scope,
-    secret::{self, NewToken, Token},
+    secret,
 };
 use crate::{
     api::names::{HOSTGATE, TOKEN_GROUP},

@@ -19,7 +19,7 @@ use crate::{
     api::{
         csr::{self, ATTESTED, CHALLENGED, Csr},
         identity::sha256_hex,
-        names::{SIGNER, annotation},
+        names::annotation,
         syntax,
     },
     crypto::tpm::{
@@ -89,12 +89,14 @@ fn answers(
     first: Option<&Csr>,
 ) -> Result<(), &'static str> {
     // Whoever may deny the requests of another signer could write a challenge of their own.
-    let closing =
-        first.filter(|first| first.spec.signer_name == SIGNER).and_then(|it| csr::condition(it, "Denied"));
+    let is_alike = |first: &&Csr| {
+        first.spec.signer_name == csr.spec.signer_name && first.spec.username == csr.spec.username
+    };
+    let closing = first.filter(is_alike).and_then(|it| csr::condition(it, "Denied"));
     let closing = closing.filter(|closing| closing.reason.as_deref() == Some(CHALLENGED));
     let challenge = closing
         .and_then(|it| Some((Challenge::from_message(it.message.as_ref()?)?, it.last_update_time.as_ref()?)));
-    let (challenge, made) = challenge.ok_or("names no request that was challenged")?;
+    let (challenge, made) = challenge.ok_or("names no request of its sender that was challenged")?;
     require(
         request.created.duration_since(made.0) <= TIME_TO_ANSWER,
         "came over five minutes after its challenge",

@@ -11,6 +11,7 @@ use crate::{
     api::{
         csr::Requester,
         fixtures::{merged, now, seeded},
+        names::SIGNER,
     },
     server::approver::fixtures::request,
 };
@@ -110,6 +111,7 @@ fn only_the_same_claims_with_the_secret_in_time_are_a_proof() {
             verdict(|_| {}, json!({}), json!({}), json!({"spec": {"signerName": "example.com/x"}})),
             "names no request",
         ),
+        (verdict(|_| {}, json!({}), json!({}), json!({"spec": {"username": "other"}})), "names no request"),
     ] {
         assert!(verdict.contains(words), "{verdict:?} for {words:?}");
     }
