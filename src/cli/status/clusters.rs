@@ -8,11 +8,11 @@ use serde::Serialize;
 
 use super::{
     machines::{self, ByCluster},
-    overdue,
+    overdue::OverdueRule,
 };
 use crate::{
     api::{Cluster, cluster::Phase, condition::Condition, host::Host, settings::Source, subject::ObjectKey},
-    k8s::{clock, error::explain, index::Index, indexed::Indexed, watch},
+    k8s::{error::explain, index::Index, indexed::Indexed, watch},
     server::{
         gate::{
             self,
@@ -77,11 +77,11 @@ impl Inventory {
         let only = if let [cluster] = wanted_by { Some(cluster.name()) } else { None };
         let (mut hosts, wanted) =
             (Index::default(), BTreeSet::from_iter(wanted_by.iter().map(ObjectKey::of)));
-        let now = clock::synced_now(client).await?;
+        let overdue = OverdueRule::read(client).await?;
         let keep = |mut host: Host| {
             host.metadata.managed_fields = None;
             if wanted.contains(&host.parent()) {
-                hosts.insert(overdue::marked(host, now).into());
+                hosts.insert(overdue.marked(host).into());
             }
         };
         hosts::for_each(client, namespace, ListParams::default(), only, keep).await?;

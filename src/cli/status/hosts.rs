@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use kube::{Client, ResourceExt, api::ListParams};
 use serde::Serialize;
 
-use super::overdue;
+use super::overdue::OverdueRule;
 use crate::{
     api::{
         Plan,
@@ -19,7 +19,7 @@ use crate::{
         no_provisioner::NoProvisioner,
         subject::ObjectKey,
     },
-    k8s::{clock, indexed::Indexed},
+    k8s::indexed::Indexed,
     server::{
         approver::joins::{self, Join},
         pool::state::{self, DirtyReason, State},
@@ -39,6 +39,9 @@ pub struct HostView {
     pub labels: BTreeMap<String, String>,
     pub addresses: Vec<String>,
     pub last_report: Option<Timestamp>,
+    /// Its link to the gateway is up. Its last report is then only its last change.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub linked: bool,
     pub plan: Option<Plan>,
     pub plan_applied: bool,
     /// The plan is not applied, and its agent has nothing to apply it with.
@@ -93,6 +96,7 @@ impl HostView {
             labels: host.labels().clone(),
             addresses: said.addresses.unwrap_or_default(),
             last_report: said.received_at,
+            linked: host.is_marked_ready() && host.agent().is_some_and(|agent| agent.is_linked),
             plan: plan.cloned(),
             plan_applied,
             no_provisioner: NoProvisioner::of(host).is_some(),
@@ -159,9 +163,9 @@ pub async fn for_each(
 ) -> Result<Vec<Join>> {
     let is_filtered = params.label_selector.is_some() || cluster.is_some();
     let (context, mut asking) = (Context::read(client, namespace, cluster).await, BTreeSet::new());
-    let now = clock::synced_now(client).await?;
+    let overdue = OverdueRule::read(client).await?;
     let visit = |host: Host| {
-        let host = overdue::marked(host, now);
+        let host = overdue.marked(host);
         let view = context.view(&host);
         asking.extend((!view.pending_requests.is_empty()).then(|| ObjectKey::of(&host)));
         show(view);
@@ -171,7 +175,8 @@ pub async fn for_each(
 }
 
 pub async fn get(client: &Client, key: &ObjectKey) -> Result<HostView> {
-    let host = overdue::marked(hosts::require(client, key).await?, clock::synced_now(client).await?);
+    let host = hosts::require(client, key).await?;
+    let host = OverdueRule::read(client).await?.marked(host);
     Ok(Context::read(client, Some(&key.namespace), Some(host.parent_name())).await.view(&host))
 }
 

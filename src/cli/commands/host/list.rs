@@ -47,6 +47,11 @@ pub fn plan_in_brief(host: &HostView) -> String {
     format!("{}{version} ({progress})", plan.role)
 }
 
+/// `None` if it has never reported.
+pub fn last_sign_of_life(host: &HostView) -> Option<String> {
+    if host.linked { Some("linked".into()) } else { host.last_report.map(ago) }
+}
+
 pub fn cluster_in_brief(host: &HostView) -> String {
     host.cluster.clone().unwrap_or_default() + if host.cluster_missing { " (missing)" } else { "" }
 }
@@ -96,7 +101,7 @@ fn row(host: &HostView) -> [String; 7] {
         host.name.clone(),
         cluster_in_brief(host),
         host.state.to_string(),
-        host.last_report.map(ago).unwrap_or_default(),
+        last_sign_of_life(host).unwrap_or_default(),
         plan_in_brief(host),
         host.machine.clone().unwrap_or_default(),
     ]

@@ -6,7 +6,7 @@ use crate::{
     api::{syntax, text::printable},
     cli::{
         colour,
-        commands::host::list::plan_in_brief,
+        commands::host::list::{last_sign_of_life, plan_in_brief},
         output::{ago, table},
         status::{clusters::Summary, detail::Detail, hosts::HostView, machines::MachineView},
     },
@@ -76,7 +76,7 @@ pub fn as_text(Detail { summary, hosts, machines, notes, .. }: &Detail) -> Resul
             [
                 host.name.clone(),
                 host.state.to_string(),
-                host.last_report.map_or_else(|| "never".into(), ago),
+                last_sign_of_life(host).unwrap_or_else(|| "never".into()),
                 plan_in_brief(host),
             ]
         });
