@@ -20,12 +20,17 @@ pub fn is_its_authority(certificate_der: &[u8]) -> bool {
 pub struct Origin {
     url: String,
     host: String,
+    port: u16,
 }
 
 impl Origin {
     /// A DNS name, or an address without brackets.
     pub fn host(&self) -> &str {
         self.host.trim_matches(['[', ']'])
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
     }
 }
 
@@ -39,8 +44,8 @@ impl FromStr for Origin {
             let port = authority.port_u16().map(|port| format!(":{port}")).unwrap_or_default();
             !authority.host().is_empty() && url == format!("https://{}{port}", authority.host())
         });
-        let host = plain.ok_or("must be https://HOST:PORT, with no path")?.host().to_owned();
-        Ok(Self { url: url.into(), host })
+        let plain = plain.ok_or("must be https://HOST:PORT, with no path")?;
+        Ok(Self { url: url.into(), host: plain.host().into(), port: plain.port_u16().unwrap_or(443) })
     }
 }
 
@@ -61,4 +66,27 @@ pub struct Published {
     pub authority: String,
     /// When a replica last confirmed this. While one runs, that is under a minute ago.
     pub confirmed_at: Timestamp,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_origin_is_only_a_scheme_a_host_and_a_port() {
+        for good in ["https://a.example", "https://127.0.0.1:9443/", "https://[::1]:9443"] {
+            assert!(good.parse::<Origin>().is_ok(), "{good}");
+        }
+        for bad in [
+            "http://a:1",
+            "a:1",
+            "https://a/x",
+            "https://u@a",
+            "https://a?q",
+            "https://a:99999",
+            "https://:1",
+        ] {
+            assert!(bad.parse::<Origin>().is_err(), "{bad}");
+        }
+    }
 }

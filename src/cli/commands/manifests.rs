@@ -4,8 +4,9 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 
 use crate::{
+    api::gateway::Origin,
     cli::{
-        install::{Features, Installation, WebhookUrl},
+        install::{Features, Installation},
         output::{Format, print},
         process::Usage,
     },
@@ -23,18 +24,21 @@ pub struct Args {
     /// Gate only Namespaces labelled hostgate.dev/enabled=true
     #[arg(long)]
     opt_in: bool,
-    /// Call a server outside the cluster, and leave out the Deployment and the Service
+    /// Call a server outside the cluster, and leave out the Deployment and the Services
     #[arg(long, value_name = "https://HOST:PORT")]
-    webhook_url: Option<WebhookUrl>,
+    webhook_url: Option<Origin>,
     #[command(flatten)]
     format: Format,
 }
 
 #[derive(clap::Args)]
 pub struct FeatureGates {
-    /// SecureAccess=true, Provider=true and BYOH=true, separated by commas; all are off by default
+    /// SecureAccess, Gateway, DirectAccess, Provider and BYOH, separated by commas; only DirectAccess is on by default
     #[arg(long, value_name = "GATE=true|false")]
     feature_gates: Vec<Features>,
+    /// The address at which boxes reach the gateway; for Gateway=true
+    #[arg(long, value_name = "https://HOST[:PORT]")]
+    pub gateway_url: Option<Origin>,
 }
 
 impl FeatureGates {
@@ -49,12 +53,34 @@ impl FeatureGates {
                 "Provider=true needs SecureAccess=true: bootstrap data goes only to hosts with an identity"
             )
         );
+        ensure!(
+            features.secure_access() || !features.gateway(),
+            Usage("Gateway=true needs SecureAccess=true: the gateway admits only hosts with an identity")
+        );
+        ensure!(
+            self.gateway_url.is_some() || !features.gateway(),
+            Usage("Gateway=true needs --gateway-url, the address that boxes dial")
+        );
+        ensure!(
+            features.gateway() || self.gateway_url.is_none(),
+            Usage("--gateway-url needs --feature-gates=Gateway=true")
+        );
+        ensure!(
+            features.gateway() || !features.gateway_only(),
+            Usage("DirectAccess=false needs Gateway=true: hosts would have no way in")
+        );
+        ensure!(
+            !(features.byoh() && features.gateway_only()),
+            Usage("BYOH=true needs DirectAccess=true: BYOH's agents are clients of the API server")
+        );
         Ok(features)
     }
 }
 
 pub fn run(Args { gates, image, opt_in, webhook_url, format }: Args) -> Result<()> {
-    let objects = Installation { features: gates.features()?, image, opt_in, webhook_url }.objects()?;
+    let features = gates.features()?;
+    let objects =
+        Installation { features, image, opt_in, webhook_url, gateway_url: gates.gateway_url }.objects()?;
     let list = json!({ "apiVersion": "v1", "kind": "List", "items": objects });
     print(
         &format.render(&list, |_| {

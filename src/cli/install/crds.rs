@@ -9,6 +9,7 @@ use crate::{
     api::{
         host::HostSchema,
         infrastructure::{HostgateCluster, HostgateMachine},
+        join_token::JoinToken,
         templates::{HostgateClusterTemplate, HostgateMachineTemplate},
     },
     k8s::yaml,
@@ -47,6 +48,31 @@ fn host() -> String {
     written(&crd)
 }
 
+fn join_token() -> String {
+    let mut crd = json!(JoinToken::crd());
+    crd["metadata"]["labels"][SEEN_BY_MOVE] = json!("");
+    crd["metadata"]["annotations"] = keep();
+    let schema = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+    schema["x-kubernetes-validations"] = json!([{
+        "rule": "self.metadata.name.matches('^[a-z0-9]{6}$')",
+        "message": "the name is the token's id: six lower-case letters and digits",
+    }]);
+    // Or applying an old copy would give a token its uses back.
+    schema["properties"]["spec"]["x-kubernetes-validations"] = json!([
+        {
+            "rule": "!has(oldSelf.ledger) || (has(self.ledger) && size(self.ledger.spent) >= size(oldSelf.ledger.spent))",
+            "message": "the ledger cannot be dropped or lose spent uses; make a new token",
+        },
+        {"rule": "self.secretHash == oldSelf.secretHash", "message": "secretHash cannot change; make a new token"},
+    ]);
+    written(&crd)
+}
+
+/// As a template of the chart.
+fn gated(gate: &str, file: &str) -> String {
+    format!("{{{{- if .Values.featureGates.{gate} }}}}\n{file}{{{{- end }}}}\n")
+}
+
 fn provider() -> String {
     let crds = [
         HostgateCluster::crd(),
@@ -76,12 +102,14 @@ fn provider() -> String {
 #[test]
 fn the_crd_files_match_the_rust_types() {
     let (host, provider) = (HEADER.to_owned() + &host(), HEADER.to_owned() + &provider());
-    let gated = format!("{{{{- if .Values.featureGates.Provider }}}}\n{provider}{{{{- end }}}}\n");
+    let join_token = HEADER.to_owned() + &join_token();
     for (file, wanted) in [
         ("base/crd.yaml", &host),
         ("chart/crds/hosts.yaml", &host),
         ("components/provider/crds.yaml", &provider),
-        ("chart/templates/provider-crds.yaml", &gated),
+        ("chart/templates/provider-crds.yaml", &gated("Provider", &provider)),
+        ("components/gateway/crd.yaml", &join_token),
+        ("chart/templates/gateway-crd.yaml", &gated("Gateway", &join_token)),
     ] {
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("manifests").join(file);
         // The binary embeds these files, so a needless write would cost a build.

@@ -33,6 +33,11 @@ impl Features {
         self.secure_access() && self.direct_access != Some(false)
     }
 
+    /// Whether `DirectAccess=false` is given.
+    pub fn gateway_only(self) -> bool {
+        self.direct_access == Some(false)
+    }
+
     /// The flag may be repeated, and the last word on each gate counts.
     pub fn merged(all: &[Self]) -> Self {
         all.iter().fold(Self::default(), |earlier, later| Self {

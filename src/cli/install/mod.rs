@@ -6,4 +6,4 @@ mod features;
 mod render;
 
 pub use features::Features;
-pub use render::{Installation, WebhookUrl};
+pub use render::Installation;

@@ -1,14 +1,14 @@
 //! Renders the kustomize base and its components, as `hostgate manifests` prints them.
 
-use std::str::FromStr;
-
 use anyhow::Result;
-use axum::http::Uri;
 use serde_json::{Value, json};
 
 use super::features::Features;
 use crate::{
-    api::names::label,
+    api::{
+        gateway::Origin,
+        names::{GATEWAY, label},
+    },
     k8s::yaml,
     store::webhooks::{FOR_HOSTS, FOR_THE_AUDIT},
 };
@@ -27,42 +27,35 @@ const PROVIDER_CRDS: &str = include_str!("../../../manifests/components/provider
 const PROVIDER: &str = include_str!("../../../manifests/components/provider/rbac.yaml");
 const PROVIDER_POLICIES: &str = include_str!("../../../manifests/components/provider/policies.yaml");
 const BYOH: &str = include_str!("../../../manifests/components/byoh/rbac.yaml");
+const GATEWAY_RIGHTS: &str = include_str!("../../../manifests/components/gateway/rbac.yaml");
+const GATEWAY_SERVICE: &str = include_str!("../../../manifests/components/gateway/service.yaml");
+const JOIN_TOKEN_CRD: &str = include_str!("../../../manifests/components/gateway/crd.yaml");
 
-/// `https://HOST[:PORT]`, without a trailing slash.
-#[derive(Clone, Debug)]
-pub struct WebhookUrl(String);
-
-impl FromStr for WebhookUrl {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let url = text.trim_end_matches('/');
-        let authority = url.parse::<Uri>().ok().and_then(|uri| uri.into_parts().authority);
-        let is_plain = authority.is_some_and(|authority| {
-            let port = authority.port_u16().map(|port| format!(":{port}")).unwrap_or_default();
-            !authority.host().is_empty() && url == format!("https://{}{port}", authority.host())
-        });
-        if is_plain { Ok(Self(url.into())) } else { Err("must be https://HOST:PORT, with no path") }
-    }
-}
+/// What `DirectAccess=false` leaves without subjects. Left out, they would outlast a `kubectl apply`.
+const DIRECT_BINDINGS: [&str; 4] =
+    ["hostgate-approver", "hostgate-tokens", "hostgate-bootstrapper", "hostgate-host"];
 
 pub struct Installation {
     pub features: Features,
     pub image: Option<String>,
     pub opt_in: bool,
-    pub webhook_url: Option<WebhookUrl>,
+    pub webhook_url: Option<Origin>,
+    pub gateway_url: Option<Origin>,
 }
 
 impl Installation {
     pub fn objects(&self) -> Result<Vec<Value>> {
         let components = [
             (self.features.secure_access(), SECURE_ACCESS),
-            (self.features.secure_access(), FLOW_CONTROL),
+            (self.features.direct_access(), FLOW_CONTROL),
+            (self.features.gateway(), GATEWAY_RIGHTS),
+            (self.features.gateway(), GATEWAY_SERVICE),
             (self.features.byoh(), BYOH),
             (self.features.provider(), PROVIDER),
             (self.features.provider(), PROVIDER_POLICIES),
             // Last, so that `kubectl delete` reaches them long after the guard has taken note of it.
             (true, HOST_CRD),
+            (self.features.gateway(), JOIN_TOKEN_CRD),
             (self.features.provider(), PROVIDER_CRDS),
         ];
         let files =
@@ -77,9 +70,18 @@ impl Installation {
     }
 
     fn adapted(&self, mut object: Value) -> Option<Value> {
+        let name = object["metadata"]["name"].as_str()?;
         match object["kind"].as_str()? {
             "Deployment" | "Service" | "PodDisruptionBudget" if self.webhook_url.is_some() => return None,
             "Deployment" => self.adapt_container(&mut object["spec"]["template"]["spec"]["containers"][0]),
+            "Service" if name == GATEWAY => {
+                object["spec"]["ports"][0]["port"] = json!(self.gateway_url.as_ref()?.port());
+            }
+            "ClusterRoleBinding" | "RoleBinding"
+                if self.features.gateway_only() && DIRECT_BINDINGS.contains(&name) =>
+            {
+                object["subjects"] = json!([]);
+            }
             "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration" => {
                 object["webhooks"].as_array_mut()?.iter_mut().for_each(|webhook| self.adapt_webhook(webhook));
             }
@@ -100,10 +102,20 @@ impl Installation {
         for (_, gate) in gates.into_iter().filter(|(is_on, _)| *is_on) {
             append(&mut container["args"], json!(format!("--feature-gates={gate}=true")));
         }
+        if let Some(url) = &self.gateway_url {
+            append(&mut container["args"], json!("--feature-gates=Gateway=true"));
+            append(&mut container["args"], json!(format!("--gateway-url={url}")));
+            append(&mut container["ports"], json!({ "name": "gateway", "containerPort": 8443 }));
+            // For 12,000 links.
+            container["resources"]["limits"]["memory"] = json!("1Gi");
+        }
+        if self.features.gateway_only() {
+            append(&mut container["args"], json!("--feature-gates=DirectAccess=false"));
+        }
     }
 
     fn adapt_webhook(&self, webhook: &mut Value) {
-        if let Some(WebhookUrl(url)) = &self.webhook_url {
+        if let Some(url) = &self.webhook_url {
             let path = webhook["clientConfig"]["service"]["path"].as_str().unwrap_or_default();
             webhook["clientConfig"] = json!({ "url": format!("{url}{path}") });
         }
@@ -117,27 +129,4 @@ impl Installation {
 
 fn append(list: &mut Value, item: Value) {
     list.as_array_mut().into_iter().for_each(|list| list.push(item.clone()));
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_webhook_url_is_only_a_scheme_a_host_and_a_port() {
-        for good in ["https://a.example", "https://127.0.0.1:9443/", "https://[::1]:9443"] {
-            assert!(good.parse::<WebhookUrl>().is_ok(), "{good}");
-        }
-        for bad in [
-            "http://a:1",
-            "a:1",
-            "https://a/x",
-            "https://u@a",
-            "https://a?q",
-            "https://a:99999",
-            "https://:1",
-        ] {
-            assert!(bad.parse::<WebhookUrl>().is_err(), "{bad}");
-        }
-    }
 }
