@@ -2,16 +2,9 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::json;
-use testbed::{Plane, Relay, Site, Task, Token, documents, free_port, text, tool, until};
+use testbed::{Plane, Relay, Site, Task, Token, documents, free_port, text, until};
 
-use crate::support::{BINARY, own, provisioner::await_reports, shared, site};
-
-fn with_clock<'a>(agent: Task<'a>, offset: &str) -> Task<'a> {
-    // The loader splits this variable at spaces, so the library is found by its folder.
-    let folder = tool("TEST_TOOLS_DIR", "lib/faketime");
-    let agent = agent.env("LD_LIBRARY_PATH", folder).env("LD_PRELOAD", "libfaketime.so.1");
-    agent.env("FAKETIME", offset).env("DONT_FAKE_MONOTONIC", "1")
-}
+use crate::support::{BINARY, own, provisioner::await_reports, shared, site, with_clock};
 
 #[test]
 fn it_restarts_with_a_spent_deleted_or_missing_token_and_stops_cleanly() {

@@ -4,17 +4,12 @@ use std::collections::HashSet;
 
 use jiff::Timestamp;
 use serde_json::json;
-use testbed::{Installation, Server, Task, free_port, text, tool, until};
+use testbed::{Installation, Server, free_port, text, until};
 
-use crate::support::{WAITING, gate, own, traffic::Traffic, wire::Dialer};
+use crate::support::{WAITING, gate, own, traffic::Traffic, wire::Dialer, with_clock};
 
 const SECRETS: &str = "/api/v1/namespaces/hostgate-system/secrets";
 const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/hostgate-system/leases/hostgate";
-
-fn with_clock<'a>(task: Task<'a>, offset: &str) -> Task<'a> {
-    let task = task.env("LD_LIBRARY_PATH", tool("TEST_TOOLS_DIR", "lib/faketime"));
-    task.env("LD_PRELOAD", "libfaketime.so.1").env("FAKETIME", offset).env("DONT_FAKE_MONOTONIC", "1")
-}
 
 fn replica(hostgate: &Installation, port: u16, flags: &str, offset: &str) -> Server {
     hostgate.launch(port, flags, |task| with_clock(task, offset)).ready()

@@ -11,7 +11,7 @@ pub mod wire;
 use std::sync::LazyLock;
 
 use serde_json::Value;
-use testbed::{Crd, Installation, Plane, Server, Site};
+use testbed::{Crd, Installation, Plane, Server, Site, Task, tool};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_hostgate");
 
@@ -107,4 +107,12 @@ pub fn audit_lines(server: &Server, site: &Site<'_>, host: &str) -> Vec<Value> {
     let lines =
         log.lines().filter(|line| line.contains(&host)).filter_map(|line| serde_json::from_str(line).ok());
     lines.filter(|line: &Value| line["target"] == "hostgate::audit" && line["host"] == host).collect()
+}
+
+/// The program with its clock set off, as by `+100d`.
+pub fn with_clock<'a>(task: Task<'a>, offset: &str) -> Task<'a> {
+    // The loader splits this variable at spaces, so the library is found by its folder.
+    let folder = tool("TEST_TOOLS_DIR", "lib/faketime");
+    let task = task.env("LD_LIBRARY_PATH", folder).env("LD_PRELOAD", "libfaketime.so.1");
+    task.env("FAKETIME", offset).env("DONT_FAKE_MONOTONIC", "1")
 }
