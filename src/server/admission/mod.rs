@@ -9,7 +9,7 @@
 
 mod body;
 pub(crate) mod cluster;
-mod host;
+pub(crate) mod host;
 mod json;
 mod review;
 mod routes;

@@ -9,7 +9,7 @@ use serde::{
     Deserialize, Serialize,
     de::{DeserializeOwned, IgnoredAny},
 };
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
     cluster::{document::Document, mutate, validate},
@@ -19,14 +19,18 @@ use super::{
     },
     json::from_json,
     user::User,
-    verdict::{Refusal, Verdict},
+    verdict::{Refusal, Verdict, status},
 };
-use crate::api::{cluster, names::HOSTGATE};
+use crate::{
+    api::{
+        cluster,
+        names::{GATEWAY, HOSTGATE},
+    },
+    k8s::whoami,
+};
 
 const API_VERSION: &str = "admission.k8s.io/v1";
 const KIND: &str = "AdmissionReview";
-/// An answer stays in memory until its client reads it, so it must be small.
-const MAX_MESSAGE_BYTES: usize = 2500;
 
 #[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::EnumIter)]
 #[strum(serialize_all = "kebab-case")]
@@ -161,8 +165,12 @@ fn on_host(
     let user = request.user_info.as_ref().ok_or("the review lacks userInfo")?;
     let is_status_update =
         request.operation == Operation::Update && request.sub_resource.as_deref() == Some("status");
-    let is_by_hostgate =
-        request.options.as_ref().is_some_and(|it| it.field_manager.as_deref() == Some(HOSTGATE));
+    let manager = request.options.as_ref().and_then(|options| options.field_manager.as_deref());
+    // The gateway has applied the same rule, and stamped the report with the host's credential.
+    if is_status_update && manager == Some(GATEWAY) && whoami::is_own_account(&user.username) {
+        return Ok(Verdict::UNTOUCHED);
+    }
+    let is_by_hostgate = manager == Some(HOSTGATE);
     Ok(decide(&Write { user, is_status_update, is_by_hostgate, new, old }))
 }
 
@@ -207,35 +215,4 @@ impl Answer {
         serde_json::to_writer(&mut bytes, &Reply { api_version: API_VERSION, kind: KIND, response })?;
         Ok(bytes)
     }
-}
-
-fn status(refusal: &Refusal) -> Value {
-    match refusal {
-        Refusal::Malformed(fault) => json!({ "code": 400, "reason": "BadRequest", "message": cut(fault) }),
-        Refusal::Invalid(faults) => json!({ "code": 422, "reason": "Invalid", "message": listed(faults) }),
-        Refusal::Forbidden(why, message) => {
-            let why: &str = why.into();
-            let details = json!({ "causes": [{ "reason": why }] });
-            json!({ "code": 403, "reason": "Forbidden", "message": format!("{why}: {}", cut(message)), "details": details })
-        }
-    }
-}
-
-fn cut(message: &str) -> &str {
-    &message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)]
-}
-
-/// As many faults as fit, and the number of the others.
-fn listed(faults: &[String]) -> String {
-    let mut message = String::new();
-    for (index, fault) in faults.iter().enumerate() {
-        if index > 0 {
-            if message.len() + fault.len() > MAX_MESSAGE_BYTES {
-                return format!("{message}; and {} more, which `hostgate check` lists", faults.len() - index);
-            }
-            message += "; ";
-        }
-        message += cut(fault);
-    }
-    message
 }

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::api::names::HOST_GROUP;
+use crate::api::{names::HOST_GROUP, subject::ObjectKey};
 
 #[derive(Deserialize)]
 pub struct User {
@@ -18,6 +18,15 @@ struct Extra {
 }
 
 impl User {
+    /// A host as the API server would have named it.
+    pub fn host(host: &ObjectKey, credential_id: &str) -> Self {
+        Self {
+            username: host.common_name(),
+            groups: Some(vec![HOST_GROUP.into()]),
+            extra: Some(Extra { credential_id: vec![credential_id.into()] }),
+        }
+    }
+
     pub fn is_host(&self) -> bool {
         self.groups.iter().flatten().any(|group| group == HOST_GROUP)
     }

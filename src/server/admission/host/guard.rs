@@ -55,32 +55,36 @@ pub fn confine(write: &Write<'_>) -> Result<(), Refusal> {
             host.unreadable.join(", ")
         )));
     }
-    if host.is_revoked() {
-        return refuse(write, HostRefusal::HostRevoked, "this Host is revoked");
-    }
-    if host.is_deleting() {
-        return refuse(write, HostRefusal::CertificateNotHeld, "its Host is being deleted");
-    }
-    // Kubernetes cannot revoke a certificate. This check does.
-    let Some(credential) = write.user.credential_id() else {
-        let rule = "the API server did not name the certificate (credential-id); run `hostgate doctor`";
-        return refuse(write, HostRefusal::CertificateNotHeld, rule);
-    };
-    let identity = host.identity().unwrap_or_default();
-    if identity.certificate(credential).is_none() {
-        return if identity.awaits_a_certificate() {
-            let rule = "its Host does not hold this certificate; if it is new, try again in a moment";
-            refuse(write, HostRefusal::CertificateNotRecorded, rule)
-        } else {
-            let rule = "its Host does not hold this certificate: the Host was reset or made again, \
-                        or a newer certificate has reported";
-            refuse(write, HostRefusal::CertificateNotHeld, rule)
-        };
-    }
+    accepts(&host, write.user.credential_id()).or_else(|(why, rule)| refuse(write, why, rule))?;
     if !changes_only_the_report(write.new, write.old) {
         return refuse(write, HostRefusal::NotAReport, "a host may only change its status.report");
     }
     Ok(())
+}
+
+/// Whether this certificate may report for the Host. Kubernetes cannot revoke a certificate; this check does.
+pub fn accepts(host: &Host, credential: Option<&str>) -> Result<(), (HostRefusal, &'static str)> {
+    if host.is_revoked() {
+        return Err((HostRefusal::HostRevoked, "this Host is revoked"));
+    }
+    if host.is_deleting() {
+        return Err((HostRefusal::CertificateNotHeld, "its Host is being deleted"));
+    }
+    let Some(credential) = credential else {
+        let rule = "the API server did not name the certificate (credential-id); run `hostgate doctor`";
+        return Err((HostRefusal::CertificateNotHeld, rule));
+    };
+    let identity = host.identity().unwrap_or_default();
+    if identity.certificate(credential).is_some() {
+        Ok(())
+    } else if identity.awaits_a_certificate() {
+        let rule = "its Host does not hold this certificate; if it is new, try again in a moment";
+        Err((HostRefusal::CertificateNotRecorded, rule))
+    } else {
+        let rule = "its Host does not hold this certificate: the Host was reset or made again, \
+                    or a newer certificate has reported";
+        Err((HostRefusal::CertificateNotHeld, rule))
+    }
 }
 
 fn changes_only_the_report(new: &Value, old: &Value) -> bool {

@@ -8,7 +8,14 @@ mod stamp;
 
 use jiff::Timestamp;
 
-use super::verdict::{Edit, Verdict};
+use kube::core::Status;
+use serde_json::Value;
+
+use super::{
+    user::User,
+    verdict::{self, Edit, Verdict},
+};
+use crate::api::subject::ObjectKey;
 
 /// `/mutate-host`.
 pub fn mutate(write: &guard::Write<'_>, now: Timestamp) -> Verdict {
@@ -23,4 +30,20 @@ pub fn mutate(write: &guard::Write<'_>, now: Timestamp) -> Verdict {
     let patch =
         put_back.into_iter().chain(author::edit(&guard::Write { new: &kept, ..*write }, now)).collect();
     Verdict::Admit { patch, warnings: vec![replace::WARNING.into()] }
+}
+
+/// What both webhooks make of a host's update, for the gateway: the status to store, or the refusal.
+pub fn admit_report(
+    host: &ObjectKey,
+    credential_id: &str,
+    sent: &Value,
+    stored: &Value,
+    now: Timestamp,
+) -> Result<Value, Box<Status>> {
+    let user = &User::host(host, credential_id);
+    let write = guard::Write { user, is_status_update: true, is_by_hostgate: false, new: sent, old: stored };
+    match stamp::with_the_report(&write, now) {
+        Ok(mut whole) => Ok(whole["status"].take()),
+        Err(refusal) => Err(serde_json::from_value(verdict::status(&refusal)).unwrap_or_default()),
+    }
 }

@@ -21,15 +21,21 @@ pub fn decide(write: &Write<'_>, now: Timestamp) -> Verdict {
     patch.map_or_else(Verdict::Refuse, |patch| Verdict::Admit { patch, warnings: Vec::new() })
 }
 
-/// A host may not read its Host, so it sends only its name and its report, and the rest is put back.
 fn by_a_host(write: &Write<'_>, now: Timestamp) -> Result<Vec<Edit>, Refusal> {
+    let mut whole = with_the_report(write, now)?;
+    Ok(vec![
+        Edit::Add { path: "/metadata", value: whole["metadata"].take() },
+        Edit::Add { path: "/status", value: whole["status"].take() },
+    ])
+}
+
+/// The Host to store. A host may not read its Host, so it sends only its name and its report, and the rest is put back.
+pub fn with_the_report(write: &Write<'_>, now: Timestamp) -> Result<Value, Refusal> {
     let mut whole = completed(write.new, write.old);
     // The API server drops a status write's other changes before validation. Refusing here tells the host the truth.
     guard::confine(&Write { new: &whole, ..*write })?;
-    Ok(vec![
-        Edit::Add { path: "/metadata", value: whole["metadata"].take() },
-        Edit::Add { path: "/status", value: stamped(whole["status"].take(), write, now)? },
-    ])
+    whole["status"] = stamped(whole["status"].take(), write, now)?;
+    Ok(whole)
 }
 
 fn by_another(write: &Write<'_>, now: Timestamp) -> Result<Vec<Edit>, Refusal> {
