@@ -19,6 +19,7 @@ pub mod cli;
 
 mod crypto;
 mod k8s;
+mod link;
 mod server;
 mod store;
 
@@ -26,7 +27,7 @@ mod store;
 #[doc(hidden)]
 pub mod fuzzing;
 
-pub use server::{admission, approver, gate};
+pub use server::{admission, approver, gate, gateway};
 
 /// Any error of an extension.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;

@@ -8,10 +8,11 @@ use std::{
 };
 
 /// Each may import only from those before it.
-const LAYERS: &str = "api crypto k8s store server::limiter server::pool server::plans server::observe server::gate \
-                      server::provider server::approver server::admission server::serve agent cli";
+const LAYERS: &str = "api crypto k8s link store server::limiter server::pool server::plans server::observe server::gate \
+                      server::provider server::approver server::admission server::gateway server::serve agent cli";
 /// All that `k8s` may know of `api`, which is no kind.
-const FOR_K8S: [&str; 5] = ["api::names", "api::selector", "api::subject", "api::syntax", "api::text"];
+const FOR_K8S: [&str; 6] =
+    ["api::gateway", "api::names", "api::selector", "api::subject", "api::syntax", "api::text"];
 
 /// The code of each module below `folder`, without comments and tests.
 fn modules(folder: &str) -> BTreeMap<String, String> {

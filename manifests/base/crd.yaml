@@ -98,6 +98,10 @@ spec:
                         items:
                           description: An approved request and, once it is signed, its certificate.
                           properties:
+                            authority:
+                              description: The name of the gateway's CA, if that has signed it.
+                              nullable: true
+                              type: string
                             credentialID:
                               nullable: true
                               type: string
@@ -135,6 +139,10 @@ spec:
                         items:
                           description: An approved request and, once it is signed, its certificate.
                           properties:
+                            authority:
+                              description: The name of the gateway's CA, if that has signed it.
+                              nullable: true
+                              type: string
                             credentialID:
                               nullable: true
                               type: string

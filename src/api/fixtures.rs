@@ -77,7 +77,7 @@ pub fn issue(identity: &mut Identity, key: &str, credential: &str) {
     let signed = Certificate {
         request_uid: credential.into(),
         credential_id: Some(credential.into()),
-        not_after: None,
+        ..Certificate::default()
     };
     identity.record(key, signed);
 }

@@ -5,14 +5,20 @@ use std::{fmt, str::FromStr};
 use axum::http::Uri;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use x509_parser::x509::X509Name;
 
 /// The organization in the name of the gateway's CA. By it the agent tells a gateway from an API server.
 pub const CA_ORGANIZATION: &str = "hostgate.dev/gateway";
 
+/// The common name, if this is the name of a gateway's CA.
+pub fn authority_name<'a>(name: &'a X509Name<'_>) -> Option<&'a str> {
+    name.iter_organization().find(|organization| organization.as_str() == Ok(CA_ORGANIZATION))?;
+    name.iter_common_name().next()?.as_str().ok()
+}
+
 pub fn is_its_authority(certificate_der: &[u8]) -> bool {
-    x509_parser::parse_x509_certificate(certificate_der).is_ok_and(|(_, certificate)| {
-        certificate.subject().iter_organization().any(|name| name.as_str() == Ok(CA_ORGANIZATION))
-    })
+    x509_parser::parse_x509_certificate(certificate_der)
+        .is_ok_and(|(_, certificate)| authority_name(certificate.subject()).is_some())
 }
 
 /// `https://HOST[:PORT]`, without a trailing slash.
@@ -25,11 +31,11 @@ pub struct Origin {
 
 impl Origin {
     /// A DNS name, or an address without brackets.
-    pub fn host(&self) -> &str {
+    pub(crate) fn host(&self) -> &str {
         self.host.trim_matches(['[', ']'])
     }
 
-    pub fn port(&self) -> u16 {
+    pub(crate) fn port(&self) -> u16 {
         self.port
     }
 }

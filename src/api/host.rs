@@ -184,6 +184,11 @@ pub struct Report {
 }
 
 impl Report {
+    /// What it says of the box, without its time and hostgate's stamp.
+    pub fn substance(&self) -> Self {
+        Self { time: None, received_at: None, credential_id: None, ..self.clone() }
+    }
+
     /// `appliedPlan`, unless the agent says that it did nothing for it.
     pub fn applied_hash(&self) -> Option<&str> {
         let is_only_noted = |agent: &AgentReport| agent.only_noted_plans;
@@ -446,7 +451,12 @@ impl Host {
     }
 
     pub fn presence(&self, now: Timestamp, timeout: Duration) -> Presence {
-        match self.received_at() {
+        self.presence_by(self.received_at(), now, timeout)
+    }
+
+    /// The same, by the last sign of life of any kind.
+    pub fn presence_by(&self, last_heard: Option<Timestamp>, now: Timestamp, timeout: Duration) -> Presence {
+        match last_heard {
             _ if self.is_revoked() => Presence::Revoked,
             None => Presence::NoReport,
             Some(received) if now.duration_since(received).unsigned_abs() < timeout => Presence::Reporting,

@@ -56,7 +56,7 @@ pub struct Key {
 }
 
 /// An approved request and, once it is signed, its certificate.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Certificate {
     #[serde(rename = "requestUID")]
@@ -65,6 +65,9 @@ pub struct Certificate {
     pub credential_id: Option<String>,
     #[serde(default, deserialize_with = "super::time::optional", skip_serializing_if = "Option::is_none")]
     pub not_after: Option<Timestamp>,
+    /// The name of the gateway's CA, if that has signed it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub authority: Option<String>,
 }
 
 impl Key {
@@ -113,13 +116,18 @@ impl Identity {
         self.keys().find(|key| key.position(credential_id).is_some())
     }
 
+    /// The names of the gateway's CAs that have signed any of its certificates.
+    pub fn authorities(&self) -> impl Iterator<Item = &str> {
+        self.keys().flat_map(|key| &key.certificates).filter_map(|held| held.authority.as_deref())
+    }
+
     pub fn awaits_a_certificate(&self) -> bool {
         self.keys().flat_map(|key| &key.certificates).any(|held| held.credential_id.is_none())
     }
 
     /// Notes an approved request. A new key becomes the current one if there is none, else the pending one.
     pub fn expect(&mut self, fingerprint: &str, request_uid: &str) {
-        let expected = Certificate { request_uid: request_uid.into(), credential_id: None, not_after: None };
+        let expected = Certificate { request_uid: request_uid.into(), ..Certificate::default() };
         match self.key_mut(fingerprint) {
             Some(key) if key.certificates.iter().any(|held| held.request_uid == request_uid) => {}
             Some(key) => {
@@ -189,7 +197,11 @@ mod tests {
         let mut held = identity(&[("k", "c2")]);
         held.record(
             "k",
-            Certificate { request_uid: "old".into(), credential_id: Some("c1".into()), not_after: None },
+            Certificate {
+                request_uid: "old".into(),
+                credential_id: Some("c1".into()),
+                ..Certificate::default()
+            },
         );
         assert_eq!(held, identity(&[("k", "c2")]));
     }

@@ -14,6 +14,7 @@ pub(crate) mod host;
 pub(crate) mod identity;
 pub(crate) mod infrastructure;
 pub(crate) mod join_token;
+pub(crate) mod link;
 pub(crate) mod machine;
 pub(crate) mod manual_approval;
 pub(crate) mod names;

@@ -26,6 +26,8 @@ pub mod label {
     pub const WAITING: &str = "waiting";
     pub const RELEASED: &str = "released";
     pub const IGNORE: &str = "hostgate.dev/ignore";
+    /// On the Lease of each replica of the gateway.
+    pub const GATEWAY: &str = "hostgate.dev/gateway";
     /// On a Namespace, for an installation with `--opt-in`.
     pub const ENABLED: &str = "hostgate.dev/enabled";
     /// `clusterctl move` takes along whatever has this label. hostgate adds and removes only its own value.
@@ -82,6 +84,9 @@ pub mod annotation {
     pub const RESET_AT: &str = "hostgate.dev/reset-at";
     pub const ON_HOSTS: [&str; 6] =
         [CHANGED_BY, CLAIMED_BY, FENCED_REVISION, RESET_AT, UNBOUND_FROM, UNVERIFIED_VERSION];
+
+    /// On the Lease of a replica of the gateway, which has no field for it: the Hosts that it has lately heard.
+    pub const LINKED_HOSTS: &str = "hostgate.dev/linked-hosts";
 
     /// Cluster API's pause, and its mark on infrastructure that something else looks after.
     pub const PAUSED: &str = "cluster.x-k8s.io/paused";

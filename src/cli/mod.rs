@@ -62,6 +62,9 @@ enum Command {
     Check(commands::check::Args),
     /// Check an installation, and name the fix for each finding
     Doctor(output::Format),
+    /// Look after the gateway's CA
+    #[command(subcommand)]
+    Ca(commands::ca::Command),
     /// Write ca.crt, tls.crt and tls.key for `serve --tls-cert`
     Certs(commands::certs::Args),
     /// Print a completion script for a shell
@@ -109,6 +112,7 @@ async fn run(Cli { command, target }: Cli) -> Result<()> {
         Command::Release(args) => commands::release::run(args, &target).await,
         Command::Check(args) => commands::check::run(&args),
         Command::Doctor(format) => commands::doctor::run(&format, &target).await,
+        Command::Ca(command) => commands::ca::run(command, &target).await,
         Command::Certs(args) => commands::certs::run(&args),
         Command::Completion { shell } => {
             let mut script = Vec::new();

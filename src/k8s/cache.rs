@@ -163,6 +163,19 @@ impl<K: Indexed> Cache<K> {
         let _ = self.is_current.subscribe().wait_for(|is_current| *is_current).await;
     }
 
+    /// The same, without waiting.
+    pub fn is_synced(&self) -> bool {
+        *self.is_current.borrow()
+    }
+
+    /// Tells the subscribers of these objects as if they were new, when something outside them has changed.
+    pub fn replay(&self, is_wanted: impl Fn(&ObjectKey) -> bool) {
+        let keys = Vec::from_iter(self.index.lock().keys().filter(|key| is_wanted(key)).cloned());
+        keys.iter()
+            .filter_map(|key| self.get(key))
+            .for_each(|object| self.subscribers.call(None, Some(&object)));
+    }
+
     /// Takes in the answer to a write or a live read, so that the next decision need not wait for the watch.
     pub fn refresh(&self, object: K) -> Arc<K> {
         self.put(object, |old, new| old.is_some_and(|old| is_older(old, new)))

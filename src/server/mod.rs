@@ -3,6 +3,7 @@
 pub mod admission;
 pub mod approver;
 pub mod gate;
+pub mod gateway;
 mod limiter;
 pub mod observe;
 pub mod plans;

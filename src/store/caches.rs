@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use kube::{Api, Client, api::ListParams};
 
-use super::clusters;
+use super::{clusters, heartbeats::Heartbeats};
 use crate::{
     api::{
         Cluster,
@@ -20,6 +20,8 @@ use crate::{
 pub struct Caches {
     pub hosts: Arc<Cache<Host>>,
     pub clusters: Arc<Cache<Cluster>>,
+    /// Empty without the gateway.
+    pub heartbeats: Arc<Heartbeats>,
 }
 
 /// The caches that only a server with the `Provider` feature gate has.
@@ -59,7 +61,7 @@ pub enum ClusterScope {
 }
 
 impl Caches {
-    /// Keeps both filled, until it is dropped.
+    /// Keeps the Hosts and Clusters filled, until it is dropped.
     pub async fn follow(&self, client: &Client, scope: ClusterScope) {
         let selectors = match scope {
             ClusterScope::Gated => ListParams::default().labels(label::GATE),

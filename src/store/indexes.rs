@@ -8,6 +8,7 @@ use crate::{
         Cluster,
         host::Host,
         infrastructure::{self, HostgateCluster, HostgateMachine},
+        join_token::JoinToken,
         owner_machine::{self, Machine},
     },
     k8s::{
@@ -41,6 +42,12 @@ impl Indexed for Host {
             (is_present && self.runs_bootstrap()).then(|| Term::in_pool(&namespace, Pool::Consenting)),
         );
         terms
+    }
+}
+
+impl Indexed for JoinToken {
+    fn parent_name(&self) -> &str {
+        ""
     }
 }
 

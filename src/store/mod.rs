@@ -5,6 +5,7 @@ pub mod cluster_conditions;
 pub mod clusters;
 pub mod control_planes;
 pub mod gateway;
+pub mod heartbeats;
 pub mod hosts;
 mod indexes;
 pub mod machines;

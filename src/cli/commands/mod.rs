@@ -4,6 +4,7 @@ pub mod agent;
 mod agent_flags;
 mod agent_install;
 mod agent_status;
+pub mod ca;
 pub mod certs;
 pub mod check;
 pub mod doctor;

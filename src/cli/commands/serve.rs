@@ -1,8 +1,9 @@
 //! `hostgate serve`.
 
-use std::{net::SocketAddr, path::PathBuf, time::Duration};
+use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Result;
+use clap::builder::RangedU64ValueParser;
 
 use super::manifests::FeatureGates;
 use crate::{
@@ -11,9 +12,13 @@ use crate::{
     server::{
         approver::Approver,
         gate::Gate,
+        gateway::{DEFAULT_MAX_LINKS, Gateway},
         serve::{Certificate, Server, controllers::Controllers, tls::files::Files},
     },
-    store::caches::{Caches, MachineCaches},
+    store::{
+        caches::{Caches, MachineCaches},
+        heartbeats::MAX_HOSTS_IN_A_LEASE,
+    },
 };
 
 #[derive(clap::Args)]
@@ -25,6 +30,13 @@ pub struct Args {
     /// Where to serve /healthz, /readyz and /metrics, over HTTP
     #[arg(long, default_value = "[::]:8080", value_name = "ADDRESS")]
     metrics_listen: SocketAddr,
+    /// Where the gateway takes the connections of boxes
+    #[arg(long, default_value = "[::]:8443", value_name = "ADDRESS")]
+    gateway_listen: SocketAddr,
+    /// How many links each replica holds; up to 20000, at 64 KiB each
+    #[arg(long, default_value_t = DEFAULT_MAX_LINKS, value_name = "NUMBER")]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_HOSTS_IN_A_LEASE as u64))]
+    gateway_max_links: usize,
     #[command(flatten)]
     gates: FeatureGates,
     /// Serve this certificate instead of hostgate's own, and leave the caBundle alone
@@ -70,11 +82,19 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     let approver = Approver::new(client.clone())
         .default_namespace(args.default_namespace)
         .max_cert_lifetime(args.max_cert_lifetime)
-        .byoh(features.byoh());
+        .byoh(features.byoh())
+        .gateway(features.gateway())
+        .direct_access(features.direct_access());
+    let caches = Caches::default();
+    let gateway = args.gates.gateway_url.map(|url| {
+        let gateway = Gateway::new(client.clone(), url).host_timeout(args.host_timeout);
+        gateway.max_links(args.gateway_max_links).replica(caches.hosts.clone()).map(Arc::new)
+    });
     let server = Server {
         namespace: if has_own_namespace { client.default_namespace() } else { SYSTEM_NAMESPACE }.into(),
         listen: args.listen,
         metrics_listen: args.metrics_listen,
+        gateway_listen: args.gateway_listen,
         certificate: match args.tls_cert.zip(args.tls_key) {
             Some((certificate, key)) => Certificate::Files(Files { certificate, key }),
             None => Certificate::Own { lifetime: args.tls_lifetime },
@@ -83,7 +103,8 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
             host_timeout: args.host_timeout,
             gate: Gate::new(client.clone()).host_timeout(args.host_timeout).byoh(features.byoh()),
             approver: features.secure_access().then(|| approver.into()),
-            caches: Caches::default(),
+            gateway: gateway.transpose()?,
+            caches,
             machine_caches: features.provider().then(MachineCaches::default),
             client,
         },

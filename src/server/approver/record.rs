@@ -5,6 +5,7 @@ use kube::Client;
 
 use crate::{
     api::{
+        gateway,
         identity::{Certificate, credential_id, sha256_hex},
         subject::ObjectKey,
         time,
@@ -28,6 +29,7 @@ impl Signed {
             request_uid: request_uid.into(),
             credential_id: Some(credential_id(block.contents())),
             not_after: Some(time::from_second(parsed.validity().not_after.timestamp())),
+            authority: gateway::authority_name(parsed.issuer()).map(Into::into),
         };
         Some(Self { host, key: sha256_hex(parsed.public_key().raw), certificate })
     }

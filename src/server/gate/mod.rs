@@ -12,7 +12,9 @@ pub(crate) mod sources;
 
 use std::{sync::Arc, time::Duration};
 
+use crate::api::names::SYSTEM_NAMESPACE;
 pub(crate) use decide::Reason;
+use futures::future::OptionFuture;
 use kube::Client;
 pub use source::{HostSource, Readiness, Waker};
 
@@ -39,13 +41,20 @@ pub struct Gate {
     client: Client,
     host_timeout: Duration,
     byoh: bool,
+    gateway: bool,
     sources: Vec<Arc<dyn HostSource>>,
 }
 
 impl Gate {
     /// A gate that counts Hosts, with the defaults of `hostgate serve`.
     pub fn new(client: Client) -> Self {
-        Self { client, host_timeout: Duration::from_mins(2), byoh: false, sources: Vec::new() }
+        Self {
+            client,
+            host_timeout: Duration::from_mins(2),
+            byoh: false,
+            gateway: false,
+            sources: Vec::new(),
+        }
     }
 
     /// How long a Host counts after a report.
@@ -56,6 +65,11 @@ impl Gate {
     /// Whether BYOH Clusters count ByoHosts.
     pub fn byoh(self, byoh: bool) -> Self {
         Self { byoh, ..self }
+    }
+
+    /// Whether Hosts may be linked to a gateway. The client then needs the RBAC of `Gateway`.
+    pub fn gateway(self, gateway: bool) -> Self {
+        Self { gateway, ..self }
     }
 
     /// Adds a source. The first that serves a Cluster decides for it, and the built-in ones come last.
@@ -71,7 +85,12 @@ impl Gate {
         let caches = Caches { clusters: clusters.into(), ..Caches::default() };
         tokio::join!(
             caches.follow(&self.client, ClusterScope::Gated),
-            ready::run(&self.client, &caches.hosts, self.host_timeout),
+            OptionFuture::from(self.gateway.then(|| caches.heartbeats.follow(
+                &self.client,
+                SYSTEM_NAMESPACE,
+                &caches.hosts
+            ))),
+            ready::run(&self.client, &caches, self.host_timeout),
             self.claim_hosts(&caches),
             self.release_clusters(&caches, false),
         );

@@ -25,6 +25,11 @@ pub struct Metrics {
     reviews: Family<Labels<2>, Counter>,
     review_seconds: Family<Labels<1>, Histogram>,
     verdicts: Family<Labels<2>, Counter>,
+    gateway_refusals: Family<Labels<1>, Counter>,
+    pub links: Gauge,
+    pub max_links: Gauge,
+    pub links_opened: Counter,
+    pub gateway_ca_expiry: Gauge,
     pub leader: Gauge,
     pub tls_expiry: Gauge,
     pub clusters_waiting: Gauge,
@@ -89,6 +94,16 @@ impl Metrics {
                 "Certificate requests approved or denied",
                 Family::default(),
             ),
+            gateway_refusals: register(
+                r,
+                "gateway_refusals",
+                "Connections and requests that the gateway refused",
+                Family::default(),
+            ),
+            links: gauge(r, "gateway_links", "Links that this replica holds"),
+            max_links: gauge(r, "gateway_max_links", "Links that this replica may hold"),
+            links_opened: register(r, "gateway_links_opened", "Links opened", Counter::default()),
+            gateway_ca_expiry: gauge(r, "gateway_ca_expiry_timestamp_seconds", "End of the gateway's CA"),
             leader: gauge(r, "leader", "1 on the replica that runs the controllers"),
             tls_expiry: gauge(
                 r,
@@ -127,6 +142,10 @@ impl Metrics {
 
     pub fn verdicts(&self, verdict: &'static str, reason: &'static str) -> Counter {
         self.verdicts.get_or_create(&[("verdict", verdict), ("reason", reason)]).clone()
+    }
+
+    pub fn gateway_refusals(&self, reason: &'static str) -> Counter {
+        self.gateway_refusals.get_or_create(&[("reason", reason)]).clone()
     }
 
     /// A replica that has stopped leading no longer knows these.

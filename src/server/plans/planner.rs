@@ -44,7 +44,7 @@ impl Planner {
         loop {
             let mut hosts = self.caches.hosts.children_of(&ObjectKey::of(cluster));
             hosts.retain(|host| !stuck.contains(&host.metadata.name));
-            let rule = ReadyRule::now(&self.caches.hosts, self.host_timeout);
+            let rule = ReadyRule::now(&self.caches, self.host_timeout);
             let latest = confirmed.as_deref().unwrap_or(cluster);
             if let Some(host) = assign::spare_to_unbind(latest, &hosts, &rule) {
                 match self.save(host, &life::apply(host, Transition::GiveBack)?).await {

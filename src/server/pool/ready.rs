@@ -9,26 +9,28 @@ use serde_json::json;
 use super::{handover, on_news, state::ReadyRule};
 use crate::{
     api::{host::Host, names::HOSTGATE, subject::ObjectKey},
-    k8s::{cache::Cache, clock, queue::Queue},
-    store::hosts,
+    k8s::{clock, queue::Queue},
+    store::{caches::Caches, hosts},
 };
 
 const WORKERS: usize = 8;
 
-pub async fn run(client: &Client, cache: &Cache<Host>, timeout: Duration) {
+pub async fn run(client: &Client, caches: &Caches, timeout: Duration) {
+    let cache = &caches.hosts;
     let queue = Arc::new(Queue::default());
     let waker = queue.clone();
     let _subscription = on_news(cache, timeout, move |host| waker.add(ObjectKey::of(host)));
     cache.synced().await;
-    queue.run("hosts", WORKERS, |key| reconcile(client, cache, timeout, key)).await;
+    queue.run("hosts", WORKERS, |key| reconcile(client, caches, timeout, key)).await;
 }
 
 async fn reconcile(
     client: &Client,
-    cache: &Cache<Host>,
+    caches: &Caches,
     timeout: Duration,
     key: ObjectKey,
 ) -> Result<Option<Duration>> {
+    let cache = &caches.hosts;
     let Some(mut host) = cache.get(&key) else { return Ok(None) };
     // Admission goes by the last report already. A backup holds only the spec, so that must say the same.
     let mut tidied = handover::record::labelled(Host::clone(&host), clock::now());
@@ -37,7 +39,7 @@ async fn reconcile(
         hosts::save_through(cache, client, &host, &tidied).await?;
         host = cache.get(&key).unwrap_or(host);
     }
-    let rule = ReadyRule::now(cache, timeout);
+    let rule = ReadyRule::now(caches, timeout);
     if handover::record::has_stale_text(&host, rule.now) {
         let without_text = json!({ "handover": { "sealed": null } });
         host = cache.refresh(hosts::patch_status_of(client, &host, without_text).await?);
@@ -49,6 +51,7 @@ async fn reconcile(
     if rule.new_ready_condition(&host).is_some_and(|condition| !condition.is_true()) {
         let Some(live) = hosts::get(client, &key).await? else { return Ok(None) };
         host = cache.refresh(live);
+        caches.heartbeats.confirm(cache).await?;
     }
     if let Some(condition) = rule.new_ready_condition(&host) {
         let revision = host.metadata.resource_version.as_deref().filter(|_| !condition.is_true());

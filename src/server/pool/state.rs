@@ -1,6 +1,6 @@
 //! The one rule for a Host's state, and what its `Ready` condition says.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -10,7 +10,8 @@ use crate::{
         condition::Condition,
         host::{Host, MACHINE_GONE, Presence, READY},
     },
-    k8s::{cache::Cache, clock, outages::Outages},
+    k8s::{clock, outages::Outages},
+    store::{caches::Caches, heartbeats::Heartbeats},
 };
 
 /// Only a `Ready` Host counts for its Cluster, or can be claimed.
@@ -132,15 +133,26 @@ pub struct ReadyRule {
     pub now: Timestamp,
     pub timeout: Duration,
     outages: Outages,
+    heartbeats: Arc<Heartbeats>,
 }
 
 impl ReadyRule {
-    pub fn now(hosts: &Cache<Host>, timeout: Duration) -> Self {
-        Self { now: clock::now(), timeout, outages: hosts.outages() }
+    pub fn now(caches: &Caches, timeout: Duration) -> Self {
+        Self {
+            now: clock::now(),
+            timeout,
+            outages: caches.hosts.outages(),
+            heartbeats: caches.heartbeats.clone(),
+        }
+    }
+
+    /// The last time at which the stored report is known to have been true: its own, or a later one on a link.
+    pub fn last_heard(&self, host: &Host) -> Option<Timestamp> {
+        Some(host.received_at()?).max(self.heartbeats.of(host))
     }
 
     pub fn presence(&self, host: &Host) -> Presence {
-        host.presence(self.now, self.timeout)
+        host.presence_by(self.last_heard(host), self.now, self.timeout)
     }
 
     pub fn state(&self, host: &Host) -> State {
@@ -166,7 +178,7 @@ impl ReadyRule {
 
     /// How much longer a silent Host stays `Ready`. Reports fail during an outage, so that time is not counted.
     fn excused_for(&self, host: &Host) -> Option<Duration> {
-        let received = host.received_at().filter(|received| *received <= self.now)?;
+        let received = self.last_heard(host).filter(|received| *received <= self.now)?;
         let left = self.timeout.saturating_sub(self.outages.uptime(received..self.now));
         (host.is_marked_ready() && !left.is_zero()).then_some(left)
     }
@@ -175,7 +187,7 @@ impl ReadyRule {
     pub fn changes_in(&self, host: &Host) -> Option<Duration> {
         match self.presence(host) {
             Presence::Reporting => {
-                let end = host.received_at()?.saturating_add(self.timeout).ok()?;
+                let end = self.last_heard(host)?.saturating_add(self.timeout).ok()?;
                 end.duration_since(self.now).try_into().ok()
             }
             // During an outage the time that is left does not shrink, and may be next to none.
@@ -236,7 +248,7 @@ impl ReadyRule {
         use crate::api::fixtures::{TIMEOUT, now};
         let mut outages = Outages::default();
         outages.end(start);
-        Self { now: now(), timeout: TIMEOUT, outages }
+        Self { now: now(), timeout: TIMEOUT, outages, heartbeats: Arc::default() }
     }
 }
 
@@ -250,6 +262,21 @@ mod tests {
         fixtures::{TIMEOUT, host, now},
         no_provisioner::NoProvisioner,
     };
+
+    #[test]
+    fn a_link_keeps_an_old_report_fresh_until_its_replica_stops_vouching() {
+        let old = host("a", json!({"status": {"report": {"receivedAt": "2029-01-01T00:00:00Z"}}}));
+        let reset = host("a", json!({"spec": {"resetAt": now()}}));
+        for (host, renewed_ago, presence) in [
+            (&old, 74, Presence::Reporting),
+            (&old, 75, Presence::ReportTimedOut),
+            (&reset, 0, Presence::NoReport),
+        ] {
+            let rule = ReadyRule::for_tests();
+            rule.heartbeats.note(&crate::store::heartbeats::tests::lease(renewed_ago, &[host]), now());
+            assert_eq!(rule.presence(host), presence);
+        }
+    }
 
     #[test]
     fn only_a_fresh_report_by_the_hosts_own_certificate_counts() {

@@ -51,6 +51,6 @@ impl Provider {
     }
 
     pub fn rule(&self) -> ReadyRule {
-        ReadyRule::now(&self.caches.hosts, self.host_timeout)
+        ReadyRule::now(&self.caches, self.host_timeout)
     }
 }

@@ -1,15 +1,16 @@
 //! The one place that starts the watches, on every replica, and the controllers, on the leader.
 
-use std::{rc::Rc, sync::Arc, time::Duration};
+use std::{future::pending, rc::Rc, sync::Arc, time::Duration};
 
 use kube::Client;
 
 use super::tasks::{Liveness, Tasks};
 use crate::{
-    api::Cluster,
+    api::{Cluster, names::SYSTEM_NAMESPACE},
     server::{
         approver::Approver,
         gate::Gate,
+        gateway::{self, Replica},
         observe::{audit, health, metrics::METRICS},
         pool::ready,
         provider::{self, Provider},
@@ -23,6 +24,8 @@ pub struct Controllers {
     pub gate: Gate,
     /// `None` without `SecureAccess`.
     pub approver: Option<Rc<Approver>>,
+    /// `None` without `Gateway`.
+    pub gateway: Option<Arc<Replica>>,
     pub caches: Caches,
     /// `None` without `Provider`.
     pub machine_caches: Option<MachineCaches>,
@@ -45,6 +48,11 @@ impl Controllers {
     pub fn fill_caches(self: &Rc<Self>, tasks: &mut Tasks) {
         let scope = if self.machine_caches.is_some() { ClusterScope::All } else { ClusterScope::Gated };
         self.spawn(tasks, "caches", async move |all| all.caches.follow(&all.client, scope).await);
+        if self.gateway.is_some() {
+            self.spawn(tasks, "heartbeats", async |all| {
+                all.caches.heartbeats.follow(&all.client, SYSTEM_NAMESPACE, &all.caches.hosts).await;
+            });
+        }
         if let Some(machines) = self.machine_caches.clone() {
             self.spawn(tasks, "machine-caches", async move |all| machines.follow(&all.client).await);
         }
@@ -57,11 +65,18 @@ impl Controllers {
         if let Some(approver) = self.approver.clone() {
             tasks.spawn("approver", async move { approver.run().await });
         }
+        self.spawn(&mut tasks, "gateway", async |all| {
+            match &all.gateway {
+                Some(replica) => replica.lead().await,
+                None => gateway::withdraw(&all.client).await,
+            }
+            pending().await
+        });
         self.spawn(&mut tasks, "audit", async |all| {
             audit::controller::run(&all.client, &all.caches.hosts).await
         });
         self.spawn(&mut tasks, "hosts", async |all| {
-            ready::run(&all.client, &all.caches.hosts, all.host_timeout).await
+            ready::run(&all.client, &all.caches, all.host_timeout).await
         });
         self.spawn(&mut tasks, "claims", async |all| all.gate.claim_hosts(&all.caches).await);
         self.spawn(&mut tasks, "gate", async |all| {

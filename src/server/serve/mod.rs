@@ -21,7 +21,10 @@ use self::{
     tasks::{Liveness, Tasks},
     tls::{Resolver, files::Files, own::Keeper},
 };
-use crate::{k8s::clock, server::admission};
+use crate::{
+    k8s::{clock, whoami},
+    server::admission,
+};
 
 const MAX_CONNECTIONS: usize = 1024;
 const MAX_PROBE_CONNECTIONS: usize = 64;
@@ -36,6 +39,7 @@ pub struct Server {
     pub namespace: String,
     pub listen: SocketAddr,
     pub metrics_listen: SocketAddr,
+    pub gateway_listen: SocketAddr,
     pub certificate: Certificate,
     pub controllers: Controllers,
     pub leader_elect: bool,
@@ -71,12 +75,27 @@ impl Server {
             MAX_CONNECTIONS,
             lifecycle.clone(),
         ));
+        let gateway = self.controllers.gateway.clone();
+        if let Some(gateway) = gateway.clone() {
+            let socket = bind(self.gateway_listen, "--gateway-listen")?;
+            let stopping = lifecycle.stopping.clone();
+            tokio::spawn(async move { stopping.run_until_cancelled(gateway.serve(socket)).await });
+        } else {
+            // During a rollout, another replica may have the gateway, and its reports must pass the webhooks here.
+            let client = client.clone();
+            tokio::spawn(async move { whoami::own_account(&client).await });
+        }
         let liveness = Arc::new(Liveness::default());
         tokio::spawn(liveness.clone().watch_heartbeats());
         tokio::spawn(http::serve(
             bind(self.metrics_listen, "--metrics-listen")?,
             None,
-            probes::router(resolver.clone(), lifecycle.draining.clone(), liveness.clone()),
+            probes::router(
+                resolver.clone(),
+                gateway.map(|gateway| gateway.started()),
+                lifecycle.draining.clone(),
+                liveness.clone(),
+            ),
             MAX_PROBE_CONNECTIONS,
             Lifecycle::default(),
         ));

@@ -161,7 +161,7 @@ impl Controller<'_> {
     /// The moves of one Cluster. Those of the next depend on how they end.
     fn share_out(&self, namespace: &str, backlog: &Mutex<Backlog>, refusals: &Refusals) -> Vec<Move> {
         let refused = refusals.in_namespace(namespace);
-        let rule = ReadyRule::now(&self.caches.hosts, self.host_timeout);
+        let rule = ReadyRule::now(self.caches, self.host_timeout);
         let look = |cluster: &Cluster| {
             if (self.draws_on_the_pool)(cluster) {
                 self.caches.hosts.read(|hosts| allocate(cluster, hosts, &rule, &refused))

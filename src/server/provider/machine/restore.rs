@@ -64,7 +64,7 @@ pub fn doubt(facts: &Facts, demand: &Demand<'_>) -> Option<String> {
     let has_random_ids = machine.spec.origin.as_ref()?.uid.is_empty();
     let doubts = candidates.filter_map(|host| {
         let is_from_the_backup = host.creation_timestamp()?.0.duration_since(restored_at) < LONGEST_RESTORE;
-        if is_from_the_backup && host.received_at().is_none_or(|time| time < restored_at) {
+        if is_from_the_backup && facts.rule.last_heard(host).is_none_or(|time| time < restored_at) {
             Some(format!("{} has not reported since", host.name()))
         } else {
             (has_random_ids && host.runs_a_stray())

@@ -1,0 +1,240 @@
+//! One link: it takes the agent's reports, and tells it of each change to its Host.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, bail, ensure};
+use axum::{body::Bytes, http::Request};
+use h2::client::{Builder, SendRequest};
+use kube::api::ObjectMeta;
+use serde_json::json;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    time::{Instant, sleep_until, timeout},
+};
+
+use super::{
+    account::Account,
+    limits::{Metered, Rate},
+    links::Registration,
+    refusal::{Outcome, Refusal},
+    reports,
+    state::{Peer, State},
+    tls::Tls,
+};
+use crate::{
+    api::{
+        host::{Host, Report},
+        identity::sha256_hex,
+        link::{MAX_BYTES_TO_GATEWAY, MESSAGES, SILENCE_LIMIT, SentHost, ToAgent, ToGateway},
+    },
+    k8s::{clock, watch::is_older},
+    link::{Receiver, Sender, TooLarge},
+};
+
+/// 256 KiB at once, and then about 32 KiB a second.
+const BYTE_RATE: Rate = Rate { burst: 256 * 1024, every: Duration::from_micros(30) };
+
+/// Returns when the link is over. Why is the peer's doing, so it is only logged for debugging.
+pub async fn run(state: &State, tls: Arc<Tls>, peer: Peer, stream: impl AsyncRead + AsyncWrite + Unpin) {
+    let account = state.account(&peer.caller());
+    if state.charge(&account).await.is_err() {
+        return;
+    }
+    let Ok(registration) = state.links.register(&peer.host, &account).map_err(Refusal::count) else { return };
+    let link = async {
+        // The CA may have changed since the handshake, and before this link could be told to close.
+        ensure!(
+            state.tls.borrow().as_ref().is_some_and(|present| Arc::ptr_eq(present, &tls)),
+            "the CA has changed"
+        );
+        let (reader, writer) = tokio::io::split(stream);
+        let stream = tokio::io::join(Metered::new(reader, BYTE_RATE), writer);
+        let handshake = Builder::new().enable_push(false).max_header_list_size(1024).handshake(stream);
+        let (streams, connection) = Box::pin(handshake).await?;
+        tokio::select! {
+            biased;
+            outcome = converse(state, &tls, &peer, &registration, streams) => outcome,
+            outcome = connection => Ok(outcome?),
+        }
+    };
+    let outcome = tokio::select! {
+        outcome = link => outcome,
+        () = registration.signals.close.notified() => Ok(()),
+    };
+    if let Err(error) = outcome {
+        if error.is::<TooLarge>() {
+            Refusal::TooLarge.count();
+        }
+        tracing::debug!(host = %peer.host, ?error, "a link has ended");
+    }
+}
+
+async fn converse(
+    state: &State,
+    tls: &Tls,
+    peer: &Peer,
+    registration: &Registration<'_>,
+    mut streams: SendRequest<Bytes>,
+) -> Result<()> {
+    let (response, sender) =
+        streams.send_request(Request::post(format!("https://agent{MESSAGES}")).body(())?, false)?;
+    let mut session = Session { state, peer, registration, sender: Sender(sender), accepted: None };
+    let ping_every_millis = state.timing.ping_every.as_millis().try_into()?;
+    session
+        .sender
+        .send(ToAgent::Welcome { ping_every_millis, authority: tls.ca.certificate.clone() })
+        .await?;
+    let body = timeout(SILENCE_LIMIT, response).await??.into_body();
+    let (mut receiver, mut deadline) =
+        (Receiver::new(body, MAX_BYTES_TO_GATEWAY), Instant::now() + SILENCE_LIMIT);
+    loop {
+        tokio::select! {
+            biased;
+            () = registration.signals.host_changed.notified() => Box::pin(session.look(Trust::Cache)).await?,
+            message = receiver.receive() => {
+                Box::pin(session.take(message?)).await?;
+                if session.accepted.is_some() {
+                    deadline = Instant::now() + SILENCE_LIMIT;
+                }
+            }
+            () = sleep_until(deadline) => bail!("the link is silent"),
+        }
+    }
+}
+
+struct Session<'a> {
+    state: &'a State,
+    peer: &'a Peer,
+    registration: &'a Registration<'a>,
+    sender: Sender,
+    /// `None` until a report is accepted. Before that, the agent learns nothing of its Host.
+    accepted: Option<Accepted>,
+}
+
+struct Accepted {
+    /// A digest of the report as it was stored.
+    report: String,
+    /// That of the last Host that the agent was sent.
+    revision: Option<String>,
+    /// The Host has that report, and the cache has caught up with that revision.
+    is_settled: bool,
+    /// Two copies of a box would otherwise overwrite each other without pause.
+    has_asked_since_the_last_ping: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Trust {
+    /// A cache that is behind will catch up.
+    Cache,
+    /// It has had time to, so etcd may have been restored.
+    ApiServer,
+}
+
+fn digest(host: &Host) -> String {
+    sha256_hex(json!(host.status.report).to_string().as_bytes())
+}
+
+fn is_behind(host: &Host, revision: Option<&String>) -> bool {
+    let metadata = ObjectMeta { resource_version: revision.cloned(), ..ObjectMeta::default() };
+    is_older(host, &Host { metadata, ..Host::default() })
+}
+
+/// Whether a report would change nothing but its time. A Host that is not ready gets it anyway, to count at once.
+fn is_stored_already(host: &Host, peer: &Peer, report: &Report) -> bool {
+    peer.may_report_for(host)
+        && host.is_marked_ready()
+        && host.unreadable.is_empty()
+        && host.last_credential() == Some(&peer.credential_id)
+        && host.report().is_some_and(|stored| stored.substance() == report.substance())
+}
+
+impl Session<'_> {
+    async fn take(&mut self, message: ToGateway) -> Result<()> {
+        ensure!(clock::now() < self.peer.not_after, "the certificate has ended");
+        match message {
+            ToGateway::Report { report, revision } => {
+                let answer = match self.store(*report, revision).await {
+                    Ok(host) => self.accept(&host),
+                    Err(status) => {
+                        self.accepted = None;
+                        ToAgent::Refused { status }
+                    }
+                };
+                self.sender.send(answer).await
+            }
+            ToGateway::Ping => {
+                if let Some(accepted) = self.accepted.as_mut().filter(|accepted| !accepted.is_settled) {
+                    accepted.has_asked_since_the_last_ping = false;
+                    self.look(Trust::ApiServer).await?;
+                }
+                if let Some(accepted) = self.accepted.as_mut().filter(|accepted| accepted.is_settled) {
+                    accepted.has_asked_since_the_last_ping = false;
+                    self.registration.note_heartbeat();
+                }
+                self.sender.send(ToAgent::Pong { time: clock::now() }).await
+            }
+            ToGateway::Unknown => Ok(()),
+        }
+    }
+
+    fn account(&self) -> Account {
+        self.state.account(&self.peer.caller())
+    }
+
+    async fn store(&self, mut report: Report, revision: Option<String>) -> Outcome<Arc<Host>> {
+        let (State { client, hosts, .. }, peer) = (self.state, self.peer);
+        self.state.charge(&self.account()).await?;
+        report.agent.iter_mut().for_each(|agent| agent.is_linked = true);
+        // So a replica's death costs the API server nothing, however many links move.
+        if let Some(host) = hosts.get(&peer.host)
+            && !is_behind(&host, revision.as_ref())
+            && is_stored_already(&host, peer, &report)
+        {
+            return Ok(host);
+        }
+        let sent = json!({ "status": { "report": report } });
+        let stored =
+            self.state.call(|| reports::store(client, &peer.host, &peer.credential_id, &sent)).await?;
+        Ok(Arc::new(Host::salvaged(stored)))
+    }
+
+    fn accept(&mut self, host: &Host) -> ToAgent {
+        self.accepted = Some(Accepted {
+            report: digest(host),
+            revision: host.metadata.resource_version.clone(),
+            is_settled: true,
+            has_asked_since_the_last_ping: self
+                .accepted
+                .as_ref()
+                .is_some_and(|it| it.has_asked_since_the_last_ping),
+        });
+        self.registration.note_heartbeat();
+        ToAgent::Accepted { host: SentHost::of(host), time: clock::now() }
+    }
+
+    /// Passes on a change to the Host. An error closes the link, and the agent's next report learns why.
+    async fn look(&mut self, trust: Trust) -> Result<()> {
+        let (account, Self { state, peer, sender, accepted, .. }) = (self.account(), self);
+        let Some(accepted) = accepted else { return Ok(()) };
+        accepted.is_settled = false;
+        let mut host = state.hosts.get(&peer.host).context("the Host is gone")?;
+        if is_behind(&host, accepted.revision.as_ref()) {
+            if trust == Trust::Cache {
+                return Ok(());
+            }
+            state.charge(&account).await?;
+            host = Arc::new(Host::salvaged(state.call(|| reports::read(&state.client, &peer.host)).await?));
+        }
+        ensure!(peer.may_report_for(&host), "the Host no longer accepts this certificate");
+        if host.metadata.resource_version != accepted.revision {
+            accepted.revision.clone_from(&host.metadata.resource_version);
+            sender.send(ToAgent::Changed { host: SentHost::of(&host) }).await?;
+        }
+        accepted.is_settled = digest(&host) == accepted.report;
+        // Only an agent that is alive answers, so a link that has died unnoticed is never taken for a copy.
+        if !accepted.is_settled && !std::mem::replace(&mut accepted.has_asked_since_the_last_ping, true) {
+            sender.send(ToAgent::ReportWanted).await?;
+        }
+        Ok(())
+    }
+}
