@@ -5,7 +5,10 @@ use std::{io, time::Duration};
 use jiff::Timestamp;
 use rustls::CertificateError;
 
-use crate::k8s::error::{self, explain};
+use crate::k8s::{
+    endpoint::Endpoint,
+    error::{self, explain},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -42,6 +45,17 @@ impl Kind {
             Self::Unnamed => Duration::from_secs(5),
             Self::Unauthorized => Duration::from_secs(2),
             Self::Refused | Self::Fatal => Duration::ZERO,
+        }
+    }
+}
+
+impl AgentError {
+    /// In the words for this endpoint. To the agent's client, a gateway is an API server.
+    pub fn at(self, endpoint: &Endpoint) -> Self {
+        if endpoint.is_gateway() {
+            self.kind.because(self.message.replace("the API server", "the gateway"))
+        } else {
+            self
         }
     }
 }

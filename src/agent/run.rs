@@ -1,8 +1,11 @@
 //! The agent's two ways to run: for ever, or once.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use tokio::time::{Instant, sleep, timeout};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep, timeout},
+};
 
 use super::{
     credential::Driver,
@@ -51,13 +54,24 @@ struct Reporter<'a> {
     status: Recorder<'a>,
     /// `None` if it runs only once.
     interval: Option<Duration>,
+    /// The last report went over a link, which announces each change to the Host in `news`.
+    is_linked: bool,
+    news: Arc<Notify>,
 }
 
 impl<'a> Reporter<'a> {
     fn new(agent: &'a Agent, folder: &'a Folder, interval: Option<Duration>) -> Result<Self, AgentError> {
+        let news = Arc::new(Notify::new());
         let route = match &agent.access {
             Access::Token { bootstrap_kubeconfig } => Route::Certified(
-                Driver::new(agent, folder, bootstrap_kubeconfig.as_deref(), interval.is_none())?.into(),
+                Driver::new(
+                    agent,
+                    folder,
+                    bootstrap_kubeconfig.as_deref(),
+                    interval.is_none(),
+                    news.clone(),
+                )?
+                .into(),
             ),
             Access::Client { .. } if agent.tpm.is_some() => {
                 return Err(Kind::Fatal.because("a TPM does not go with a given client"));
@@ -66,7 +80,13 @@ impl<'a> Reporter<'a> {
                 Route::Kubeconfig(KubeconfigReporter::new(agent, client, cluster.as_deref()))
             }
         };
-        Ok(Self { route, status: Recorder::start(&agent.state_dir, folder, agent.interval), interval })
+        Ok(Self {
+            route,
+            status: Recorder::start(&agent.state_dir, folder, agent.interval),
+            interval,
+            is_linked: false,
+            news,
+        })
     }
 
     fn handover_id(&self) -> Option<String> {
@@ -103,6 +123,7 @@ impl<'a> Reporter<'a> {
             let failure = match outcome {
                 Ok(host) => {
                     self.status.accepted(&host);
+                    self.is_linked = host.agent().is_some_and(|agent| agent.is_linked);
                     machine.offer(&host);
                     provisioning.offer(&host);
                     last.take().inspect(|_| tracing::info!("reporting again"));
@@ -131,7 +152,9 @@ impl<'a> Reporter<'a> {
         }
     }
 
-    /// Reports after each interval, and at once when there is news. It returns what the agent cannot go on after.
+    /// Reports after each interval, and at once when there is news. A link sends only a report that has changed.
+    ///
+    /// It returns what the agent cannot go on after.
     async fn keep_reporting(
         &mut self,
         agent: &Agent,
@@ -145,8 +168,12 @@ impl<'a> Reporter<'a> {
             if let Err(failure) = self.report(provisioning, machine, agent.interval / 2, patience).await {
                 return failure;
             }
+            if !self.is_linked {
+                delay = delay.min(machine.pace()).min(provisioning.pace());
+            }
             tokio::select! {
-                () = sleep(delay.min(machine.pace()).min(provisioning.pace()).mul_f64(1.0 - fastrand::f64() / 10.0)) => {}
+                () = self.news.notified() => {}
+                () = sleep(delay.mul_f64(1.0 - fastrand::f64() / 10.0)) => {}
                 () = provisioning.finished.notified() => {}
                 () = machine.news.notified() => {}
             }

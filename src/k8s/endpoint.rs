@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use kube::{Client, Config};
-use rustls::sign::CertifiedKey;
+use rustls::{pki_types::CertificateDer, sign::CertifiedKey};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::client::{
-    self,
+    self, Dialer,
     kubeconfig::{self, Document},
 };
 
@@ -97,6 +97,21 @@ impl Endpoint {
         Self { proxy_url: other.proxy_url.clone(), ..self.clone() }
     }
 
+    /// The same server, recognised by the CA of `other`.
+    pub fn with_authority_of(&self, other: &Self) -> Self {
+        Self { certificate_authority_data: other.certificate_authority_data.clone(), ..self.clone() }
+    }
+
+    pub fn authorities(&self) -> Vec<CertificateDer<'static>> {
+        let pem = self.certificate_authority_data.as_ref().and_then(|data| BASE64_STANDARD.decode(data).ok());
+        client::certificates(&pem.unwrap_or_default())
+    }
+
+    /// Whether it is hostgate's gateway, and not an API server.
+    pub fn is_gateway(&self) -> bool {
+        client::is_for_a_gateway(&self.authorities())
+    }
+
     fn document(&self, namespace: &str, login: &Login<'_>) -> Value {
         let user = match login {
             Login::Signer(_) => json!({}),
@@ -124,8 +139,18 @@ impl Endpoint {
     }
 
     pub async fn connect(&self, namespace: &str, login: &Login<'_>) -> Result<Client> {
+        let (config, identity) = self.resolve(namespace, login)?;
+        client::connect_as(config, identity)
+    }
+
+    pub fn dialer(&self, namespace: &str, login: &Login<'_>) -> Result<Dialer> {
+        let (config, identity) = self.resolve(namespace, login)?;
+        Dialer::new(&config, identity)
+    }
+
+    fn resolve(&self, namespace: &str, login: &Login<'_>) -> Result<(Config, Option<CertifiedKey>)> {
         let document = Document { content: self.document(namespace, login), folder: PathBuf::new() };
         let identity = if let Login::Signer(identity) = login { Some(identity.clone()) } else { None };
-        client::connect_as(kubeconfig::resolve(&[document], None)?, identity)
+        Ok((kubeconfig::resolve(&[document], None)?, identity))
     }
 }

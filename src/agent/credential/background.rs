@@ -105,6 +105,12 @@ impl<K: PartialEq, T: Send + 'static> Tasks<K, T> {
     }
 }
 
+/// Runs `work` on a thread of its own.
+pub async fn run<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> Result<T> {
+    let thread = Thread::start().await?;
+    Ok(thread.spawn(work).await?)
+}
+
 /// The same client on a thread of its own, since rustls signs in the middle of a handshake, and cannot await.
 pub async fn on_own_thread(client: Client) -> Result<Client> {
     let (thread, namespace) = (Thread::start().await?, client.default_namespace().to_owned());

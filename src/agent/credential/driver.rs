@@ -1,16 +1,17 @@
 //! Carries out the actions of the lifecycle, and tells it what came of them.
 
-use std::{path::Path, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use tokio::time::Instant;
+use tokio::{sync::Notify, time::Instant};
 
 use super::{
     background::{Patience, Tasks},
     bootstrap::Bootstrap,
+    gateway,
     handover::{self, Follower},
     keys::{self, Keys},
-    lifecycle::{self, Action, Answer, Event, Facts, Lifecycle, Reply, Request, Wait},
+    lifecycle::{self, Action, Answer, Event, Facts, Lifecycle, Receipt, Reply, Request, Wait},
     request,
     send::Connections,
 };
@@ -49,6 +50,11 @@ pub struct Driver<'a> {
     follower: Option<Follower>,
     /// Why the last handover could not be stored.
     handover_error: Option<String>,
+    /// Why it has not been followed to the cluster's other door.
+    door_error: Option<String>,
+    clock_error: Option<String>,
+    /// Told when the next report should not wait for its interval.
+    news: Arc<Notify>,
     started: Instant,
     /// The problems that are logged already, and still last.
     logged: Vec<String>,
@@ -60,6 +66,7 @@ impl<'a> Driver<'a> {
         folder: &'a Folder,
         bootstrap_path: Option<&'a Path>,
         runs_once: bool,
+        news: Arc<Notify>,
     ) -> Result<Self, AgentError> {
         let (keys, mut credentials) = (Keys::new(agent.tpm.as_deref()), folder.state().credentials());
         if keys.has_tpm() {
@@ -80,13 +87,20 @@ impl<'a> Driver<'a> {
             bootstrap_path,
             runs_once,
             keys,
-            connections: Connections::default(),
+            connections: if runs_once {
+                Connections::default()
+            } else {
+                Connections::with_links(news.clone())
+            },
             new_key: Tasks::default(),
             requests: Tasks::default(),
             lifecycle: Lifecycle::new(credentials, agent.cert_lifetime),
             handovers: handover::Store::open(&agent.state_dir),
             follower: None,
             handover_error: None,
+            door_error: None,
+            clock_error: None,
+            news,
             started: Instant::now(),
             logged: Vec::new(),
         })
@@ -96,9 +110,9 @@ impl<'a> Driver<'a> {
     pub async fn report(&mut self, report: &Report) -> Result<Host, AgentError> {
         let failure = match self.run_round(report).await {
             Ok(host) => {
-                self.follower = None;
                 self.handovers.note_success();
-                return Ok(host);
+                self.follow_a_rotation().await;
+                return Ok(self.change_the_door(report).await.unwrap_or(host));
             }
             Err(failure) => failure,
         };
@@ -106,13 +120,8 @@ impl<'a> Driver<'a> {
         if !self.handovers.note_failure(failure.kind, Timestamp::now()) {
             return Err(failure);
         }
-        let Lifecycle { credentials, lifetime_seconds, .. } = &self.lifecycle;
-        let follower = Follower::resume(self.follower.take(), &handover, credentials, *lifetime_seconds);
-        match self.follower.insert(follower).try_once(&handover.to, &self.keys, report).await {
-            Ok((credential, host)) => {
-                self.switch_to(credential).await;
-                Ok(host)
-            }
+        match self.follow(&handover, report).await {
+            Ok(host) => Ok(host),
             Err(there) => {
                 // A Host that is gone here may yet arrive there, for as long as the token lasts.
                 let may_arrive = failure.kind == Kind::Fatal && there.kind != Kind::Unauthorized;
@@ -123,6 +132,61 @@ impl<'a> Driver<'a> {
                 Err(kind.because(printable(&message, 3000)))
             }
         }
+    }
+
+    async fn follow(&mut self, handover: &handover::Handover, report: &Report) -> Result<Host, AgentError> {
+        let Lifecycle { credentials, lifetime_seconds, .. } = &self.lifecycle;
+        let follower = Follower::resume(self.follower.take(), handover, credentials, *lifetime_seconds);
+        let attempt = self.follower.insert(follower).try_once(&handover.to, &self.keys, report).await;
+        let (credential, host) = attempt.map_err(|failure| failure.at(&handover.to.cluster))?;
+        self.switch_to(credential).await;
+        Ok(host)
+    }
+
+    /// Follows a handover to the cluster's other door. Until that works, the old one stays in use.
+    async fn change_the_door(&mut self, report: &Report) -> Option<Host> {
+        let current = self.lifecycle.credentials.current.as_ref()?;
+        let Some(handover) = self.handover().filter(|it| it.changes_the_door_of(&current.endpoint)).cloned()
+        else {
+            self.follower = None;
+            self.door_error = None;
+            return None;
+        };
+        let followed = self.follow(&handover, report).await;
+        let server = &handover.to.cluster.server;
+        self.door_error =
+            followed.as_ref().err().map(|it| format!("cannot change over to {server} yet: {}", it.message));
+        followed.ok()
+    }
+
+    /// Trusts only the gateway's new CA, once the link has named it.
+    async fn follow_a_rotation(&mut self) -> Option<()> {
+        let current = self.lifecycle.credentials.current.as_ref()?;
+        let new = gateway::after_a_rotation(&current.endpoint, &self.connections.authority(current)?)?;
+        tracing::info!("the gateway has a new CA");
+        let (old, left_behind) = (current.endpoint.clone(), self.bootstrap_fingerprint().await);
+        let Credentials { current, next, .. } = &mut self.lifecycle.credentials;
+        current
+            .iter_mut()
+            .chain(next)
+            .filter(|held| held.endpoint == old)
+            .for_each(|held| held.endpoint = new.clone());
+        self.store_new_endpoint(left_behind);
+        Some(())
+    }
+
+    async fn bootstrap_fingerprint(&self) -> Option<String> {
+        self.read_bootstrap_file().await.ok().map(|file| file.fingerprint())
+    }
+
+    /// `left_behind` is the bootstrap kubeconfig that still names the old one.
+    fn store_new_endpoint(&self, left_behind: Option<String>) {
+        self.folder.update_eventually(|state| {
+            state.set_credentials(&self.lifecycle.credentials);
+            state.outdated_bootstrap = left_behind.or(state.outdated_bootstrap.take());
+        });
+        // A link opens with the next report.
+        self.news.notify_one();
     }
 
     /// The handover that this host would follow.
@@ -150,12 +214,9 @@ impl<'a> Driver<'a> {
         // With an old certificate, the token may still be needed once the old CA is withdrawn.
         let has_used_token =
             current.iter().chain(next).all(|held| held.certificate != credential.certificate);
-        let left_behind = self.read_bootstrap_file().await.ok().map(|file| file.fingerprint());
+        let left_behind = self.bootstrap_fingerprint().await;
         self.lifecycle.switch_to(credential);
-        self.folder.update_eventually(|state| {
-            state.set_credentials(&self.lifecycle.credentials);
-            state.outdated_bootstrap = left_behind.or(state.outdated_bootstrap.take());
-        });
+        self.store_new_endpoint(left_behind);
         if has_used_token && self.folder.error().is_none() {
             self.handovers.remove();
         }
@@ -192,9 +253,14 @@ impl<'a> Driver<'a> {
                 Action::Report(credential, wait) => {
                     let (reply, host) = self.send(&credential, wait, report).await;
                     accepted = host.or(accepted);
-                    facts.wants_new_key = self.keys.has_tpm()
+                    let lacks_a_tpm = self.keys.has_tpm()
                         && (credential.key.tpm_blob().is_none()
                             || accepted.as_ref().is_some_and(Host::lacks_proof));
+                    facts.wants_new_key = lacks_a_tpm || gateway::is_by_an_earlier_ca(&credential);
+                    if let Reply::Accepted(Some(Receipt { at, .. })) = reply {
+                        self.clock_error = gateway::clock_problem(Timestamp::now(), at)
+                            .filter(|_| credential.endpoint.is_gateway());
+                    }
                     Ok(Event::Reported(reply))
                 }
                 Action::MakeKey => self.make_key(patience).await.map(Event::KeyMade),
@@ -210,7 +276,11 @@ impl<'a> Driver<'a> {
             event = happened.unwrap_or_else(Event::Failed);
         };
         self.connections.close_unused(&self.lifecycle.credentials);
-        outcome?;
+        let Credentials { current, next, .. } = &self.lifecycle.credentials;
+        outcome.map_err(|failure| match next.as_ref().or(current.as_ref()) {
+            Some(credential) => failure.at(&credential.endpoint),
+            None => failure,
+        })?;
         self.log_problems(&facts);
         accepted.ok_or_else(|| Kind::Transient.because("no report was accepted"))
     }
@@ -298,8 +368,13 @@ impl<'a> Driver<'a> {
             facts.bootstrap.as_ref().err().filter(|_| self.bootstrap_path.is_some_and(Path::exists));
         let unreadable = unreadable.map(|why| format!("ignoring the bootstrap kubeconfig: {why}"));
         let disk_error = self.folder.error();
-        let problems: Vec<String> =
-            self.lifecycle.problems().chain(unreadable).chain(self.handover_error.clone()).collect();
+        let others = [&self.handover_error, &self.door_error, &self.clock_error];
+        let problems: Vec<String> = self
+            .lifecycle
+            .problems()
+            .chain(unreadable)
+            .chain(others.into_iter().flatten().cloned())
+            .collect();
         for problem in problems.iter().filter(|problem| !self.logged.contains(problem)) {
             // The folder has logged its own.
             if !disk_error.as_ref().is_some_and(|error| problem.ends_with(error)) {

@@ -13,7 +13,11 @@ use crate::{
         state::identity::{Credential, HOW_TO_MEND, KeyHandle},
         tpm::{Tpm, WrappedKey},
     },
-    k8s::{client::certificates, endpoint::Login, error::explain},
+    k8s::{
+        client::{Dialer, certificates},
+        endpoint::Login,
+        error::explain,
+    },
 };
 
 /// With a TPM, every new key is made there. One in software, from before, serves until it is renewed.
@@ -86,9 +90,7 @@ pub fn public_half(key: &KeyHandle) -> Option<Vec<u8>> {
     }
 }
 
-/// A client that does its TLS with the credential's certificate and key.
-pub async fn connect(credential: &Credential, key: Key) -> Result<Client, AgentError> {
-    let is_in_tpm = matches!(key, Key::Tpm(_));
+fn login(credential: &Credential, key: Key) -> Result<Login<'_>, AgentError> {
     let login = match key {
         Key::Software(_) => credential.login(),
         Key::Tpm(key) => credential
@@ -96,11 +98,24 @@ pub async fn connect(credential: &Credential, key: Key) -> Result<Client, AgentE
             .as_ref()
             .map(|pem| Login::Signer(CertifiedKey::new(certificates(pem.as_bytes()), Arc::new(key)))),
     };
-    let login = login.ok_or_else(|| damaged("certificate"))?;
-    let client = credential.endpoint.connect(&credential.host.namespace, &login).await.map_err(|error| {
-        Kind::Refused.because(format!("cannot connect to the API server: {}", explain(&error)))
-    })?;
+    login.ok_or_else(|| damaged("certificate"))
+}
+
+fn unusable(error: anyhow::Error) -> AgentError {
+    Kind::Refused.because(format!("cannot connect to the API server: {}", explain(&error)))
+}
+
+/// A client that does its TLS with the credential's certificate and key.
+pub async fn connect(credential: &Credential, key: Key) -> Result<Client, AgentError> {
+    let is_in_tpm = matches!(key, Key::Tpm(_));
+    let login = login(credential, key)?;
+    let client = credential.endpoint.connect(&credential.host.namespace, &login).await.map_err(unusable)?;
     Ok(if is_in_tpm { background::on_own_thread(client).await? } else { client })
+}
+
+/// The same, for the link.
+pub fn dialer(credential: &Credential, key: Key) -> Result<Dialer, AgentError> {
+    credential.endpoint.dialer(&credential.host.namespace, &login(credential, key)?).map_err(unusable)
 }
 
 /// A TPM can come late at boot, or be mended, so the agent keeps trying. It never takes another key instead.

@@ -5,9 +5,11 @@
 mod background;
 mod bootstrap;
 mod driver;
+mod gateway;
 mod handover;
 pub mod keys;
 mod lifecycle;
+mod link;
 mod renewal;
 mod request;
 pub mod send;

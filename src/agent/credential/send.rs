@@ -1,15 +1,21 @@
 //! Sends a report with a certificate, and reads what the answer says of that certificate.
 
+use std::sync::Arc;
+
 use anyhow::Context;
 use axum::http::{Request, Response, header::DATE};
 use jiff::Timestamp;
 use kube::{Client, client::Body, core::Status};
-use tokio::time::{Instant, timeout};
+use tokio::{
+    sync::Notify,
+    time::{Instant, timeout},
+};
 
 use super::{
     background::{Patience, Tasks},
     keys::{self, Keys, damaged},
     lifecycle::{Receipt, Reply, Wait},
+    link::Link,
     renewal::Validity,
     request::{PATIENCE, pause_between_polls},
 };
@@ -32,6 +38,7 @@ pub struct Connection {
     credential: Credential,
     validity: Validity,
     pub client: Client,
+    link: Option<Arc<Link>>,
 }
 
 /// The clients of the certificates in use, so that a report needs no new TLS handshake.
@@ -42,9 +49,21 @@ pub struct Connections {
     opening: Vec<Connection>,
     /// By certificate and endpoint.
     handshakes: Tasks<(Option<String>, Endpoint), ()>,
+    /// Where links announce their news. Without it, a gateway is asked as an API server is.
+    news: Option<Arc<Notify>>,
 }
 
 impl Connections {
+    /// Keeps a link for each certificate of a gateway.
+    pub fn with_links(news: Arc<Notify>) -> Self {
+        Self { news: Some(news), ..Self::default() }
+    }
+
+    /// The CA that the gateway has named on this credential's link.
+    pub fn authority(&self, credential: &Credential) -> Option<String> {
+        self.open.iter().find(|open| open.is_for(credential))?.link.as_ref()?.authority()
+    }
+
     pub async fn get(&mut self, keys: &Keys, credential: &Credential) -> Result<Connection, AgentError> {
         self.get_with(keys, credential, Patience::UntilDone).await
     }
@@ -61,14 +80,17 @@ impl Connections {
         }
         let connection = match self.opening.iter().position(|opening| opening.is_for(credential)) {
             Some(place) => self.opening.swap_remove(place),
-            None => Connection::new(keys, credential).await?,
+            None => Connection::new(keys, credential, self.news.clone()).await?,
         };
         if credential.key.tpm_blob().is_some() {
-            let (key, client) = (keys.open(&credential.key)?, connection.client.clone());
+            let (key, Connection { client, link, .. }) = (keys.open(&credential.key)?, connection.clone());
             let handshake = async move {
                 key.check()?;
-                ask_version(&client).await.context("cannot report")?;
-                Ok(())
+                let opened = match link {
+                    Some(link) => link.open().await.map(drop),
+                    None => ask_version(&client).await.map(drop),
+                };
+                Ok(opened.context("cannot report")?)
             };
             let id = (credential.certificate.clone(), credential.endpoint.clone());
             if let Err(failure) = self.handshakes.run(id, patience, handshake).await {
@@ -128,12 +150,28 @@ impl Connections {
 }
 
 impl Connection {
-    async fn new(keys: &Keys, credential: &Credential) -> Result<Self, AgentError> {
+    async fn new(
+        keys: &Keys,
+        credential: &Credential,
+        news: Option<Arc<Notify>>,
+    ) -> Result<Self, AgentError> {
         let key = keys.open(&credential.key)?;
         let public_key = key.signer().subject_public_key_info();
         let validity = credential.certificate.as_deref().and_then(|pem| Validity::read(pem, &public_key));
         let validity = validity.ok_or_else(|| damaged("certificate"))?;
-        Ok(Self { credential: credential.clone(), validity, client: keys::connect(credential, key).await? })
+        let link = match news.filter(|_| credential.endpoint.is_gateway()) {
+            Some(news) => {
+                let dialer = keys::dialer(credential, keys.open(&credential.key)?)?;
+                Some(Arc::new(Link::new(dialer, credential.key.tpm_blob().is_some(), news)))
+            }
+            None => None,
+        };
+        Ok(Self {
+            credential: credential.clone(),
+            validity,
+            link,
+            client: keys::connect(credential, key).await?,
+        })
     }
 
     fn is_for(&self, other: &Credential) -> bool {
@@ -141,9 +179,9 @@ impl Connection {
     }
 
     async fn send(&self, report: &Report) -> (Reply, Option<Host>) {
-        let error = match update(&self.client, &self.credential.host, report).await {
-            Ok(host) => {
-                let receipt = host.received_at().map(|at| Receipt { at, validity: self.validity });
+        let error = match self.deliver(report).await.context("cannot report") {
+            Ok((host, time)) => {
+                let receipt = time.map(|at| Receipt { at, validity: self.validity });
                 return (Reply::Accepted(receipt), Some(host));
             }
             Err(error) => error,
@@ -159,11 +197,19 @@ impl Connection {
         };
         (reply.unwrap_or_else(|| Reply::Failed(error.into())), None)
     }
-}
 
-/// An update, since the API server quotes any Host to whoever may patch it. Admission fills in the rest of the Host.
-async fn update(client: &Client, host: &ObjectKey, report: &Report) -> anyhow::Result<Host> {
-    call(hosts::update_report(client, host, report)).await.context("cannot report")
+    /// Returns the Host, and the server's time.
+    async fn deliver(&self, report: &Report) -> anyhow::Result<(Host, Option<Timestamp>)> {
+        if let Some(link) = &self.link
+            && let Some((host, time)) = link.report(report).await?
+        {
+            return Ok((host, Some(time)));
+        }
+        // An update, since the API server quotes any Host to whoever may patch it. Admission fills in the rest.
+        let host = call(hosts::update_report(&self.client, &self.credential.host, report)).await?;
+        let time = host.received_at();
+        Ok((host, time))
+    }
 }
 
 /// A 404 that names no object is a missing CRD, or an API server that is starting.

@@ -1,4 +1,4 @@
-//! A host cannot watch, so it reports more often while a Machine is likely to come.
+//! A host without a link cannot watch, so it reports more often while a Machine is likely to come.
 
 use std::time::Duration;
 

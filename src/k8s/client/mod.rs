@@ -3,6 +3,7 @@
 //! kube's own loader and connector refuse or panic on kubeconfigs that kubectl accepts, and their errors quote
 //! passwords. So only its layers are used here.
 
+mod dialer;
 pub mod kubeconfig;
 mod login;
 #[cfg(test)]
@@ -26,7 +27,10 @@ use kube::{
 use rustls::sign::CertifiedKey;
 use tower::{BoxError, ServiceBuilder, timeout::TimeoutLayer, util::BoxCloneService};
 
-pub use self::tls::certificates;
+pub use self::{
+    dialer::Dialer,
+    tls::{certificates, is_for_a_gateway},
+};
 use self::{login::TokenFile, proxy::Proxy, tls::Tls};
 
 /// The time for a connection and a response's headers, at each try. Above the webhooks' 10 s, so that their errors

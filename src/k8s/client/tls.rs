@@ -1,7 +1,7 @@
 //! TLS to the API server, with two things that Go accepts and rustls by default does not: a client certificate of
 //! X.509 version 1, and the server's own certificate in place of a CA.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -12,14 +12,18 @@ use rustls::{
     client::{
         WebPkiServerVerifier,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-        verify_server_name,
+        verify_server_cert_signed_by_trust_anchor, verify_server_name,
     },
-    crypto::CryptoProvider,
+    crypto::{CryptoProvider, WebPkiSupportedAlgorithms},
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
     server::ParsedCertificate,
     sign::{CertifiedKey, SingleCertAndKey},
 };
 use secrecy::ExposeSecret;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_rustls::{TlsConnector, client::TlsStream};
+
+use crate::api::gateway::is_its_authority;
 
 pub struct Tls {
     config: ClientConfig,
@@ -52,6 +56,22 @@ impl Tls {
         let server_name = config.tls_server_name.clone().map(ServerName::try_from).transpose();
         let server_name = server_name.context("`tls-server-name` must be a DNS name or an IP address")?;
         Ok(Self { config: tls, server_name })
+    }
+
+    /// For a stream that speaks `protocol`, and not HTTP.
+    pub async fn start<S: AsyncRead + AsyncWrite + Unpin>(
+        &self,
+        host: &str,
+        protocol: &[u8],
+        stream: S,
+    ) -> Result<TlsStream<S>> {
+        let name = self
+            .server_name
+            .clone()
+            .map_or_else(|| host.trim_matches(['[', ']']).to_owned().try_into(), Ok)?;
+        let mut config = self.config.clone();
+        config.alpn_protocols = vec![protocol.into()];
+        Ok(TlsConnector::from(Arc::new(config)).connect(name, stream).await?)
     }
 
     pub fn over<C>(&self, connector: C) -> HttpsConnector<C> {
@@ -93,11 +113,18 @@ fn identity(user: &AuthInfo, provider: &CryptoProvider) -> Result<Option<Certifi
     Ok(Some(CertifiedKey::new(chain.clone(), key)))
 }
 
-/// Accepts a certificate that is itself trusted, or that a trusted one has signed. Name and time always count.
+/// Whether these CAs are those of hostgate's gateway.
+pub fn is_for_a_gateway(trusted: &[impl AsRef<[u8]>]) -> bool {
+    !trusted.is_empty() && trusted.iter().all(|der| is_its_authority(der.as_ref()))
+}
+
+/// Accepts a certificate that is itself trusted, or that a trusted one has signed. Name and time count, but for a
+/// gateway: its CA signs no other server, and a box whose clock is wrong must still reach it.
 #[derive(Debug)]
 struct Verifier {
     trusted: Vec<Vec<u8>>,
     by_authority: Arc<WebPkiServerVerifier>,
+    gateway: Option<(RootCertStore, WebPkiSupportedAlgorithms)>,
 }
 
 impl Verifier {
@@ -106,6 +133,8 @@ impl Verifier {
         roots.add_parsable_certificates(trusted.iter().map(|der| der.as_slice().into()));
         Ok(Self {
             trusted: trusted.into(),
+            gateway: is_for_a_gateway(trusted)
+                .then(|| (roots.clone(), provider.signature_verification_algorithms)),
             by_authority: WebPkiServerVerifier::builder_with_provider(roots.into(), provider).build()?,
         })
     }
@@ -120,6 +149,13 @@ impl ServerCertVerifier for Verifier {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
+        if let Some((roots, algorithms)) = &self.gateway {
+            // The gateway's certificates start then.
+            let (leaf, start) =
+                (ParsedCertificate::try_from(leaf)?, UnixTime::since_unix_epoch(Duration::ZERO));
+            verify_server_cert_signed_by_trust_anchor(&leaf, roots, intermediates, start, algorithms.all)?;
+            return Ok(ServerCertVerified::assertion());
+        }
         if !self.trusted.iter().any(|trusted| trusted == leaf.as_ref()) {
             return self.by_authority.verify_server_cert(leaf, intermediates, name, ocsp, now);
         }

@@ -44,6 +44,11 @@ pub struct Handover {
 }
 
 impl Handover {
+    /// Whether it leads from this endpoint to the same cluster's other door. That is not a reserve, but an order.
+    pub fn changes_the_door_of(&self, endpoint: &Endpoint) -> bool {
+        self.is_move == Some(false) && self.to.cluster.is_gateway() != endpoint.is_gateway()
+    }
+
     fn checked(self) -> Result<Self> {
         let Destination { cluster, namespace, token } = &self.to;
         let is_sound = cluster.server.starts_with("https://")
@@ -107,7 +112,7 @@ impl Store {
         }
         .checked()?;
         // After a move, nobody can send a corrected one. A new address of this cluster need not work yet.
-        if offered.is_move {
+        if offered.is_move || new.changes_the_door_of(&current.endpoint) {
             try_out(&new.to).await.with_context(|| format!("cannot use {}", new.to.cluster.server))?;
         }
         write(&self.path, &new)?;

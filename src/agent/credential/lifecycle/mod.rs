@@ -34,7 +34,7 @@ pub struct Facts {
     /// The name for a first join.
     pub name: Result<String, AgentError>,
     pub uptime: Duration,
-    /// The current key is to be replaced now, by one that is in the TPM and proved to be.
+    /// The current key is to be replaced now: by one that is proved to be in the TPM, or that a new CA certifies.
     pub wants_new_key: bool,
     /// A Host that is gone here may hold any of this machine's certified keys elsewhere.
     pub has_handover: bool,

@@ -1,0 +1,96 @@
+//! The agent's link to the gateway, for one certificate. It is opened by the first report, and again by the next
+//! after it was lost.
+
+mod session;
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::{
+    runtime::Handle,
+    sync::{Notify, mpsc, oneshot},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use self::session::{Known, Session};
+use super::background;
+use crate::{
+    agent::error::call,
+    api::{
+        host::{Host, Report},
+        link::PROTOCOL,
+    },
+    k8s::client::Dialer,
+};
+
+pub struct Link {
+    dialer: Arc<Dialer>,
+    is_key_in_tpm: bool,
+    /// The agent's own, and not that of a thread for the TPM: an agent that hangs must fall silent.
+    runtime: Handle,
+    known: Arc<Mutex<Known>>,
+    news: Arc<Notify>,
+    open: Mutex<Option<Open>>,
+}
+
+struct Open {
+    reports: mpsc::Sender<session::Request>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Link {
+    /// `news` is told when the Host has changed, or a report is needed.
+    pub fn new(dialer: Dialer, is_key_in_tpm: bool, news: Arc<Notify>) -> Self {
+        let (dialer, runtime) = (Arc::new(dialer), Handle::current());
+        Self { dialer, is_key_in_tpm, runtime, known: Arc::default(), news, open: Mutex::default() }
+    }
+
+    /// The CA that the gateway has last named, in PEM.
+    pub fn authority(&self) -> Option<String> {
+        self.known.lock().authority.clone()
+    }
+
+    /// The Host as it is now, and the gateway's time. A report that says nothing new is not sent.
+    ///
+    /// `None` if the gateway gives this agent no link. A plain request then finds out why, or serves instead.
+    pub async fn report(&self, report: &Report) -> Result<Option<(Host, Timestamp)>> {
+        let Some(reports) = self.open().await? else { return Ok(None) };
+        if self.known.lock().stored.as_ref() != Some(&report.substance()) {
+            let (answer, answered) = oneshot::channel();
+            let exchange = async {
+                reports.send((report.clone(), answer)).await.ok()?;
+                answered.await.ok()
+            };
+            let answer = call(async { exchange.await.context("the link to the gateway was lost") }).await;
+            // An answer that comes late must not be taken for that of the next report.
+            answer.inspect_err(|_| *self.open.lock() = None)?.map_err(kube::Error::Api)?;
+        }
+        self.known.lock().host_and_time().context("the gateway has sent no Host").map(Some)
+    }
+
+    /// Dials, unless the link is open.
+    pub async fn open(&self) -> Result<Option<mpsc::Sender<session::Request>>> {
+        if let Some(open) = self.open.lock().as_ref().filter(|open| !open.reports.is_closed()) {
+            return Ok(Some(open.reports.clone()));
+        }
+        let (dialer, is_key_in_tpm) = (self.dialer.clone(), self.is_key_in_tpm);
+        let (known, news) = (self.known.clone(), self.news.clone());
+        let dial = async move {
+            let stream = dialer.connect().await?;
+            let handshake = async move { dialer.start_tls(stream, PROTOCOL).await };
+            let stream = if is_key_in_tpm { background::run(handshake).await?? } else { handshake.await? };
+            let Ok(session) = Session::accept(stream, known, news).await else { return Ok(None) };
+            let (reports, requests) = mpsc::channel(1);
+            anyhow::Ok(Some(Open {
+                reports,
+                _task: AbortOnDropHandle::new(tokio::spawn(session.run(requests))),
+            }))
+        };
+        let open = call(AbortOnDropHandle::new(self.runtime.spawn(dial))).await??;
+        let reports = open.as_ref().map(|open| open.reports.clone());
+        *self.open.lock() = open;
+        Ok(reports)
+    }
+}

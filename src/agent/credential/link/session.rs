@@ -1,0 +1,170 @@
+//! One connection of the link: it sends reports and pings, and takes in what the gateway says.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, bail};
+use axum::{
+    body::Bytes,
+    http::{Response, StatusCode},
+};
+use h2::server::Connection;
+use jiff::Timestamp;
+use kube::core::Status;
+use parking_lot::Mutex;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    sync::{Notify, mpsc, oneshot},
+    time::{Instant, sleep, sleep_until},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{
+    api::{
+        host::{Host, Report},
+        link::{MAX_BYTES_TO_AGENT, MESSAGES, SILENCE_LIMIT, ToAgent, ToGateway},
+    },
+    k8s::error::explain,
+    link::{Receiver, Sender},
+};
+
+const SHORTEST_PING_PAUSE: Duration = Duration::from_millis(100);
+/// A ping has as long for its answer as the pause between pings, within these bounds.
+const SHORTEST_PATIENCE: Duration = Duration::from_secs(5);
+const LONGEST_PATIENCE: Duration = Duration::from_secs(20);
+/// A replica's links all end at once, and must not all come back at once.
+const LONGEST_PAUSE_AFTER_A_LOSS: Duration = Duration::from_secs(1);
+
+type Answer = oneshot::Sender<Result<(), Box<Status>>>;
+pub type Request = (Report, Answer);
+
+/// What the gateway has said. It outlasts a connection.
+#[derive(Default)]
+pub struct Known {
+    pub authority: Option<String>,
+    /// The substance of the report that this connection has had accepted, while the Host has it.
+    pub stored: Option<Report>,
+    host: Option<Host>,
+    /// The gateway's time, and when that was.
+    clock: Option<(Timestamp, Instant)>,
+}
+
+impl Known {
+    pub fn host_and_time(&self) -> Option<(Host, Timestamp)> {
+        let (time, at) = self.clock?;
+        Some((self.host.clone()?, time.checked_add(at.elapsed()).ok()?))
+    }
+}
+
+pub struct Session {
+    sender: Sender,
+    receiver: Receiver,
+    known: Arc<Mutex<Known>>,
+    news: Arc<Notify>,
+    ping_every: Duration,
+    /// The report that awaits its answer.
+    asked: Option<Request>,
+    _connection: AbortOnDropHandle<()>,
+}
+
+/// Keeps the connection going. This release knows no stream but the first.
+async fn refuse_other_streams(mut connection: Connection<impl AsyncRead + AsyncWrite + Unpin, Bytes>) {
+    while let Some(Ok((_, mut respond))) = connection.accept().await {
+        let mut response = Response::new(());
+        *response.status_mut() = StatusCode::NOT_FOUND;
+        let _ = respond.send_response(response, true);
+    }
+}
+
+impl Session {
+    /// Waits for the gateway's welcome.
+    pub async fn accept(
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        known: Arc<Mutex<Known>>,
+        news: Arc<Notify>,
+    ) -> Result<Self> {
+        let mut connection = h2::server::handshake(stream).await?;
+        let first =
+            connection.accept().await.transpose()?.filter(|(request, _)| request.uri().path() == MESSAGES);
+        let (request, mut respond) = first.context("the gateway has opened no stream for messages")?;
+        let sender = Sender(respond.send_response(Response::new(()), false)?);
+        let _connection = AbortOnDropHandle::new(tokio::spawn(refuse_other_streams(connection)));
+        let mut receiver = Receiver::new(request.into_body(), MAX_BYTES_TO_AGENT);
+        let ToAgent::Welcome { ping_every_millis, authority } = receiver.receive().await? else {
+            bail!("the gateway has sent no welcome")
+        };
+        let mut memory = known.lock();
+        memory.authority = Some(authority);
+        memory.stored = None;
+        drop(memory);
+        let ping_every =
+            Duration::from_millis(ping_every_millis.into()).clamp(SHORTEST_PING_PAUSE, SILENCE_LIMIT);
+        Ok(Self { sender, receiver, known, news, ping_every, asked: None, _connection })
+    }
+
+    /// Returns when the link is lost, and has the agent report again.
+    pub async fn run(mut self, mut requests: mpsc::Receiver<Request>) {
+        let Err(error) = self.converse(&mut requests).await;
+        tracing::info!(cause = explain(&error), "the link to the gateway has ended");
+        let news = self.news.clone();
+        drop((self, requests));
+        sleep(LONGEST_PAUSE_AFTER_A_LOSS.mul_f64(fastrand::f64())).await;
+        news.notify_one();
+    }
+
+    async fn converse(&mut self, requests: &mut mpsc::Receiver<Request>) -> Result<std::convert::Infallible> {
+        let patience = self.ping_every.clamp(SHORTEST_PATIENCE, LONGEST_PATIENCE);
+        // At a random point, so that links which opened together do not ping together.
+        let mut next_ping = Instant::now() + self.ping_every.mul_f64(0.5 + fastrand::f64() / 2.0);
+        let mut answer_due = None;
+        loop {
+            tokio::select! {
+                biased;
+                message = self.receiver.receive() => {
+                    answer_due = None;
+                    self.take(message?);
+                }
+                Some((report, answer)) = requests.recv(), if self.asked.is_none() => {
+                    let revision = self.known.lock().host.as_ref().and_then(|host| host.metadata.resource_version.clone());
+                    self.sender.send(ToGateway::Report { report: report.clone().into(), revision }).await?;
+                    self.asked = Some((report, answer));
+                }
+                () = sleep_until(next_ping) => {
+                    self.sender.send(ToGateway::Ping).await?;
+                    next_ping = Instant::now() + self.ping_every;
+                    answer_due.get_or_insert(Instant::now() + patience);
+                }
+                // The gateway answers in order, and a report has a time limit of its own.
+                () = sleep_until(answer_due.unwrap_or(next_ping)), if answer_due.is_some() && self.asked.is_none() => {
+                    bail!("the gateway does not answer")
+                }
+            }
+        }
+    }
+
+    fn take(&mut self, message: ToAgent) {
+        let mut known = self.known.lock();
+        match message {
+            ToAgent::Accepted { host, time } => {
+                let Some((report, answer)) = self.asked.take() else { return };
+                known.host = Some((*host).into());
+                known.clock = Some((time, Instant::now()));
+                known.stored = Some(report.substance());
+                let _ = answer.send(Ok(()));
+            }
+            ToAgent::Refused { status } => {
+                known.stored = None;
+                let _ = self.asked.take().map(|(_, answer)| answer.send(Err(status)));
+            }
+            ToAgent::Changed { host } => {
+                known.host = Some((*host).into());
+                self.news.notify_one();
+            }
+            ToAgent::ReportWanted => {
+                known.stored = None;
+                self.news.notify_one();
+            }
+            ToAgent::Pong { time } => known.clock = Some((time, Instant::now())),
+            ToAgent::Welcome { .. } | ToAgent::Unknown => {}
+        }
+    }
+}
