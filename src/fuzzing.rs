@@ -7,11 +7,16 @@ use x509_parser::{certification_request::X509CertificationRequest, prelude::From
 
 use crate::{
     agent::machine::cloud_config::{Variables, parse},
-    api::{selector::Selector, subject::ObjectKey},
+    api::{
+        link::{ToAgent, ToGateway},
+        selector::Selector,
+        subject::ObjectKey,
+    },
     crypto::tpm::{
         challenge::{Challenge, make_credential},
         public::{EndorsementKey, PublicArea},
     },
+    link::Lines,
     server::{admission::Webhook, approver::csr::pkcs10},
 };
 
@@ -81,4 +86,23 @@ pub fn evidence(bytes: &[u8]) {
                 && message.and_then(|it| Some(Challenge::from_message(&it)?.credential)) == credential
         );
     }
+}
+
+/// However the bytes of a link are cut, the same messages come out, and each can be sent on.
+pub fn link(bytes: &[u8]) {
+    fn read<T: serde::de::DeserializeOwned + serde::Serialize>(bytes: &[u8], piece: usize) -> Vec<String> {
+        let (mut lines, mut messages) = (Lines::new(4096), Vec::new());
+        for piece in bytes.chunks(piece) {
+            lines.push(piece);
+            while let Some(message) = lines.pop::<T>().transpose() {
+                let Ok(message) = message else { return messages };
+                let sent = serde_json::to_string(&message);
+                assert!(sent.as_ref().is_ok_and(|line| !line.contains('\n')));
+                messages.extend(sent);
+            }
+        }
+        messages
+    }
+    assert_eq!(read::<ToGateway>(bytes, 7), read::<ToGateway>(bytes, usize::MAX));
+    assert_eq!(read::<ToAgent>(bytes, 7), read::<ToAgent>(bytes, usize::MAX));
 }
