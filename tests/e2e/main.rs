@@ -17,6 +17,7 @@ mod deletion;
 mod doctor;
 mod facts;
 mod gate;
+mod gateway;
 mod handover;
 mod health;
 mod identity;

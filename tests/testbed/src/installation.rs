@@ -28,10 +28,20 @@ fn with_a_loopback_service(plane: &Plane, binary: &Path, gates: &str, port: u16)
     json!({ "apiVersion": "v1", "kind": "List", "items": objects })
 }
 
+fn gateway_url(gates: &str, port: u16) -> String {
+    if gates.contains("Gateway=true") {
+        format!("--gateway-url=https://127.0.0.1:{port}")
+    } else {
+        String::new()
+    }
+}
+
 pub struct Installation {
     pub binary: PathBuf,
     /// Where the API server calls the webhooks.
     pub port: u16,
+    /// That of `--gateway-url`, if the gates have `Gateway`. `serve` listens on it, unless it is told another.
+    pub gateway_port: u16,
     /// Acts as the ServiceAccount.
     pub account: Api,
     gates: String,
@@ -48,6 +58,13 @@ impl Installation {
         Self::by_url(plane, binary, "SecureAccess=true", "")
     }
 
+    /// With the gateway beside the direct way.
+    pub fn with_the_gateway(binary: impl AsRef<Path>) -> Self {
+        let plane = Plane::start();
+        plane.install(Crd::Clusters);
+        Self::by_url(plane, binary, "SecureAccess=true,Gateway=true", "")
+    }
+
     /// With the provider too, beside stand-ins for the CRDs of Clusters and Machines.
     pub fn with_the_provider(binary: impl AsRef<Path>) -> Self {
         let plane = Plane::start();
@@ -58,11 +75,13 @@ impl Installation {
 
     /// The API server calls a URL, over HTTP/2. `flags` are for `hostgate manifests`.
     pub fn by_url(plane: Plane, binary: impl AsRef<Path>, gates: &str, flags: &str) -> Self {
-        let port = free_port();
-        let command =
-            format!("manifests --feature-gates={gates} --webhook-url=https://127.0.0.1:{port} {flags}");
+        let (port, gateway_port) = (free_port(), free_port());
+        let gateway = gateway_url(gates, gateway_port);
+        let command = format!(
+            "manifests --feature-gates={gates} {gateway} --webhook-url=https://127.0.0.1:{port} {flags}"
+        );
         plane.apply(plane.sandbox.task(&binary, &command).run().ok());
-        Self::adopt(plane, binary, gates, port)
+        Self { gateway_port, ..Self::adopt(plane, binary, gates, port) }
     }
 
     /// The API server calls a Service, over HTTP/1.1 as in production.
@@ -85,7 +104,14 @@ impl Installation {
         plane.sandbox.write(Self::KUBECONFIG, config.to_string());
         let account = Api::new(&config);
         until("Hosts are served", || account.read("/apis/hostgate.dev/v1alpha1/hosts").code == 200);
-        Self { binary: binary.as_ref().into(), port, account, gates: gates.into(), plane }
+        Self {
+            binary: binary.as_ref().into(),
+            port,
+            gateway_port: free_port(),
+            account,
+            gates: gates.into(),
+            plane,
+        }
     }
 
     /// Changes the `clientConfig` of every webhook.
@@ -139,6 +165,13 @@ impl Installation {
             "serve --feature-gates={} --listen=127.0.0.1:{port} --metrics-listen=127.0.0.1:{metrics_port} {flags}",
             self.gates
         );
+        if self.gates.contains("Gateway=true") && !flags.contains("--gateway-url") {
+            command += &format!(" {}", gateway_url(&self.gates, self.gateway_port));
+        }
+        if self.gates.contains("Gateway=true") && !flags.contains("--gateway-listen") {
+            let listen = if port == self.port { self.gateway_port } else { free_port() };
+            command += &format!(" --gateway-listen=127.0.0.1:{listen}");
+        }
         if !flags.contains("--kubeconfig") {
             command += &format!(" --kubeconfig={}", Self::KUBECONFIG);
         }
