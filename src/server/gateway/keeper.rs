@@ -46,7 +46,7 @@ pub async fn run(state: &State, url: &Origin) {
             publish(&state.client, url, ca.certificate).await
         };
         let outcome = tokio::time::timeout(READ_EVERY, outcome).await;
-        match outcome.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+        match outcome.context("cannot load and publish the gateway's CA yet").flatten() {
             Err(error) if is_lost_race(&error) => continue,
             Err(error) => note_failure("gateway", &CA_SECRET, &error),
             Ok(()) => {}
@@ -92,7 +92,9 @@ async fn publish(client: &Client, url: &Origin, authority: String) -> Result<()>
             && (stored.url, stored.authority) == (wanted.url.clone(), wanted.authority.clone())
     });
     if !is_up_to_date {
-        let map = Patch::Apply(json!({ "apiVersion": "v1", "kind": "ConfigMap", "data": wanted }));
+        let map = Patch::Apply(
+            json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": GATEWAY }, "data": wanted }),
+        );
         let written = config_maps(client).patch(GATEWAY, &written_by(GATEWAY).force(), &map).await;
         written.with_context(|| format!("cannot write the ConfigMap {GATEWAY}"))?;
     }

@@ -58,6 +58,7 @@ async fn renew(state: &State, name: &str) -> Result<()> {
         "apiVersion": "coordination.k8s.io/v1",
         "kind": "Lease",
         "metadata": {
+            "name": name,
             "labels": { label::GATEWAY: "" },
             "annotations": { LINKED_HOSTS: heartbeats::encode(&state.links.lately_heard(window)) },
         },
