@@ -30,10 +30,7 @@ pub async fn keep_renewing(state: &State, name: &str) {
     state.hosts.synced().await;
     loop {
         let outcome = timeout(give_up_after / 2, renew(state, name)).await;
-        match outcome
-            .unwrap_or_else(|elapsed| Err(elapsed.into()))
-            .context("cannot renew the gateway's Lease")
-        {
+        match outcome.context("no answer").flatten().context("cannot renew the gateway's Lease") {
             Ok(()) => {
                 renewed = Instant::now();
                 state.links.set_open(true);

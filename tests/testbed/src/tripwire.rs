@@ -163,7 +163,8 @@ impl Drop for Tripwire {
 async fn forward(request: Request, account: Api, state: Arc<Mutex<State>>) -> Response {
     let (mut head, body) = request.into_parts();
     head.headers.remove("host");
-    let (is_read, write) = (head.method == Method::GET, format!("{} {}", head.method, head.uri.path()));
+    let write = format!("{} {}", head.method, head.uri.path());
+    let is_read = head.method == Method::GET || write.ends_with("/selfsubjectreviews");
     let target = head.uri.to_string();
     let body = to_bytes(body, usize::MAX).await.unwrap_or_default();
     let is_meant = |words: &mut &str| !is_read && write.contains(*words) && !write.ends_with("/status");
