@@ -8,7 +8,7 @@ use std::{
 
 use lab::{Boot, Fleet, PATIENCE, TestBox, Workload};
 use serde_json::{Value, json};
-use testbed::{Api, Plane, condition, text, until, within};
+use testbed::{Api, Door, Plane, condition, text, until, within};
 
 use crate::{
     clusters::{FAST, INFRASTRUCTURE, MACHINES, apply, assert_are_nodes, machine_on},
@@ -133,10 +133,13 @@ fn a_cluster_of_the_class_gets_its_nodes_and_a_dead_worker_is_replaced_and_clean
     until("the Node is back", || cluster.admin.read("/api/v1/nodes/box-3").code == 200);
 }
 
-#[test]
-fn clusterctl_move_is_held_until_a_handover_and_then_takes_the_cluster_and_its_hosts_along() {
+testbed::through_both_doors!(
+    clusterctl_move_is_held_until_a_handover_and_then_takes_the_cluster_and_its_hosts_along
+);
+
+fn clusterctl_move_is_held_until_a_handover_and_then_takes_the_cluster_and_its_hosts_along(door: Door) {
     let lab = lab();
-    let (source, target) = (Fleet::start(&lab), Fleet::start(&lab));
+    let [source, target] = [door; 2].map(|door| Fleet::start_behind(door, &lab, &lab.kubernetes, ""));
     let (site, there) = (source.site(), target.site());
     apply(&site, source.generate("edge", 1, 1, &[]));
     let (token, boxes) =
@@ -160,7 +163,7 @@ fn clusterctl_move_is_held_until_a_handover_and_then_takes_the_cluster_and_its_h
     await_note("a `clusterctl move` is held: the Host box-1 has not confirmed a handover");
 
     // That move has not seen these Hosts' labels, so it must stay held.
-    let server = target.management.door_to(there.hostgate.plane.port);
+    let server = target.management.door_to(there.hostgate.door_port());
     site.cli(&format!("host handover --all {to} --server={server}")).ok();
     await_note("is held: unpause the Cluster");
     assert!(held.is_running() && there.admin.list(&there.clusters()).is_empty());

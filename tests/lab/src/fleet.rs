@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
-use testbed::{Api, Server, Site, Task, Token, condition, documents, text, tool, within};
+use testbed::{Api, Door, Server, Site, Task, Token, condition, documents, text, tool, within};
 
 use crate::{Balancer, Boot, Debian, Lab, Management, Manager, Mirror, PATIENCE, Release, TestBox, template};
 
@@ -27,7 +27,11 @@ impl<'a> Fleet<'a> {
 
     /// `flags` are for `hostgate serve`.
     pub fn start_with(lab: &'a Lab, release: &'a Release, flags: &str) -> Self {
-        let management = Management::start(lab, "SecureAccess=true,Provider=true", Manager::ALL);
+        Self::start_behind(Door::Direct, lab, release, flags)
+    }
+
+    pub fn start_behind(door: Door, lab: &'a Lab, release: &'a Release, flags: &str) -> Self {
+        let management = Management::start(lab, Management::gates(door), Manager::ALL);
         let server = management.hostgate.serve(flags);
         let mirror = lab.mirror();
         if release.version != lab.kubernetes.version {

@@ -4,7 +4,9 @@ use std::{fs, net::Ipv4Addr, sync::Mutex};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
-use testbed::{Api, Crd, Installation, Part, Plane, Process, Task, Token, documents, free_port, text, until};
+use testbed::{
+    Api, Crd, Door, Installation, Part, Plane, Process, Task, Token, documents, free_port, text, until,
+};
 
 use crate::{Balancer, Lab, tool};
 
@@ -94,9 +96,18 @@ pub struct Management<'a> {
 }
 
 impl<'a> Management<'a> {
-    /// `managers` start with [`Manager::Core`]. With none, there is only a CRD for Clusters.
+    /// The gates for Machines, with only this door.
+    pub fn gates(door: Door) -> &'static str {
+        match door {
+            Door::Direct => "SecureAccess=true,Provider=true",
+            Door::Gateway => "SecureAccess=true,Provider=true,Gateway=true,DirectAccess=false",
+        }
+    }
+
+    /// `managers` start with [`Manager::Core`]. With none, there is only a CRD for Clusters. With `DirectAccess=false`,
+    /// the control plane is as managed ones are.
     pub fn start(lab: &'a Lab, gates: &str, managers: &[Manager]) -> Self {
-        let plane = Plane::start();
+        let plane = if gates.contains("DirectAccess=false") { Plane::managed() } else { Plane::start() };
         plane.restart(Part::Controllers, CONTROLLERS);
         if managers.is_empty() {
             plane.install(Crd::Clusters);
@@ -108,18 +119,22 @@ impl<'a> Management<'a> {
         Self { managers, hostgate, lab, doors: Mutex::default() }
     }
 
-    /// A token's bootstrap kubeconfig, with the address at which boxes reach the API server.
+    /// A token's bootstrap kubeconfig, with an address at which boxes reach its server, and no other.
     pub fn bootstrap_kubeconfig(&self, token: &Token) -> String {
-        self.bootstrap_kubeconfig_via(token, self.hostgate.plane.port)
+        let (_, server) = self.server_of(token);
+        self.bootstrap_kubeconfig_via(token, server.rsplit_once(':').unwrap().1.parse().unwrap())
     }
 
     /// The same, through this port on loopback, such as a [`testbed::Relay`]'s.
     pub fn bootstrap_kubeconfig_via(&self, token: &Token, port: u16) -> String {
-        let plane = &self.hostgate.plane;
-        plane
-            .sandbox
-            .read(&token.file)
-            .replace(&format!("https://127.0.0.1:{}", plane.port), &self.door_to(port))
+        let (kubeconfig, server) = self.server_of(token);
+        kubeconfig.replace(&server, &self.door_to(port))
+    }
+
+    fn server_of(&self, token: &Token) -> (String, String) {
+        let kubeconfig = self.hostgate.plane.sandbox.read(&token.file);
+        let server = text(&documents(&kubeconfig)[0]["clusters"][0]["cluster"]["server"]);
+        (kubeconfig, server)
     }
 
     /// A URL at which boxes reach this port on loopback.

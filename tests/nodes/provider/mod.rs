@@ -2,6 +2,7 @@
 
 mod claims;
 mod cleaning;
+mod gateway;
 mod giving_back;
 mod mishaps;
 mod plan_secret;

@@ -6,7 +6,7 @@ use testbed::{merged, text};
 use super::{CONSENT, Fleet};
 
 /// What a backup keeps of an object.
-fn backup(object: Value) -> Value {
+pub fn backup(object: Value) -> Value {
     let assigned = json!({
         "uid": null, "resourceVersion": null, "creationTimestamp": null, "managedFields": null, "ownerReferences": null,
     });
@@ -15,7 +15,7 @@ fn backup(object: Value) -> Value {
 
 /// Pauses the Cluster, and returns once both hostgate and Cluster API leave this Machine alone.
 #[track_caller]
-fn pause(fleet: &Fleet<'_>, machine: &str) {
+pub fn pause(fleet: &Fleet<'_>, machine: &str) {
     fleet.set_paused(true);
     fleet.await_condition(machine, "Paused", "Paused", "");
     fleet.site.admin.await_object(&fleet.path("Machine", machine), "is paused", |it| {
