@@ -139,7 +139,8 @@ fn a_wrong_ca_and_a_damaged_kubeconfig_are_named_without_the_token() {
     let good = site.sandbox.read(&token.file);
     let run_with = |text: String| {
         let file = site.sandbox.write(&site.sandbox.fresh("bootstrap"), text);
-        let changed = Token { file, id: String::new(), secret: String::new(), api: token.api.clone() };
+        let changed =
+            Token { file, id: String::new(), secret: String::new(), api: token.api.clone(), namespace: None };
         let ran = site.agent("box", &changed, "--once").run();
         assert!(!ran.stderr.contains(&token.secret));
         ran

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use testbed::{CSRS, Installation, Part, Relay, Site, Token, documents, free_port, merged, text, until};
 
 use crate::support::{
-    disk::{edit_state, expire_certificate, make_renewal_due, state},
+    disk::{edit_state, make_renewal_due, state},
     own,
     provisioner::await_reports,
     proxy::{PASSWORD, Proxy},
@@ -86,7 +86,7 @@ fn a_signer_that_the_api_server_does_not_trust_loses_no_host_and_no_use() {
         site.enrol(name, &token);
         make_renewal_due(&site, name);
     }
-    expire_certificate(&site, "expired");
+    site.expire_certificate("expired");
     let old = ["running", "stopped"].map(|name| credential(&site, name));
 
     sign_with_an_untrusted_ca(&hostgate);

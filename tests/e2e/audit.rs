@@ -2,21 +2,21 @@
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use testbed::{Site, text, until};
+use testbed::{Door, Site, text, through_both_doors, until};
 
-use crate::support::{audit_lines, count, own, person, shared_server, site};
+use crate::support::{audit_lines, count, own, person, server_behind, site_behind};
 
 /// Each line about the Host, as "ACTION" or "ACTION by USER".
 fn trail(site: &Site<'_>, host: &str) -> Vec<String> {
     let brief = |line: &Value| {
         text(&line["action"]) + &line["by"].as_str().map_or(String::new(), |by| format!(" by {by}"))
     };
-    audit_lines(shared_server(), site, host).iter().map(brief).collect()
+    audit_lines(server_behind(site.hostgate.door()), site, host).iter().map(brief).collect()
 }
 
-#[test]
-fn who_joined_when_with_which_token_and_who_revoked_it_is_on_the_host_and_in_the_log() {
-    let site = site();
+through_both_doors!(who_joined_when_with_which_token_and_who_revoked_it_is_on_the_host_and_in_the_log);
+fn who_joined_when_with_which_token_and_who_revoked_it_is_on_the_host_and_in_the_log(door: Door) {
+    let site = site_behind(door);
     let (alice, bob) =
         (person(&site, "alice", "hostgate-operator"), person(&site, "bob", "hostgate-operator"));
     let (token, before) = (site.token(""), Timestamp::now().as_second());
@@ -40,7 +40,7 @@ fn who_joined_when_with_which_token_and_who_revoked_it_is_on_the_host_and_in_the
     assert_eq!([&host["tokenID"], &host["changedBy"]["Revoked"]["user"]].map(text), [&token.id, "alice"]);
     assert!(site.cli("host get box").ok().contains("Revoked by alice at"));
     until("both are logged", || trail(&site, "box") == ["Joined", "Revoked by alice"]);
-    assert_eq!(audit_lines(shared_server(), &site, "box")[0]["token_id"], token.id);
+    assert_eq!(audit_lines(server_behind(door), &site, "box")[0]["token_id"], token.id);
 
     site.add_host("other", json!({}));
     site.kubectl(&format!(
@@ -51,9 +51,9 @@ fn who_joined_when_with_which_token_and_who_revoked_it_is_on_the_host_and_in_the
     until("kubectl leaves a trace too", || trail(&site, "other") == ["Revoked by bob"]);
 }
 
-#[test]
-fn each_step_in_a_hosts_life_is_one_line_and_one_event() {
-    let site = site();
+through_both_doors!(each_step_in_a_hosts_life_is_one_line_and_one_event);
+fn each_step_in_a_hosts_life_is_one_line_and_one_event(door: Door) {
+    let site = site_behind(door);
     site.add_cluster("edge", &[]);
     site.add_host("box", json!({"spec": {"clusterName": "edge"}}));
     let token = site.token("--manual");

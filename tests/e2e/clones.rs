@@ -1,12 +1,12 @@
 //! Two boxes from an image that holds a state folder.
 
-use testbed::{eventually, text};
+use testbed::{Door, eventually, text, through_both_doors};
 
-use crate::support::{own, provisioner::await_reports};
+use crate::support::own_behind;
 
-#[test]
-fn two_live_agents_make_a_host_cloned_until_one_stops_and_a_restart_does_not() {
-    let hostgate = own();
+through_both_doors!(two_live_agents_make_a_host_cloned_until_one_stops_and_a_restart_does_not);
+fn two_live_agents_make_a_host_cloned_until_one_stops_and_a_restart_does_not(door: Door) {
+    let hostgate = own_behind(door);
     let (_server, site) = (hostgate.serve("--host-timeout=6s"), hostgate.site());
     let token = site.token("--cluster=edge");
     site.add_cluster("edge", &[]);
@@ -15,7 +15,7 @@ fn two_live_agents_make_a_host_cloned_until_one_stops_and_a_restart_does_not() {
     site.enrol("box", &token);
     let _original = site.agent("box", &token, "--interval=200ms").spawn();
     site.await_health("edge", "Healthy", "");
-    await_reports(&site, "box");
+    (0..3).for_each(|_| _ = site.await_report("box"));
     assert!(recording.history().iter().all(|host| host["status"]["clonedAt"].is_null()));
 
     std::fs::create_dir(site.sandbox.path(&site.disk("copy"))).unwrap();

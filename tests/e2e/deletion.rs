@@ -3,9 +3,9 @@
 use aws_lc_rs::{encoding::AsDer, rsa};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
-use testbed::{CSRS, Machine, Part, Site, until};
+use testbed::{CSRS, Door, Machine, Part, Site, through_both_doors, until};
 
-use crate::support::{disk::expire_certificate, own, revision, site};
+use crate::support::{own, own_behind, revision, site_behind};
 
 fn add_pinned_host(site: &Site<'_>, name: &str) {
     site.add_host(name, json!({"spec": {"tpm": "ab".repeat(32)}}));
@@ -24,10 +24,10 @@ fn compact(site: &Site<'_>) {
     plane.restart(Part::ApiServer, "");
 }
 
-#[test]
-fn a_request_that_waits_while_hostgate_is_down_brings_no_deleted_host_back() {
-    let hostgate = own();
-    let site = hostgate.site();
+through_both_doors!(a_request_that_waits_while_hostgate_is_down_brings_no_deleted_host_back);
+fn a_request_that_waits_while_hostgate_is_down_brings_no_deleted_host_back(door: Door) {
+    let hostgate = own_behind(door);
+    let (_door, site) = (hostgate.keep_the_door_open(), hostgate.site());
     let (token, manual) = (site.token("--uses=0"), site.token("--uses=0 --manual"));
     ["pinned", "approved", "agent"].iter().for_each(|name| add_pinned_host(&site, name));
     site.cli("host revoke banned --absent").ok();
@@ -41,7 +41,7 @@ fn a_request_that_waits_while_hostgate_is_down_brings_no_deleted_host_back() {
     let elsewhere = hostgate.site();
     let newcomer = elsewhere.machine("new").ask(&elsewhere.token("").api);
 
-    let _server = hostgate.serve("");
+    let _server = hostgate.serve("--leader-elect=false");
     assert_eq!(requests.map(|request| request.verdict()), ["HostRemoved"; 4]);
     assert_eq!(newcomer.verdict(), "Joined");
     agent.finish().ends(1, "(HostRemoved)");
@@ -120,9 +120,9 @@ fn evidence(machine: &Machine<'_>) -> (Value, String) {
     (annotations, hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, tpm.as_ref())))
 }
 
-#[test]
-fn the_answer_to_a_challenge_brings_no_host_back_that_was_deleted_in_between() {
-    let site = site();
+through_both_doors!(the_answer_to_a_challenge_brings_no_host_back_that_was_deleted_in_between);
+fn the_answer_to_a_challenge_brings_no_host_back_that_was_deleted_in_between(door: Door) {
+    let site = site_behind(door);
     let (token, machine) = (site.token(""), site.machine("box"));
     let (mut annotations, tpm) = evidence(&machine);
     site.add_host("box", json!({"spec": {"tpm": tpm}}));
@@ -135,13 +135,13 @@ fn the_answer_to_a_challenge_brings_no_host_back_that_was_deleted_in_between() {
     assert_no_hosts(&site);
 }
 
-#[test]
-fn a_box_that_was_off_until_its_certificate_expired_undoes_no_deletion_or_reset() {
-    let site = site();
+through_both_doors!(a_box_that_was_off_until_its_certificate_expired_undoes_no_deletion_or_reset);
+fn a_box_that_was_off_until_its_certificate_expired_undoes_no_deletion_or_reset(door: Door) {
+    let site = site_behind(door);
     let token = site.token("--uses=0");
     for name in ["deleted", "banned", "reset"] {
         site.enrol(name, &token);
-        expire_certificate(&site, name);
+        site.expire_certificate(name);
     }
     site.cli("host revoke banned").ok();
     site.cli("host reset reset").ok();

@@ -3,13 +3,13 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::{Value, json};
-use testbed::{Part, Plane, Relay, Site, free_port, merged, until};
+use testbed::{Door, Part, Plane, Relay, Site, free_port, merged, through_both_doors, until};
 
 use crate::support::{
-    disk::{edit_state, expire_certificate, make_renewal_due, state},
+    disk::{edit_state, make_renewal_due, state},
     own,
     provisioner::await_reports,
-    site,
+    site, site_behind,
 };
 
 const FAST: &str = "--interval=200ms";
@@ -27,9 +27,9 @@ fn verdicts(printed: &str) -> Vec<String> {
         .collect()
 }
 
-#[test]
-fn a_recover_only_token_certifies_held_keys_and_admits_nobody() {
-    let site = site();
+through_both_doors!(a_recover_only_token_certifies_held_keys_and_admits_nobody);
+fn a_recover_only_token_certifies_held_keys_and_admits_nobody(door: Door) {
+    let site = site_behind(door);
     let first = site.token("--uses=2");
     let _ = ["kept", "reset"].map(|name| site.enrol(name, &first));
     let token = site.token("--recover-only");
@@ -37,7 +37,7 @@ fn a_recover_only_token_certifies_held_keys_and_admits_nobody() {
     for name in ["new", "reset", "kept"] {
         assert_eq!(site.machine(name).ask(&token.api).verdict(), "OutOfScope");
     }
-    expire_certificate(&site, "kept");
+    site.expire_certificate("kept");
     site.enrol("kept", &token);
     assert_eq!(site.host("kept")["spec"]["identity"]["recoveryTokenID"], token.id);
     site.cli("token create --recover-only --uses=3").ends(2, "cannot be used with");
@@ -83,7 +83,7 @@ fn a_host_stays_at_the_old_address_while_that_works_and_never_goes_back() {
     // The bootstrap kubeconfig still names the old address.
     drop(agent);
     let _old_door = Relay::start(port, &[api]);
-    expire_certificate(&site, "box");
+    site.expire_certificate("box");
     let agent = site.agent("box", &token, FAST).spawn();
     await_reports(&site, "box");
     assert_eq!(server_of(&site, "box"), new);

@@ -3,12 +3,9 @@
 use std::os::unix::fs::PermissionsExt;
 
 use serde_json::json;
-use testbed::{Api, CSRS, Site, condition, merged, text, until};
+use testbed::{Api, CSRS, Door, Site, condition, merged, text, through_both_doors, until};
 
-use crate::support::{
-    disk::{expire_certificate, make_renewal_due},
-    own, site,
-};
+use crate::support::{own, own_behind, site, site_behind};
 
 #[track_caller]
 fn assert_dead(site: &Site<'_>, name: &str, certificate: &Api, code: u16, denial: &str) {
@@ -79,16 +76,17 @@ fn a_host_can_write_its_own_report_and_nothing_else() {
     );
 }
 
-#[test]
-fn after_renewal_revoke_reset_or_deletion_the_old_certificate_is_dead_also_after_a_restart() {
-    let hostgate = own();
-    hostgate.plane.sign_for("4m");
+through_both_doors!(after_renewal_revoke_reset_or_deletion_the_old_certificate_is_dead_also_after_a_restart);
+fn after_renewal_revoke_reset_or_deletion_the_old_certificate_is_dead_also_after_a_restart(door: Door) {
+    let hostgate = own_behind(door);
     let server = hostgate.serve("--leader-elect=false");
     let site = hostgate.site();
     let token = site.token("--uses=5 --cluster=edge --label=rack=7");
-    let [renewed, revoked, reset, deleted] =
+    let [_, revoked, reset, deleted] =
         ["renewed", "revoked", "reset", "deleted"].map(|name| site.enrol(name, &token));
-    make_renewal_due(&site, "renewed");
+    site.age_certificate("renewed");
+    let renewed = site.login_from_disk("renewed");
+    site.report_as(&renewed, "renewed", json!({})).ok();
     let successor = site.enrol("renewed", &token);
     site.cli("host revoke revoked").ends(0, &format!("its token {} is still live", token.id));
     let for_the_reset = site.token_in(&site.cli("host reset reset").ok());
@@ -126,9 +124,10 @@ fn after_renewal_revoke_reset_or_deletion_the_old_certificate_is_dead_also_after
     assert_eq!([&host["spec"]["clusterName"], &host["metadata"]["labels"]["rack"]].map(text), ["edge", "7"]);
 }
 
-#[test]
-fn a_request_that_was_pending_undoes_no_removal_and_a_finalizer_saves_no_certificate() {
-    let hostgate = own();
+through_both_doors!(a_request_that_was_pending_undoes_no_removal_and_a_finalizer_saves_no_certificate);
+fn a_request_that_was_pending_undoes_no_removal_and_a_finalizer_saves_no_certificate(door: Door) {
+    let hostgate = own_behind(door);
+    let _door = hostgate.keep_the_door_open();
     let (server, site) = (hostgate.serve("--leader-elect=false"), hostgate.site());
     let token = site.token("--uses=9");
     let finalized = site.enrol("finalized", &token);
@@ -149,9 +148,9 @@ fn a_request_that_was_pending_undoes_no_removal_and_a_finalizer_saves_no_certifi
     assert_eq!((machines[0].ask(&token.api).verdict(), site.used(&token)), ("HostRemoved".into(), 4));
 }
 
-#[test]
-fn the_new_certificate_retires_the_old_by_reporting_and_needs_no_controller_for_it() {
-    let hostgate = own();
+through_both_doors!(the_new_certificate_retires_the_old_by_reporting_and_needs_no_controller_for_it);
+fn the_new_certificate_retires_the_old_by_reporting_and_needs_no_controller_for_it(door: Door) {
+    let hostgate = own_behind(door);
     hostgate.hold_the_lease();
     let (_webhooks, controllers) = (hostgate.serve(""), hostgate.replica("--leader-elect=false"));
     let site = hostgate.site();
@@ -167,9 +166,9 @@ fn the_new_certificate_retires_the_old_by_reporting_and_needs_no_controller_for_
     site.report_as(&old, "box", json!({})).refused(403, "CertificateNotHeld");
 }
 
-#[test]
-fn a_resent_request_spends_nothing_and_does_not_displace_the_certificate_in_use() {
-    let site = site();
+through_both_doors!(a_resent_request_spends_nothing_and_does_not_displace_the_certificate_in_use);
+fn a_resent_request_spends_nothing_and_does_not_displace_the_certificate_in_use(door: Door) {
+    let site = site_behind(door);
     let (token, other_token, machine) = (site.token(""), site.token(""), site.machine("box"));
     let in_use = machine.login(&machine.ask(&token.api));
     until("it reports", || site.report_as(&in_use, "box", json!({})).code == 200);
@@ -182,25 +181,22 @@ fn a_resent_request_spends_nothing_and_does_not_displace_the_certificate_in_use(
     assert_eq!((site.used(&token), site.used(&other_token)), (1, 0));
 }
 
-#[test]
-fn of_two_clones_only_one_lives_on_and_a_host_that_was_off_past_its_end_recovers_for_free() {
-    let hostgate = own();
-    hostgate.plane.sign_for("4m");
-    let _server = hostgate.serve("");
-    let site = hostgate.site();
+through_both_doors!(of_two_clones_only_one_lives_on_and_a_host_that_was_off_past_its_end_recovers_for_free);
+fn of_two_clones_only_one_lives_on_and_a_host_that_was_off_past_its_end_recovers_for_free(door: Door) {
+    let site = site_behind(door);
     let token = site.token("--uses=2");
     site.enrol("box", &token);
     for file in ["kubeconfig", "state.json"] {
         let path = site.sandbox.path(&format!("{}/{file}", site.disk("box")));
         assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     }
-    make_renewal_due(&site, "box");
+    site.age_certificate("box");
     site.sandbox.task("cp", &format!("-a {} {}", site.disk("box"), site.disk("clone"))).run().ok();
     site.enrol("box", &token);
     site.agent("clone", &token, "--name=box").run().ends(1, "a clone of this disk has renewed");
 
     site.enrol("sleeper", &token);
-    expire_certificate(&site, "sleeper");
+    site.expire_certificate("sleeper");
     site.cli(&format!("token revoke {}", token.id)).ok();
     until("the token is unknown", || token.api.read("/api").code == 401);
     site.agent("sleeper", &token, "--once").run().ends(1, "it has expired, was revoked");

@@ -1,13 +1,13 @@
 //! `hostgate host requests`, and answering many at once.
 
 use serde_json::json;
-use testbed::{text, until};
+use testbed::{Door, text, through_both_doors, until};
 
-use crate::support::{audit_lines, column, shared_server, site};
+use crate::support::{audit_lines, column, server_behind, site, site_behind};
 
-#[test]
-fn all_are_approved_at_once_except_a_name_that_two_keys_ask_for() {
-    let (site, elsewhere) = (site(), site());
+through_both_doors!(all_are_approved_at_once_except_a_name_that_two_keys_ask_for);
+fn all_are_approved_at_once_except_a_name_that_two_keys_ask_for(door: Door) {
+    let (site, elsewhere) = (site_behind(door), site_behind(door));
     let token = site.token("--manual --uses=9");
     let mut agents = ["a", "b", "contested"].map(|name| site.agent(name, &token, "--once").spawn());
     let impostor = site.machine("contested").ask(&token.api);
@@ -34,9 +34,9 @@ fn all_are_approved_at_once_except_a_name_that_two_keys_ask_for() {
     assert_eq!(site.host("contested")["spec"]["identity"]["current"]["fingerprint"], key);
 }
 
-#[test]
-fn several_are_denied_or_revoked_and_one_failure_stops_no_other() {
-    let site = site();
+through_both_doors!(several_are_denied_or_revoked_and_one_failure_stops_no_other);
+fn several_are_denied_or_revoked_and_one_failure_stops_no_other(door: Door) {
+    let site = site_behind(door);
     let token = site.token("--manual --uses=9");
     let asked = ["a", "b"].map(|name| site.machine(name).ask(&token.api));
     site.cli("host deny a absent b").ends(1, "no request is pending for the Host");
@@ -47,7 +47,7 @@ fn several_are_denied_or_revoked_and_one_failure_stops_no_other() {
         (vec!["a".into(), "b".into()], vec!["Denied".into(); 2])
     );
     until("it is logged", || {
-        audit_lines(shared_server(), &site, "a").iter().any(|line| line["by"] == "admin")
+        audit_lines(server_behind(door), &site, "a").iter().any(|line| line["by"] == "admin")
     });
     let again = site.machine("a").ask(&token.api);
     site.cli("host approve --all").ends(1, "was denied by hand");

@@ -3,12 +3,12 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 use testbed::{
-    CSRS, Request, Site,
+    CSRS, Door, Request, Site,
     pkcs10::{self, COMMON_NAME, Draft, ORGANIZATION, UNIT, UTF8, part},
-    text, until,
+    text, through_both_doors, until,
 };
 
-use crate::support::{shared, shared_server, site};
+use crate::support::{server_behind, site, site_behind};
 
 /// The request, unless the API server itself cannot read or verify it.
 fn submit<'a>(site: &Site<'a>, sender: &testbed::Api, pem: &str) -> Option<Request<'a>> {
@@ -16,9 +16,9 @@ fn submit<'a>(site: &Site<'a>, sender: &testbed::Api, pem: &str) -> Option<Reque
     (reply.code != 422).then(|| site.follow(reply))
 }
 
-#[test]
-fn each_shape_of_request_gets_its_verdict() {
-    let site = shared().site_named("default");
+through_both_doors!(each_shape_of_request_gets_its_verdict);
+fn each_shape_of_request_gets_its_verdict(door: Door) {
+    let site = site_behind(door).hostgate.site_named("default");
     let token = site.token("--uses=0");
     let mut refused_earlier = Vec::new();
     for sample in pkcs10::samples() {
@@ -33,9 +33,9 @@ fn each_shape_of_request_gets_its_verdict() {
     assert_eq!(refused_earlier, ["a wrong signature", "bytes after the end"]);
 }
 
-#[test]
-fn each_reason_about_the_sender_and_no_denial_costs_a_use() {
-    let (site, elsewhere) = (site(), site());
+through_both_doors!(each_reason_about_the_sender_and_no_denial_costs_a_use);
+fn each_reason_about_the_sender_and_no_denial_costs_a_use(door: Door) {
+    let (site, elsewhere) = (site_behind(door), site_behind(door));
     let token = site.token("--host=box-* --cluster=edge --uses=2");
     let verdict = |name: &str, change: Value| {
         site.machine(name).ask_with(&token.api, json!({"spec": change})).verdict()
@@ -101,9 +101,9 @@ fn the_requests_of_others_are_untouched() {
     assert_eq!(site.admin.list(&site.hosts()).len(), 1);
 }
 
-#[test]
-fn each_verdict_is_counted_and_has_one_audit_line_without_the_secret() {
-    let site = site();
+through_both_doors!(each_verdict_is_counted_and_has_one_audit_line_without_the_secret);
+fn each_verdict_is_counted_and_has_one_audit_line_without_the_secret(door: Door) {
+    let site = site_behind(door);
     let token = site.token("");
     let requests = ["a", "b"].map(|name| {
         let request = site.machine(name).ask(&token.api);
@@ -111,20 +111,22 @@ fn each_verdict_is_counted_and_has_one_audit_line_without_the_secret() {
         request
     });
     let audit = || -> Vec<Value> {
-        let lines = shared_server().process.log();
+        let lines = server_behind(door).process.log();
         let lines = lines.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
         lines.filter(|line| line["target"] == "hostgate::audit" && line["token_id"] == token.id).collect()
     };
     until("both are logged", || audit().len() == 2);
     for (line, (request, reason)) in audit().iter().zip(requests.iter().zip(["Joined", "TokenExhausted"])) {
         assert_eq!([&line["csr"], &line["reason"]].map(text), [&request.name, reason]);
-        assert_eq!(line["requester"], format!("system:bootstrap:{}", token.id));
+        assert_eq!(line["requester"], token.requester());
     }
     assert_eq!(audit()[0]["key_fingerprint"], site.host("a")["spec"]["identity"]["current"]["fingerprint"]);
-    assert!(shared_server().metric(r#"csr_verdicts_total{verdict="denied",reason="TokenExhausted"}"#) >= 1.0);
+    assert!(
+        server_behind(door).metric(r#"csr_verdicts_total{verdict="denied",reason="TokenExhausted"}"#) >= 1.0
+    );
     let shown = [
-        shared_server().process.log(),
-        shared_server().probe("/metrics").1,
+        server_behind(door).process.log(),
+        server_behind(door).probe("/metrics").1,
         site.cli("token list -o json").ok(),
     ];
     assert!(shown.iter().all(|page| !page.contains(&token.secret) && !page.contains("PRIVATE KEY")));
@@ -157,9 +159,11 @@ fn odd_draft(dice: &mut fastrand::Rng, namespace: &str, name: &str) -> Draft {
     draft
 }
 
-#[test]
-fn whatever_odd_request_is_approved_is_issued_with_the_subject_that_was_judged_and_no_other_name() {
-    let site = site();
+through_both_doors!(
+    whatever_odd_request_is_approved_is_issued_with_the_subject_that_was_judged_and_no_other_name
+);
+fn whatever_odd_request_is_approved_is_issued_with_the_subject_that_was_judged_and_no_other_name(door: Door) {
+    let site = site_behind(door);
     let (token, mut dice) = (site.token("--uses=0"), fastrand::Rng::with_seed(1));
     let names = (0..200).map(|n| format!("box-{n}"));
     let requests: Vec<_> = names

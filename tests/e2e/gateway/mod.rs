@@ -1,8 +1,10 @@
 //! What only the gateway has. The tests that hold for both doors are with their subjects.
 
 mod ca;
+mod commands;
 mod doors;
 mod linking;
+mod tokens;
 
 use serde_json::Value;
 use testbed::{Installation, Site, condition};

@@ -26,20 +26,3 @@ pub fn edit_journal(site: &Site<'_>, machine: &str, change: Value) {
 pub fn make_renewal_due(site: &Site<'_>, machine: &str) {
     edit_state(site, machine, json!({"current": {"issuedAt": "2000-01-01T00:00:00Z"}}));
 }
-
-/// Swaps the certificate for one of the same key and CA that has expired.
-pub fn expire_certificate(site: &Site<'_>, machine: &str) {
-    let key = rcgen::KeyPair::from_pem(state(site, machine)["current"]["key"].as_str().unwrap()).unwrap();
-    let ca_key = rcgen::KeyPair::from_pem(&site.sandbox.read("ca.key")).unwrap();
-    let ca = rcgen::Issuer::from_ca_cert_pem(&site.sandbox.read("ca.crt"), ca_key).unwrap();
-    let mut params = rcgen::CertificateParams::default();
-    params
-        .distinguished_name
-        .push(rcgen::DnType::CommonName, format!("hostgate:host:{}:{machine}", site.name));
-    params.not_after = rcgen::date_time_ymd(2001, 1, 1);
-    edit_state(
-        site,
-        machine,
-        json!({"current": {"certificate": params.signed_by(&key, &ca).unwrap().pem()}}),
-    );
-}

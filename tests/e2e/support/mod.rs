@@ -11,7 +11,7 @@ pub mod wire;
 use std::sync::LazyLock;
 
 use serde_json::Value;
-use testbed::{Crd, Installation, Plane, Server, Site, Task, tool};
+use testbed::{Crd, Door, Installation, Plane, Server, Site, Task, tool};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_hostgate");
 
@@ -23,6 +23,19 @@ static SHARED: LazyLock<(Installation, Server)> = LazyLock::new(|| {
     let server = hostgate.serve("--log-format=json --host-timeout=10m");
     (hostgate, server)
 });
+
+static SHARED_GATEWAY: LazyLock<(Installation, Server)> = LazyLock::new(|| {
+    let hostgate = own_behind(Door::Gateway);
+    let server = hostgate.serve("--log-format=json --host-timeout=10m");
+    (hostgate, server)
+});
+
+fn shared_behind(door: Door) -> &'static (Installation, Server) {
+    match door {
+        Door::Direct => &SHARED,
+        Door::Gateway => &SHARED_GATEWAY,
+    }
+}
 
 /// The installation of the tests that neither stop nor reconfigure anything.
 pub fn shared() -> &'static Installation {
@@ -36,6 +49,19 @@ pub fn shared_server() -> &'static Server {
 /// A new namespace there.
 pub fn site() -> Site<'static> {
     shared().site()
+}
+
+/// A new namespace in the shared installation that has only this door.
+pub fn site_behind(door: Door) -> Site<'static> {
+    shared_behind(door).0.site()
+}
+
+pub fn server_behind(door: Door) -> &'static Server {
+    &shared_behind(door).1
+}
+
+pub fn own_behind(door: Door) -> Installation {
+    Installation::behind(door, BINARY)
 }
 
 /// An installation for one test, with nothing running yet.

@@ -2,7 +2,7 @@
 
 use lab::{Chip, Fleet};
 use serde_json::{Value, json};
-use testbed::{Installation, Plane, Site, merged, text, until};
+use testbed::{Door, Installation, Plane, Site, merged, text, through_both_doors, until};
 
 use super::{await_reports, pin};
 use crate::{
@@ -20,11 +20,10 @@ fn assert_holds_no_private_key(site: &Site<'_>, disk: &str) {
     assert_eq!((found.code, found.stdout.as_str()), (Some(1), ""));
 }
 
-#[test]
-fn a_pinned_box_joins_renews_and_follows_a_handover_and_its_disk_is_useless_elsewhere() {
+through_both_doors!(a_pinned_box_joins_renews_and_follows_a_handover_and_its_disk_is_useless_elsewhere);
+fn a_pinned_box_joins_renews_and_follows_a_handover_and_its_disk_is_useless_elsewhere(door: Door) {
     let lab = lab();
-    let [hostgate, other] = [(); 2].map(|()| Installation::standard(&lab.binary));
-    hostgate.plane.sign_for("4m");
+    let [hostgate, other] = [(); 2].map(|()| Installation::behind(door, &lab.binary));
     let (_servers, site, there) =
         ([hostgate.serve(""), other.serve("")], hostgate.site_named("default"), other.site_named("default"));
     let (mut chip, thiefs_chip, token) =
@@ -37,10 +36,8 @@ fn a_pinned_box_joins_renews_and_follows_a_handover_and_its_disk_is_useless_else
     site.agent("box", &token, "--once").run().ends(1, "start the agent with --tpm");
     site.agent("box", &token, &format!("{} --once", thiefs_chip.flag())).run().ends(1, "another machine's");
 
-    // The signer backdates by five minutes, so with this the certificate is over half used.
     let first = state(&site, "box");
-    let due = merged(first.clone(), json!({"current": {"issuedAt": "2000-01-01T00:00:00Z"}}));
-    site.sandbox.write(&format!("{}/state.json", site.disk("box")), due.to_string());
+    site.age_certificate("box");
     chip.power_on();
     let _agent = site.agent("box", &token, &flags).spawn();
     until("it has renewed", || state(&site, "box")["current"]["key"] != first["current"]["key"]);
@@ -57,16 +54,16 @@ fn a_pinned_box_joins_renews_and_follows_a_handover_and_its_disk_is_useless_else
     assert_eq!(chip.handles(), "");
 }
 
-#[test]
-fn a_host_that_is_pinned_later_gets_nothing_sealed_until_it_has_renewed_with_a_proof() {
+through_both_doors!(a_host_that_is_pinned_later_gets_nothing_sealed_until_it_has_renewed_with_a_proof);
+fn a_host_that_is_pinned_later_gets_nothing_sealed_until_it_has_renewed_with_a_proof(door: Door) {
     let lab = lab();
-    let hostgate = Installation::standard(&lab.binary);
+    let hostgate = Installation::behind(door, &lab.binary);
     let (_server, site, chip) = (hostgate.serve(""), hostgate.site(), Chip::new(&lab.sandbox));
     let token = site.token("");
     let agent = site.agent("box", &token, "--interval=200ms").spawn();
     await_reports(&site, "box");
     site.admin.patch(&site.host_path("box"), json!({"spec": {"tpm": chip.id()}})).ok();
-    let handover = format!("host handover box --server=https://127.0.0.1:{}", hostgate.plane.port);
+    let handover = format!("host handover box --server=https://127.0.0.1:{}", hostgate.door_port());
     let table = site.cli(&format!("{handover} --timeout=1s")).ends(1, "would not follow");
     assert!(
         table.contains("has yet to renew with a proof") && site.host("box")["status"]["handover"].is_null()
@@ -87,10 +84,10 @@ fn a_host_that_is_pinned_later_gets_nothing_sealed_until_it_has_renewed_with_a_p
     });
 }
 
-#[test]
-fn a_re_imaged_box_takes_its_name_back_as_a_member_unless_it_is_revoked() {
+through_both_doors!(a_re_imaged_box_takes_its_name_back_as_a_member_unless_it_is_revoked);
+fn a_re_imaged_box_takes_its_name_back_as_a_member_unless_it_is_revoked(door: Door) {
     let lab = lab();
-    let hostgate = Installation::standard(&lab.binary);
+    let hostgate = Installation::behind(door, &lab.binary);
     let (_server, site) = (hostgate.serve(""), hostgate.site());
     let [chip, new_board] = [(); 2].map(|()| Chip::new(&lab.sandbox));
     site.add_cluster("edge", &[("min-hosts", "2")]);

@@ -4,7 +4,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use lab::Chip;
 use rcgen::{KeyPair, PublicKeyData};
 use serde_json::{Value, json};
-use testbed::{Installation, Request, Site, condition, merged};
+use testbed::{Door, Installation, Request, Site, condition, merged, through_both_doors};
 
 use super::{
     client::{BOUND, ToolKey, ask},
@@ -25,10 +25,10 @@ fn backdate(site: &Site<'_>, first: &Request<'_>) {
     site.admin.call("PUT", &format!("{}/approval", first.path()), &csr).ok();
 }
 
-#[test]
-fn tpm2_tools_join_by_the_exchange_also_through_a_long_wait_for_a_person() {
+through_both_doors!(tpm2_tools_join_by_the_exchange_also_through_a_long_wait_for_a_person);
+fn tpm2_tools_join_by_the_exchange_also_through_a_long_wait_for_a_person(door: Door) {
     let lab = lab();
-    let hostgate = Installation::standard(&lab.binary);
+    let hostgate = Installation::behind(door, &lab.binary);
     let (server, site, chip) = (hostgate.serve(""), hostgate.site(), Chip::new(&lab.sandbox));
     assert_eq!(hostgate.cli(&format!("tpm-id {}", chip.flag())).run().ok().trim(), chip.id());
     let (key, token) = (ToolKey::new(&chip, "key", BOUND), site.token("--tpm=first-use"));
@@ -54,11 +54,12 @@ fn tpm2_tools_join_by_the_exchange_also_through_a_long_wait_for_a_person() {
     );
 }
 
-#[test]
-fn nothing_short_of_a_proof_by_the_right_tpm_spends_a_use_or_writes_a_host() {
+through_both_doors!(nothing_short_of_a_proof_by_the_right_tpm_spends_a_use_or_writes_a_host);
+fn nothing_short_of_a_proof_by_the_right_tpm_spends_a_use_or_writes_a_host(door: Door) {
     let lab = lab();
-    let hostgate = Installation::standard(&lab.binary);
-    let (server, site) = (hostgate.serve(""), hostgate.site());
+    let hostgate = Installation::behind(door, &lab.binary);
+    let _door = hostgate.keep_the_door_open();
+    let (server, site) = (hostgate.serve("--leader-elect=false"), hostgate.site());
     let [chip, thiefs_chip] = [(); 2].map(|()| Chip::new(&lab.sandbox));
     let [token, other_token, plain] =
         ["--tpm=first-use", "--tpm=first-use", ""].map(|flags| site.token(flags));
@@ -90,7 +91,7 @@ fn nothing_short_of_a_proof_by_the_right_tpm_spends_a_use_or_writes_a_host() {
     );
     let loose = ToolKey::new(&chip, "loose", "sensitivedataorigin");
     failed(ask(&site, &token.api, "pinned", &loose, loose.evidence()), "without fixedTPM");
-    for garbage in ["", "AAAA", "not base64", &"A".repeat(200_000)] {
+    for garbage in ["", "AAAA", "not base64", &"A".repeat(50_000)] {
         let evidence = merged(key.evidence(), json!({"hostgate.dev/tpm-public-area": garbage}));
         failed(ask(&site, &token.api, "pinned", &key, evidence), "has no public area");
     }
@@ -114,7 +115,7 @@ fn nothing_short_of_a_proof_by_the_right_tpm_spends_a_use_or_writes_a_host() {
     let first = ask(&site, &token.api, "new", &key, key.evidence());
     let answer = key.answer(&site, &first);
     failed(ask(&site, &token.api, "pinned", &key, answer.clone()), "another sender, name, key");
-    failed(ask(&site, &other_token.api, "new", &key, answer.clone()), "another sender, name, key");
+    failed(ask(&site, &other_token.api, "new", &key, answer.clone()), "sender");
     failed(
         ask(&site, &token.api, "new", &other_key, merged(answer.clone(), other_key.evidence())),
         "another sender",

@@ -4,18 +4,18 @@ use std::os::unix::net::UnixStream;
 
 use lab::Chip;
 use serde_json::json;
-use testbed::{Installation, Relay, free_port, until, within};
+use testbed::{Door, Installation, Relay, free_port, through_both_doors, until, within};
 
 use super::{await_reports, pin};
 use crate::lab;
 
-#[test]
-fn the_exchange_survives_two_replicas_and_a_kill_at_each_step_and_leaves_nothing_in_the_tpm() {
+through_both_doors!(the_exchange_survives_two_replicas_and_a_kill_at_each_step_and_leaves_nothing_in_the_tpm);
+fn the_exchange_survives_two_replicas_and_a_kill_at_each_step_and_leaves_nothing_in_the_tpm(door: Door) {
     let lab = lab();
-    let hostgate = Installation::standard(&lab.binary);
+    let hostgate = Installation::behind(door, &lab.binary);
     hostgate.hold_the_lease();
     let (_webhooks, site, chip) = (hostgate.serve(""), hostgate.site(), Chip::new(&lab.sandbox));
-    let link = Relay::start(free_port(), &[hostgate.plane.port]);
+    let link = Relay::start(free_port(), &[hostgate.door_port()]);
     let token = site.token(&format!("--tpm=first-use --uses=2 --server=https://127.0.0.1:{}", link.port));
     let has_reported =
         |name: &str| site.admin.read(&site.host_path(name)).body["status"]["report"].is_object();
@@ -44,14 +44,21 @@ fn the_exchange_survives_two_replicas_and_a_kill_at_each_step_and_leaves_nothing
     assert_eq!(chip.handles().lines().count(), 3);
     let recording = site.admin.record(&[&site.hosts()]);
     let _agent = site.agent("second", &token, &format!("{} --interval=1ms", chip.flag())).spawn();
-    within(lab::PATIENCE, "a thousand reports have come", || (recording.count() > 1000).then_some(()));
+    match door {
+        Door::Direct => {
+            within(lab::PATIENCE, "a thousand reports have come", || {
+                (recording.count() > 1000).then_some(())
+            });
+        }
+        Door::Gateway => _ = await_reports(&site, "second"),
+    }
     assert_eq!(chip.handles(), "");
 }
 
-#[test]
-fn a_tpm_that_does_not_work_gives_a_plain_message_and_no_key_in_software() {
+through_both_doors!(a_tpm_that_does_not_work_gives_a_plain_message_and_no_key_in_software);
+fn a_tpm_that_does_not_work_gives_a_plain_message_and_no_key_in_software(door: Door) {
     let lab = lab();
-    let hostgate = Installation::standard(&lab.binary);
+    let hostgate = Installation::behind(door, &lab.binary);
     let (_server, site, mut chip) = (hostgate.serve(""), hostgate.site(), Chip::new(&lab.sandbox));
     // This token would admit a key in software.
     let (token, flag) = (site.token("--uses=0"), chip.flag());

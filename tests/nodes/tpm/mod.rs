@@ -17,9 +17,6 @@ fn pin(site: &Site<'_>, name: &str, chip: &Chip<'_>, spec: Value) {
 
 #[track_caller]
 fn await_reports(site: &Site<'_>, name: &str) -> Value {
-    let path = site.host_path(name);
-    (0..2).fold(site.admin.read(&path).body, |last, _| {
-        let time = |host: &Value| host.pointer("/status/report/receivedAt").cloned();
-        site.admin.await_object(&path, "reports", |host| time(host).is_some() && time(host) != time(&last))
-    })
+    site.await_report(name);
+    site.await_report(name)
 }

@@ -10,7 +10,7 @@ use std::{
 
 use lab::Chip;
 use serde_json::json;
-use testbed::{Installation, Sandbox, until};
+use testbed::{Door, Installation, Sandbox, through_both_doors, until};
 
 use super::{await_reports, pin};
 use crate::lab;
@@ -93,10 +93,10 @@ fn read_frame(from: &mut UnixStream) -> io::Result<Vec<u8>> {
     Ok(frame)
 }
 
-#[test]
-fn a_join_derives_the_endorsement_key_once() {
+through_both_doors!(a_join_derives_the_endorsement_key_once);
+fn a_join_derives_the_endorsement_key_once(door: Door) {
     let lab = lab();
-    let hostgate = Installation::standard(&lab.binary);
+    let hostgate = Installation::behind(door, &lab.binary);
     let (_server, site, chip) = (hostgate.serve(""), hostgate.site(), Chip::new(&lab.sandbox));
     pin(&site, "box", &chip, json!({}));
     let (slow, flag) = SlowTpm::before(&chip, &lab.sandbox);
@@ -104,10 +104,10 @@ fn a_join_derives_the_endorsement_key_once() {
     assert_eq!((slow.endorsement_keys(), chip.handles().as_str()), (1, ""));
 }
 
-#[test]
-fn reports_go_on_while_each_step_of_a_renewal_is_held() {
+through_both_doors!(reports_go_on_while_each_step_of_a_renewal_is_held);
+fn reports_go_on_while_each_step_of_a_renewal_is_held(door: Door) {
     let lab = lab();
-    let hostgate = Installation::standard(&lab.binary);
+    let hostgate = Installation::behind(door, &lab.binary);
     let (_server, site, mut chip) = (hostgate.serve(""), hostgate.site(), Chip::new(&lab.sandbox));
     let (id, (slow, flag)) = (chip.id(), SlowTpm::before(&chip, &lab.sandbox));
     let _agent = site.agent("box", &site.token(""), &format!("{flag} --interval=200ms")).spawn();
@@ -133,10 +133,10 @@ fn reports_go_on_while_each_step_of_a_renewal_is_held() {
     assert_eq!(slow.endorsement_keys(), 2);
 }
 
-#[test]
-fn sigterm_ends_the_agent_while_any_step_of_a_join_is_held() {
+through_both_doors!(sigterm_ends_the_agent_while_any_step_of_a_join_is_held);
+fn sigterm_ends_the_agent_while_any_step_of_a_join_is_held(door: Door) {
     let lab = lab();
-    let hostgate = Installation::standard(&lab.binary);
+    let hostgate = Installation::behind(door, &lab.binary);
     let (_server, site, chip) = (hostgate.serve(""), hostgate.site(), Chip::new(&lab.sandbox));
     let (token, (slow, flag)) =
         (site.token("--tpm=first-use --uses=0"), SlowTpm::before(&chip, &lab.sandbox));

@@ -4,6 +4,7 @@ use std::{
     io::{Read, Write},
     net::TcpStream,
     path::{Path, PathBuf},
+    sync::atomic::{AtomicBool, Ordering},
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -44,7 +45,8 @@ pub struct Installation {
     pub gateway_port: u16,
     /// Acts as the ServiceAccount.
     pub account: Api,
-    gates: String,
+    pub(crate) gates: String,
+    pub(crate) has_a_doorkeeper: AtomicBool,
     pub plane: Plane,
 }
 
@@ -110,6 +112,7 @@ impl Installation {
             gateway_port: free_port(),
             account,
             gates: gates.into(),
+            has_a_doorkeeper: AtomicBool::default(),
             plane,
         }
     }
@@ -169,7 +172,8 @@ impl Installation {
             command += &format!(" {}", gateway_url(&self.gates, self.gateway_port));
         }
         if self.gates.contains("Gateway=true") && !flags.contains("--gateway-listen") {
-            let listen = if port == self.port { self.gateway_port } else { free_port() };
+            let is_reached = port == self.port && !self.has_a_doorkeeper.load(Ordering::Relaxed);
+            let listen = if is_reached { self.gateway_port } else { free_port() };
             command += &format!(" --gateway-listen=127.0.0.1:{listen}");
         }
         if !flags.contains("--kubeconfig") {

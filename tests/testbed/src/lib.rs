@@ -2,8 +2,10 @@
 //!
 //! The tests, the demo and the benchmarks all start from here. Calls block, and panic when they cannot go on.
 
+mod ageing;
 mod api;
 mod crds;
+mod door;
 mod installation;
 mod machine;
 pub mod pkcs10;
@@ -21,6 +23,7 @@ use std::sync::LazyLock;
 
 pub use api::{Api, Recording, Reply, Watch};
 pub use crds::Crd;
+pub use door::Door;
 pub use installation::{Installation, MUTATING, Server, VALIDATING};
 pub use machine::{CSRS, Machine, Request};
 pub use plane::{Part, Plane, tool};

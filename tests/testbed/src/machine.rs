@@ -3,7 +3,7 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
-use crate::{Api, Reply, Site, condition, merged, pkcs10::Draft, text};
+use crate::{Api, Door, Reply, Site, condition, merged, pkcs10::Draft, text};
 
 pub const CSRS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
 
@@ -52,10 +52,14 @@ impl<'a> Machine<'a> {
     /// A client with this key, and the certificate of `request`.
     #[track_caller]
     pub fn login(&self, request: &Request<'_>) -> Api {
-        Api::new(&self.site.hostgate.plane.kubeconfig(&json!({
-            "client-certificate-data": BASE64_STANDARD.encode(request.certificate()),
-            "client-key-data": BASE64_STANDARD.encode(self.draft.key.serialize_pem()),
-        })))
+        let is_direct = request.admin.get(&request.path())["spec"]["signerName"] != "hostgate.dev/host";
+        Api::new(&self.site.hostgate.kubeconfig_at(
+            if is_direct { Door::Direct } else { Door::Gateway },
+            &json!({
+                "client-certificate-data": BASE64_STANDARD.encode(request.certificate()),
+                "client-key-data": BASE64_STANDARD.encode(self.draft.key.serialize_pem()),
+            }),
+        ))
     }
 }
 

@@ -21,6 +21,7 @@ pub struct Plane {
     pub admin: Api,
     pub port: u16,
     etcd_ports: [u16; 2],
+    is_managed: bool,
     parts: Mutex<HashMap<Part, Process>>,
     pub sandbox: Sandbox,
 }
@@ -49,13 +50,23 @@ impl Plane {
     pub const KUBECONFIG: &str = "admin.kubeconfig";
 
     pub fn start() -> Self {
+        Self::new(false)
+    }
+
+    /// As a cloud's: it takes no bootstrap tokens, and signs no client certificates.
+    pub fn managed() -> Self {
+        Self::new(true)
+    }
+
+    fn new(is_managed: bool) -> Self {
         let (sandbox, port, password) = (Sandbox::default(), free_port(), pki::password());
         pki::write(&sandbox);
         sandbox.write("tokens.csv", format!("{password},admin,admin,system:masters\n"));
         let config = kubeconfig(&sandbox, port, &json!({ "token": password }));
         sandbox.write(Self::KUBECONFIG, config.to_string());
         let etcd_ports = [free_port(), free_port()];
-        let plane = Self { admin: Api::new(&config), port, etcd_ports, parts: Mutex::default(), sandbox };
+        let plane =
+            Self { admin: Api::new(&config), port, etcd_ports, is_managed, parts: Mutex::default(), sandbox };
         for part in [Part::Etcd, Part::ApiServer] {
             plane.launch(part, "");
         }
@@ -118,6 +129,11 @@ impl Plane {
         let [etcd, peer] = self.etcd_ports.map(|port| format!("http://127.0.0.1:{port}"));
         let authorizers =
             if extra_flags.contains("--authorization") { "" } else { "--authorization-mode=Node,RBAC" };
+        let (bootstrap_tokens, signing) = if self.is_managed {
+            ("", "")
+        } else {
+            ("--enable-bootstrap-token-auth", "--controllers=csrsigning,csrapproving,tokencleaner")
+        };
         let (program, flags) = match part {
             Part::Etcd => (
                 "etcd",
@@ -132,7 +148,7 @@ impl Plane {
                     "--etcd-servers={etcd} --secure-port={} --bind-address=127.0.0.1 --advertise-address=127.0.0.1
                      --endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/16
                      --tls-cert-file=apiserver.crt --tls-private-key-file=apiserver.key --client-ca-file=ca.crt
-                     --enable-bootstrap-token-auth --token-auth-file=tokens.csv {authorizers}
+                     {bootstrap_tokens} --token-auth-file=tokens.csv {authorizers}
                      --service-account-issuer=https://kubernetes.default.svc
                      --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key",
                     self.port
@@ -143,8 +159,7 @@ impl Plane {
                 format!(
                     "--kubeconfig={} --secure-port=0 --leader-elect=false
                      --cluster-signing-cert-file=ca.crt --cluster-signing-key-file=ca.key
-                     --controllers=csrsigning,csrapproving,csrcleaner,tokencleaner,garbagecollector,namespace
-                     --controllers=clusterrole-aggregation",
+                     --controllers=csrcleaner,garbagecollector,namespace,clusterrole-aggregation {signing}",
                     Self::KUBECONFIG
                 ),
             ),

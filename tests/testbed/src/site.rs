@@ -13,19 +13,34 @@ pub struct Site<'a> {
     pub version: &'static str,
 }
 
-/// A bootstrap token that the API server knows.
+/// A token that its door knows.
 pub struct Token {
     pub id: String,
     pub secret: String,
     /// The bootstrap kubeconfig's file.
     pub file: String,
     pub api: Api,
+    /// That of its JoinToken, if it is one.
+    pub namespace: Option<String>,
 }
 
 impl Token {
-    /// The path of its Secret.
+    /// The path of its JoinToken or Secret.
     pub fn path(&self) -> String {
-        format!("/api/v1/namespaces/kube-system/secrets/bootstrap-token-{}", self.id)
+        match &self.namespace {
+            Some(namespace) => {
+                format!("/apis/hostgate.dev/v1alpha1/namespaces/{namespace}/jointokens/{}", self.id)
+            }
+            None => format!("/api/v1/namespaces/kube-system/secrets/bootstrap-token-{}", self.id),
+        }
+    }
+
+    /// Its name in the audit log.
+    pub fn requester(&self) -> String {
+        match &self.namespace {
+            Some(namespace) => format!("hostgate:token:{namespace}:{}", self.id),
+            None => format!("system:bootstrap:{}", self.id),
+        }
     }
 }
 
@@ -50,6 +65,10 @@ impl<'a> Site<'a> {
 
     pub fn hosts(&self) -> String {
         format!("/apis/hostgate.dev/v1alpha1/namespaces/{}/hosts", self.name)
+    }
+
+    pub fn join_tokens(&self) -> String {
+        format!("/apis/hostgate.dev/v1alpha1/namespaces/{}/jointokens", self.name)
     }
 
     pub fn cluster_path(&self, name: &str) -> String {
@@ -234,6 +253,22 @@ impl<'a> Site<'a> {
             .await_object(&self.host_path(name), reason, |host| condition(host, "Ready")["reason"] == reason)
     }
 
+    /// The Host, once its running agent has reported again. A linked one must be given a cause.
+    #[track_caller]
+    pub fn await_report(&self, name: &str) -> Value {
+        let path = self.host_path(name);
+        let report = |host: &Value| host["status"]["report"].clone();
+        let last = report(&self.admin.await_object(&path, "has reported", |host| report(host).is_object()));
+        if last["agent"]["isLinked"] == true {
+            let lost = json!({"status": {"report": {"agentVersion": null}}});
+            self.admin.patch(&format!("{path}/status"), lost).ok();
+            return self
+                .admin
+                .await_object(&path, "reports", |host| report(host)["agentVersion"].is_string());
+        }
+        self.admin.await_object(&path, "reports", |host| report(host)["receivedAt"] != last["receivedAt"])
+    }
+
     /// The reasons of the Events about an object.
     pub fn events(&self, about: &str) -> Vec<String> {
         let path =
@@ -253,7 +288,14 @@ impl<'a> Site<'a> {
         let ((id, secret), api) = (whole.split_once('.').unwrap(), Api::new(&config));
         until("the token authenticates", || api.read("/api").code == 200);
         let file = self.sandbox.write(&self.sandbox.fresh("bootstrap"), kubeconfig);
-        Token { id: id.into(), secret: secret.into(), file, api }
+        let is_a_join_token = self.admin.read(&format!("{}/{id}", self.join_tokens())).code == 200;
+        Token {
+            id: id.into(),
+            secret: secret.into(),
+            file,
+            api,
+            namespace: is_a_join_token.then(|| self.name.clone()),
+        }
     }
 
     /// How many uses are spent, as `token list` says.

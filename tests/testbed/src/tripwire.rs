@@ -174,7 +174,9 @@ async fn forward(request: Request, account: Api, state: Arc<Mutex<State>>) -> Re
     }
     let answer =
         async { account.0.send(Request::from_parts(head, body.into())).await.unwrap().map(Body::new) };
-    if is_read {
+    // A gateway makes these whatever its hosts do.
+    let upkeep = ["/selfsubjectreviews", "/hostgate-system/leases/hostgate-", "/configmaps/hostgate-gateway"];
+    if is_read || upkeep.iter().any(|words| target.contains(words)) {
         state.lock().await.reads.push(target.clone());
         if state.lock().await.failing_reads.as_ref().is_some_and(|words| target.contains(words)) {
             return StatusCode::INTERNAL_SERVER_ERROR.into_response();
