@@ -22,7 +22,10 @@ use crate::{
         names::{GATEWAY_SIGNER, PREFIX},
         syntax,
     },
-    k8s::watch::{self, Change},
+    k8s::{
+        watch::{self, Change},
+        whoami,
+    },
 };
 
 /// A request that the watch has not shown by then was never filed.
@@ -44,6 +47,12 @@ struct Pending {
     account: Account,
     /// Until the watch has shown it.
     filed_at: Option<Instant>,
+}
+
+/// Anyone who may file a request can write its first line, and must not use up that caller's room with it.
+fn filed_for(csr: &Csr) -> Option<Caller> {
+    let is_own = csr.spec.username.as_deref().is_some_and(whoami::is_own_account);
+    Caller::of(csr).filter(|_| is_own).map(|(caller, _)| caller)
 }
 
 /// Only what the agent has a say in is taken from it.
@@ -81,8 +90,7 @@ impl Csrs {
                 Change::ListBegan => pending.retain(|_, request| request.filed_at.is_some()),
                 Change::Listed(csr) | Change::Seen(csr) => {
                     pending.remove(&csr.name_any());
-                    if let Some((caller, _)) = Caller::of(&csr).filter(|_| Stage::of(&csr) == Stage::Pending)
-                    {
+                    if let Some(caller) = filed_for(&csr).filter(|_| Stage::of(&csr) == Stage::Pending) {
                         pending.insert(
                             csr.name_any(),
                             Pending { account: Account::of(&caller, true), filed_at: None },
@@ -130,6 +138,6 @@ pub async fn get(client: &Client, caller: &Caller, name: &str) -> Outcome<Csr> {
         return Err(absent());
     }
     let found = Api::<Csr>::all(client.clone()).get_opt(name).await.map_err(refusal::from_api)?;
-    let is_own = |csr: &Csr| Caller::of(csr).is_some_and(|(filed_for, _)| filed_for == *caller);
+    let is_own = |csr: &Csr| filed_for(csr).as_ref() == Some(caller);
     found.filter(is_own).map(for_the_caller).ok_or_else(absent)
 }
