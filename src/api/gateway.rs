@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use axum::http::Uri;
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use x509_parser::x509::X509Name;
 
 /// The organization in the name of the gateway's CA. By it the agent tells a gateway from an API server.
@@ -72,6 +72,18 @@ pub struct Published {
     pub authority: String,
     /// When a replica last confirmed this. While one runs, that is under a minute ago.
     pub confirmed_at: Timestamp,
+    /// The feature gate `DirectAccess`.
+    #[serde(serialize_with = "as_text", deserialize_with = "from_text")]
+    pub direct_access: bool,
+}
+
+/// A ConfigMap holds only text.
+fn as_text<S: Serializer>(flag: &bool, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(flag)
+}
+
+fn from_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
+    String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
 }
 
 #[cfg(test)]

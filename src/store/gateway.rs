@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::api::{
+    csr::Door,
     gateway::Published,
     names::{GATEWAY, SYSTEM_NAMESPACE},
 };
@@ -23,8 +24,16 @@ pub async fn published(client: &Client) -> Result<Option<Published>> {
         .context("the gateway has not started yet; wait for hostgate's Pods, or run `hostgate doctor`")
 }
 
-/// Whether the feature gate is on, even if no replica has started. Whoever asks meets any other error at the next call.
+/// The doors that may be open. Whoever asks meets an error of the API server again at the next call.
+pub async fn doors(client: &Client) -> &'static [Door] {
+    match published(client).await {
+        Ok(None) => &[Door::Direct],
+        Ok(Some(Published { direct_access: false, .. })) => &[Door::Gateway],
+        Ok(Some(_)) | Err(_) => &[Door::Gateway, Door::Direct],
+    }
+}
+
+/// Whether the feature gate is on, even if no replica has started.
 pub async fn is_on(client: &Client) -> bool {
-    let found = Api::<ConfigMap>::namespaced(client.clone(), SYSTEM_NAMESPACE).get_metadata(GATEWAY).await;
-    !matches!(found, Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404))
+    doors(client).await.contains(&Door::Gateway)
 }

@@ -2,8 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
-use kube::{Api, Client, Config};
+use kube::{Client, Config};
 
 use crate::{
     api::{
@@ -30,10 +29,8 @@ impl Entrance {
                 "this cluster has no gateway; install hostgate with the feature gate Gateway=true and --gateway-url",
             ),
             Some(Door::Direct) => {
-                // Someone who may not look gets a token, which at worst is of no use.
-                let binding = Api::<ClusterRoleBinding>::all(client.clone()).get_opt("hostgate-bootstrapper").await;
                 ensure!(
-                    !matches!(binding, Ok(None)) || !gateway::is_on(client).await,
+                    gateway::doors(client).await.contains(&Door::Direct),
                     "the feature gate DirectAccess is off, so hosts cannot use the API server; leave out --direct"
                 );
                 Ok(Self::Direct)

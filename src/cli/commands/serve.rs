@@ -87,7 +87,9 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
         .direct_access(features.direct_access());
     let caches = Caches::default();
     let gateway = args.gates.gateway_url.map(|url| {
-        let gateway = Gateway::new(client.clone(), url).host_timeout(args.host_timeout);
+        let gateway = Gateway::new(client.clone(), url)
+            .host_timeout(args.host_timeout)
+            .direct_access(features.direct_access());
         gateway.max_links(args.gateway_max_links).replica(caches.hosts.clone()).map(Arc::new)
     });
     let server = Server {

@@ -63,13 +63,14 @@ pub struct Listing {
 
 /// The tokens for one namespace or for all. With a gateway, it is enough to have the right to some of them.
 pub async fn list(client: &Client, namespace: Option<&str>) -> Result<Listing> {
-    let (has_gateway, secrets) = tokio::join!(gateway::is_on(client), store::list(client));
+    let (doors, secrets) = tokio::join!(gateway::doors(client), store::list(client));
+    let has_gateway = doors.contains(&Door::Gateway);
     let (mut found, mut unseen) = (Vec::new(), Vec::new());
     let is_refused = |error: &anyhow::Error| has_gateway && lacks_a_right(error);
     let may_list_secrets = !secrets.as_ref().is_err_and(is_refused);
     if may_list_secrets {
         found.extend(secrets?.into_iter().map(|(id, token)| (TokenName::Bootstrap(id), token)));
-    } else {
+    } else if doors.contains(&Door::Direct) {
         unseen.push("bootstrap tokens");
     }
     if has_gateway {

@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 use super::{csr::inspect::inspect, token::TokenName};
 use crate::{
     api::{
-        csr::{self, Csr, Door, Requester, Stage},
+        csr::{self, Csr, Requester, Stage},
         denial::Reason,
         manual_approval::{self, Decision},
         subject::ObjectKey,
@@ -42,7 +42,7 @@ pub async fn unadmitted(client: &Client) -> Result<Vec<Join>> {
 
 async fn select(client: &Client, is_wanted: fn(Stage<'_>) -> bool) -> Result<Vec<Join>> {
     let mut csrs = Vec::new();
-    for door in [Door::Direct].into_iter().chain(gateway::is_on(client).await.then_some(Door::Gateway)) {
+    for door in gateway::doors(client).await {
         let params = ListParams::default().fields(&format!("spec.signerName={}", door.signer()));
         let keep = |csr: Lenient<Csr>| csrs.extend(csr.or_warn().filter(|csr| is_wanted(Stage::of(csr))));
         watch::for_each(&Api::all(client.clone()), params, keep).await.context("cannot list CSRs")?;

@@ -36,14 +36,14 @@ fn config_maps(client: &Client) -> Api<ConfigMap> {
 }
 
 /// After a failure, the CA that was last read stays in use.
-pub async fn run(state: &State, url: &Origin) {
+pub async fn run(state: &State, url: &Origin, direct_access: bool) {
     loop {
         let outcome = async {
             let ca = load(state, url).await?;
             // A replica that nobody can link to must not say that all is well.
             let mut is_open = state.links.is_open();
             is_open.wait_for(|is_open| *is_open).await?;
-            publish(&state.client, url, ca.certificate).await
+            publish(&state.client, url, ca.certificate, direct_access).await
         };
         let outcome = tokio::time::timeout(READ_EVERY, outcome).await;
         match outcome.context("cannot load and publish the gateway's CA yet").flatten() {
@@ -85,11 +85,11 @@ async fn create(state: &State) -> Result<Ca> {
     store::save(&state.client, None, &ca).await.map(|()| ca)
 }
 
-async fn publish(client: &Client, url: &Origin, authority: String) -> Result<()> {
-    let wanted = Published { url: url.to_string(), authority, confirmed_at: clock::now() };
+async fn publish(client: &Client, url: &Origin, authority: String, direct_access: bool) -> Result<()> {
+    let wanted = Published { url: url.to_string(), authority, confirmed_at: clock::now(), direct_access };
     let is_up_to_date = published(client).await.ok().flatten().is_some_and(|stored| {
         wanted.confirmed_at.duration_since(stored.confirmed_at).abs() < CONFIRM_EVERY
-            && (stored.url, stored.authority) == (wanted.url.clone(), wanted.authority.clone())
+            && Published { confirmed_at: wanted.confirmed_at, ..stored } == wanted
     });
     if !is_up_to_date {
         let map = Patch::Apply(

@@ -35,13 +35,20 @@ pub struct Gateway {
     url: Origin,
     host_timeout: Duration,
     max_links: usize,
+    direct_access: bool,
 }
 
 impl Gateway {
     /// A gateway that boxes dial at `url`, with the defaults of `hostgate serve`. The client needs the RBAC of `Gateway`,
     /// and the same account as the approver and the webhooks' server.
     pub fn new(client: Client, url: Origin) -> Self {
-        Self { client, url, host_timeout: Duration::from_mins(2), max_links: DEFAULT_MAX_LINKS }
+        Self {
+            client,
+            url,
+            host_timeout: Duration::from_mins(2),
+            max_links: DEFAULT_MAX_LINKS,
+            direct_access: true,
+        }
     }
 
     /// The same as the gate's.
@@ -52,6 +59,11 @@ impl Gateway {
     /// How many links it holds, up to 20,000. Further agents report by request.
     pub fn max_links(self, max_links: usize) -> Self {
         Self { max_links: max_links.min(MAX_HOSTS_IN_A_LEASE), ..self }
+    }
+
+    /// The same as the approver's. The gateway only tells the commands of it.
+    pub fn direct_access(self, direct_access: bool) -> Self {
+        Self { direct_access, ..self }
     }
 
     /// Runs until it is dropped, and retries every error but a failure to start. Several may run at once.
@@ -70,7 +82,13 @@ impl Gateway {
     pub(crate) fn replica(self, hosts: Arc<Cache<Host>>) -> Result<Replica> {
         let state = Arc::new(State::new(self.client, hosts, Timing::new(self.host_timeout), self.max_links));
         let lease = format!("{GATEWAY}-{}", random_text(10)?);
-        Ok(Replica { listener: Listener::new(state.clone())?, state, url: self.url, lease })
+        Ok(Replica {
+            listener: Listener::new(state.clone())?,
+            state,
+            url: self.url,
+            direct_access: self.direct_access,
+            lease,
+        })
     }
 }
 
@@ -78,6 +96,7 @@ pub struct Replica {
     state: Arc<State>,
     listener: Arc<Listener>,
     url: Origin,
+    direct_access: bool,
     /// The name of its Lease.
     lease: String,
 }
@@ -98,7 +117,7 @@ impl Replica {
         whoami::own_account(&state.client).await;
         tokio::join!(
             self.listener.clone().run(socket),
-            keeper::run(state, &self.url),
+            keeper::run(state, &self.url, self.direct_access),
             lease::keep_renewing(state, &self.lease),
             state.tokens.follow(&state.client),
             state.csrs.follow(&state.client),

@@ -65,7 +65,8 @@ fn an_operator_does_all_with_tokens_in_its_own_namespace_and_nothing_in_another(
     let foreign = elsewhere.token("");
     let _foreign_agent = elsewhere.agent("box", &foreign, "").spawn();
     site.add_cluster("edge", &[]);
-    assert!(run("status edge").ok().contains("No live token leads here"));
+    let status = run("status edge").ok();
+    assert!(status.contains("No live token leads here") && !status.contains("bootstrap tokens"), "{status}");
     let token = site.token_in(&run("token create --cluster=edge").ok());
     assert!(!run("status edge").ok().contains("No live token leads here"));
     let mut agent = site.agent("box", &token, "").spawn();
@@ -88,7 +89,7 @@ fn an_operator_does_all_with_tokens_in_its_own_namespace_and_nothing_in_another(
 
     elsewhere.await_host("box", "Reporting");
     let revoke = format!("token revoke {}", foreign.id);
-    run(&revoke).ends(1, "found no token");
+    run(&revoke).ends(1, "has no token");
     for command in ["token create", "token list", &revoke, "host reset box", "host handover box --gateway"] {
         elsewhere
             .cli(&format!("{command} {olga}"))

@@ -32,23 +32,23 @@ pub struct Args {
 pub async fn run(args: &Args, client: &Client) -> Result<()> {
     let ban = Ban { client, user: whoami::username(client).await, even_if_absent: args.absent };
     let keys = keys(client, &args.names);
-    let has_gateway = gateway::is_on(client).await;
+    let doors = gateway::doors(client).await;
     let mut results = Results::new(&args.format, keys.len());
     for key in &keys {
-        results.add(key, revoke(&ban, key, has_gateway).await)?;
+        results.add(key, revoke(&ban, key, doors).await)?;
     }
     results.finish("host(s) not revoked")
 }
 
-async fn revoke(ban: &Ban<'_>, key: &ObjectKey, has_gateway: bool) -> Result<Done> {
+async fn revoke(ban: &Ban<'_>, key: &ObjectKey, doors: &[Door]) -> Result<Done> {
     let mut warnings = Vec::new();
     for id in ban.revoke(key).await? {
         // A Host does not say which kind its token was.
         let mut found = Vec::new();
-        for door in has_gateway.then_some(Door::Gateway).into_iter().chain([Door::Direct]) {
+        for &door in doors {
             found.push((door, TokenName::new(door, &key.namespace, &id).read(ban.client).await));
         }
-        let is_a_join_token = matches!(found.first(), Some((Door::Gateway, Ok(Ok(_)))));
+        let is_a_join_token = found.iter().any(|it| matches!(it, (Door::Gateway, Ok(Ok(_)))));
         for (door, token) in found {
             let finding = match token {
                 Ok(Ok(token)) if !token.has_expired(Timestamp::now()) && !token.scope.recover_only => "",
@@ -57,7 +57,7 @@ async fn revoke(ban: &Ban<'_>, key: &ObjectKey, has_gateway: bool) -> Result<Don
             };
             let flags = match door {
                 Door::Gateway => format!("-n {} --gateway ", key.namespace),
-                Door::Direct if has_gateway => "--direct ".into(),
+                Door::Direct if doors.contains(&Door::Gateway) => "--direct ".into(),
                 Door::Direct => String::new(),
             };
             warnings.push(format!(
