@@ -301,3 +301,94 @@ tests:
               summary: "2 Host(s) may still run a cluster that they have left"
               description: "`hostgate host list -A` says why, and what to do."
       - {alertname: HostgateHostDirty, eval_time: 95m, exp_alerts: []}
+
+  - name: a rollout is silent, and links that keep breaking are not
+    interval: 1m
+    input_series:
+      - series: hostgate_gateway_links{instance="a"}
+        values: 1000x120
+      - series: hostgate_gateway_links_opened_total{instance="a"}
+        values: 1000x9 3000x49 3000+50x60
+    alert_rule_test:
+      - {alertname: HostgateLinksUnstable, eval_time: 15m, exp_alerts: []}
+      - {alertname: HostgateLinksUnstable, eval_time: 45m, exp_alerts: []}
+      - alertname: HostgateLinksUnstable
+        eval_time: 110m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Many links to the gateway keep being lost and opened again
+              description: Look for a load balancer or a NAT that ends connections, and for replicas that restart.
+
+  - name: links that move to another replica are not lost
+    interval: 1m
+    input_series:
+      - series: hostgate_gateway_links{instance="a"}
+        values: 500x64 stale
+      - series: hostgate_gateway_links{instance="b"}
+        values: 500x66 1000x23 100x20
+    alert_rule_test:
+      - {alertname: HostgateLinksLost, eval_time: 66m, exp_alerts: []}
+      - {alertname: HostgateLinksLost, eval_time: 85m, exp_alerts: []}
+      - alertname: HostgateLinksLost
+        eval_time: 105m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: The gateway has under half of the links that it had an hour ago
+              description: Run `hostgate doctor`, which dials the gateway's address.
+
+  - name: a few strangers are silent, and a flood is not
+    interval: 1m
+    input_series:
+      - series: hostgate_gateway_refusals_total{instance="a", reason="Handshake"}
+        values: 0+10x60
+      - series: hostgate_gateway_refusals_total{instance="a", reason="UnknownCaller"}
+        values: 0x29 0+600x30
+    alert_rule_test:
+      - {alertname: HostgateGatewayRefusals, eval_time: 29m, exp_alerts: []}
+      - alertname: HostgateGatewayRefusals
+        eval_time: 55m
+        exp_alerts:
+          - exp_labels: {severity: warning, reason: UnknownCaller}
+            exp_annotations:
+              summary: The gateway keeps refusing callers as UnknownCaller
+              description: Either it is being flooded, or many boxes have a credential that it does not accept.
+
+  - name: two replicas are nearly full when one could hardly take all links
+    interval: 1m
+    input_series:
+      - series: hostgate_gateway_max_links{instance="a"}
+        values: 12000x60
+      - series: hostgate_gateway_max_links{instance="b"}
+        values: 12000x60
+      - series: hostgate_gateway_links{instance="a"}
+        values: 4000x29 5000x30
+      - series: hostgate_gateway_links{instance="b"}
+        values: 5000x60
+    alert_rule_test:
+      - {alertname: HostgateGatewayNearlyFull, eval_time: 29m, exp_alerts: []}
+      - alertname: HostgateGatewayNearlyFull
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The gateway has little room for more links, or for the loss of a replica
+              description: Add a replica, or raise --gateway-max-links and the memory limit.
+
+  - name: a single replica is measured against its own limit
+    interval: 1m
+    input_series:
+      - series: hostgate_gateway_max_links{instance="a"}
+        values: 12000x60
+      - series: hostgate_gateway_links{instance="a"}
+        values: 9000x29 10000x30
+    alert_rule_test:
+      - {alertname: HostgateGatewayNearlyFull, eval_time: 29m, exp_alerts: []}
+      - alertname: HostgateGatewayNearlyFull
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The gateway has little room for more links, or for the loss of a replica
+              description: Add a replica, or raise --gateway-max-links and the memory limit.

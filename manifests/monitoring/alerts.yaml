@@ -140,3 +140,40 @@ groups:
         annotations:
           summary: "{{ $value }} Host(s) may still run a cluster that they have left"
           description: "`hostgate host list -A` says why, and what to do."
+
+      - alert: HostgateLinksUnstable
+        # A rollout opens each link once or twice, and `for` outlasts that.
+        expr: sum(increase(hostgate_gateway_links_opened_total[10m])) > 10 + 0.25 * sum(hostgate_gateway_links)
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Many links to the gateway keep being lost and opened again
+          description: Look for a load balancer or a NAT that ends connections, and for replicas that restart.
+
+      - alert: HostgateLinksLost
+        expr: sum(hostgate_gateway_links) < 0.5 * (sum(hostgate_gateway_links offset 1h) >= 10)
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: The gateway has under half of the links that it had an hour ago
+          description: Run `hostgate doctor`, which dials the gateway's address.
+
+      - alert: HostgateGatewayRefusals
+        # Any port on the internet gets some strangers.
+        expr: sum by (reason) (rate(hostgate_gateway_refusals_total[5m])) > 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The gateway keeps refusing callers as {{ $labels.reason }}
+          description: Either it is being flooded, or many boxes have a credential that it does not accept.
+
+      - alert: HostgateGatewayNearlyFull
+        # The links must still fit when the largest replica is gone. A single replica has only itself.
+        expr: >-
+          sum(hostgate_gateway_links) >
+          0.8 * ((sum(hostgate_gateway_max_links) - max(hostgate_gateway_max_links) > 0) or (max(hostgate_gateway_max_links) > 0))
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The gateway has little room for more links, or for the loss of a replica
+          description: Add a replica, or raise --gateway-max-links and the memory limit.
