@@ -14,6 +14,7 @@ mod machine;
 mod plan_secret;
 #[cfg(test)]
 mod properties;
+mod secrets;
 mod status;
 mod under_way;
 mod wake;

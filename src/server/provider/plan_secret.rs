@@ -13,7 +13,7 @@ use kube::{
 };
 use serde_json::json;
 
-use super::context::Provider;
+use super::{context::Provider, secrets};
 use crate::{
     api::{
         Cluster, cluster,
@@ -97,7 +97,7 @@ fn judge(cluster: &Cluster, stored: Option<&Secret>) -> Result<Option<ClusterSec
     }
 }
 
-async fn create(secrets: &Api<Secret>, cluster: &Cluster) -> Result<ClusterSecret> {
+async fn create(client: &Client, cluster: &Cluster) -> Result<ClusterSecret> {
     let value = hex::encode(random_bytes::<32>()?);
     let metadata = json!({
         "name": secret_name(cluster),
@@ -108,7 +108,7 @@ async fn create(secrets: &Api<Secret>, cluster: &Cluster) -> Result<ClusterSecre
         "metadata": metadata, "type": "cluster.x-k8s.io/secret", "immutable": true, "stringData": { "value": value },
     });
     let params = PostParams { field_manager: Some(HOSTGATE.into()), ..PostParams::default() };
-    secrets
+    Api::<Secret>::namespaced(client.clone(), cluster.namespace())
         .create(&params, &serde_json::from_value(secret)?)
         .await
         .context("cannot create the Cluster's Secret")?;
@@ -120,11 +120,11 @@ async fn obtain(client: &Client, cached: &Cluster) -> Result<Result<ClusterSecre
     let api = clusters::api(client, cached);
     let cluster = api.get_opt(cached.name()).await.context("cannot read the Cluster")?;
     let cluster = cluster.filter(|live| live.uid() == cached.uid()).ok_or(Outdated)?;
-    let secrets = Api::<Secret>::namespaced(client.clone(), cluster.namespace());
-    let stored = secrets.get_opt(&secret_name(&cluster)).await.context("cannot read the Cluster's Secret")?;
+    let stored = secrets::get(client, cluster.namespace(), &secret_name(&cluster)).await;
+    let stored = stored.context("cannot read the Cluster's Secret")?;
     let secret = match judge(&cluster, stored.as_ref()) {
         Ok(Some(secret)) => secret,
-        Ok(None) => create(&secrets, &cluster).await?,
+        Ok(None) => create(client, &cluster).await?,
         Err(why) => return Ok(Err(why)),
     };
     if cluster.annotation(SECRET_DIGEST).is_none() {

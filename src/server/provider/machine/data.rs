@@ -4,8 +4,7 @@ use std::io::Read;
 
 use anyhow::{Context, Result};
 use flate2::read::GzDecoder;
-use k8s_openapi::api::core::v1::Secret;
-use kube::{Api, Client};
+use kube::Client;
 
 use crate::{
     api::{
@@ -13,6 +12,7 @@ use crate::{
         subject::ObjectKey, text::quoted,
     },
     crypto::seal::{self, Purpose},
+    server::provider::secrets,
 };
 
 /// Why the data cannot be delivered.
@@ -23,7 +23,7 @@ pub struct Data(Vec<u8>);
 
 impl Data {
     pub async fn read(client: &Client, key: &ObjectKey) -> Result<Result<Self, Obstacle>> {
-        let secret = Api::<Secret>::namespaced(client.clone(), &key.namespace).get_opt(&key.name).await;
+        let secret = secrets::get(client, &key.namespace, &key.name).await;
         let mut fields =
             secret.context("cannot read the bootstrap Secret")?.and_then(|it| it.data).unwrap_or_default();
         let format = fields.get("format").map(|format| String::from_utf8_lossy(&format.0).into_owned());
