@@ -8,10 +8,22 @@ imagePullSecrets: []
 featureGates:
   # Hosts join by bootstrap token. Adds the RBAC for CSRs and tokens.
   SecureAccess: false
+  # Hosts join and report through hostgate's own port. Needs SecureAccess, gateway.url and the namespace hostgate-system.
+  Gateway: false
+  # Hosts may be clients of the API server. To switch this off, switch Gateway on.
+  DirectAccess: true
   # Hosts become the Nodes of Cluster API Machines. Needs SecureAccess, and Cluster API 1.11 or later.
   Provider: false
   # Works with the hosts of cluster-api-provider-bringyourownhost.
   BYOH: false
+
+gateway:
+  # The address that boxes dial: https://HOST[:PORT]. The Service gets its port.
+  url: ""
+  service:
+    type: LoadBalancer
+    # For your load balancer, which must pass TCP through.
+    annotations: {}
 
 # Gate only Namespaces labelled hostgate.dev/enabled=true.
 optIn: false
@@ -36,7 +48,8 @@ resources:
     cpu: 50m
     memory: 64Mi
   limits:
-    memory: 256Mi
+    # Empty means 256Mi, or 1Gi with the gateway.
+    memory: ""
 nodeSelector: {}
 # As Cluster API's own Pods: a management cluster may have only control-plane nodes.
 tolerations:

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use testbed::{Crd, Installation, Plane, Sandbox, documents, free_port, text, tool, until};
+use testbed::{Crd, Installation, Plane, Ran, Sandbox, documents, free_port, text, tool, until};
 
-use crate::support::{BINARY, gate, shared, traffic::Traffic};
+use crate::support::{BINARY, gate, person, shared, traffic::Traffic};
 
 const MANIFESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/manifests");
 
@@ -14,45 +14,153 @@ fn by_name(yaml: &str) -> BTreeMap<String, Value> {
     documents(yaml).into_iter().map(|object| (name(&object), object)).collect()
 }
 
+/// A component, the chart's values for it, and the flags of `hostgate manifests` if that has any.
+type Choice = (&'static str, &'static str, Option<&'static str>);
+
+const SECURE_ACCESS: Choice =
+    ("secure-access", "featureGates.SecureAccess=true", Some("--feature-gates=SecureAccess=true"));
+const BYOH: Choice = ("byoh", "featureGates.BYOH=true", Some("--feature-gates=BYOH=true"));
+const PROVIDER: Choice = ("provider", "featureGates.Provider=true", Some("--feature-gates=Provider=true"));
+const OPT_IN: Choice = ("opt-in", "optIn=true", Some("--opt-in"));
+const CERT_MANAGER: Choice = ("cert-manager", "certManager.enabled=true", None);
+const GATEWAY: Choice = (
+    "gateway",
+    "featureGates.Gateway=true,gateway.url=https://gateway.example.com",
+    Some("--feature-gates=Gateway=true --gateway-url=https://gateway.example.com"),
+);
+const GATEWAY_ONLY: Choice =
+    ("gateway-only", "featureGates.DirectAccess=false", Some("--feature-gates=DirectAccess=false"));
+
+fn template(sandbox: &Sandbox, flags: &str) -> Ran {
+    let helm = sandbox
+        .task(tool("TEST_TOOLS_DIR", "bin/helm"), &format!("template hostgate --include-crds {flags}"));
+    helm.arg(format!("{MANIFESTS}/chart")).run()
+}
+
+fn assert_all_ways_agree(sandbox: &Sandbox, chosen: &[Choice]) {
+    let mut components =
+        Vec::from_iter(chosen.iter().map(|(name, ..)| format!("manifests/components/{name}")));
+    if chosen.contains(&PROVIDER) && chosen.contains(&GATEWAY_ONLY) {
+        components.push("manifests/components/gateway-only-provider".into());
+    }
+    let mut overlay = json!({"resources": ["manifests"], "components": components});
+    if chosen.contains(&GATEWAY) {
+        let mut blocks = include_str!("../../docs/install.md").split("```yaml\n").skip(1);
+        let example = blocks.find(|block| block.starts_with("# kustomization.yaml")).unwrap();
+        overlay["patches"] = documents(example.split("```").next().unwrap())[0]["patches"].take();
+    }
+    sandbox.write("kustomization.yaml", overlay.to_string());
+    let mut built = by_name(&sandbox.task(tool("TEST_TOOLS_DIR", "bin/kustomize"), "build .").run().ok());
+
+    if let Some(flags) = chosen.iter().map(|(.., flag)| *flag).collect::<Option<Vec<_>>>() {
+        let printed = by_name(&sandbox.task(BINARY, &format!("manifests {}", flags.join(" "))).run().ok());
+        assert_eq!(printed, built, "{components:?}");
+    }
+    let values: String = chosen.iter().map(|(_, value, _)| format!(" --set {value}")).collect();
+    built.remove("Namespace/hostgate-system").unwrap();
+    assert_eq!(
+        by_name(&template(sandbox, &format!("-n hostgate-system {values}")).ok()),
+        built,
+        "{components:?}"
+    );
+}
+
 #[test]
 fn the_command_kustomize_and_the_chart_render_the_same_objects() {
     let sandbox = Sandbox::default();
     sandbox.task("cp", "-R").arg(MANIFESTS).arg("manifests").run().ok();
-    std::fs::create_dir(sandbox.path("overlay")).unwrap();
-    let options = [
-        ("secure-access", "featureGates.SecureAccess", Some("--feature-gates=SecureAccess=true")),
-        ("byoh", "featureGates.BYOH", Some("--feature-gates=BYOH=true")),
-        ("provider", "featureGates.Provider", Some("--feature-gates=Provider=true")),
-        ("opt-in", "optIn", Some("--opt-in")),
-        ("cert-manager", "certManager.enabled", None),
-    ];
-    // The provider needs SecureAccess.
-    for choice in (0..32).filter(|choice| choice & 0b101 != 0b100) {
-        let chosen: Vec<_> = options
-            .iter()
-            .enumerate()
-            .filter(|(bit, _)| choice >> bit & 1 == 1)
-            .map(|(_, option)| option)
-            .collect();
-        let components: Vec<String> =
-            chosen.iter().map(|(name, ..)| format!("../manifests/components/{name}")).collect();
-        sandbox.write(
-            "overlay/kustomization.yaml",
-            json!({"resources": ["../manifests"], "components": components}).to_string(),
-        );
-        let mut built =
-            by_name(&sandbox.task(tool("TEST_TOOLS_DIR", "bin/kustomize"), "build overlay").run().ok());
-
-        if let Some(flags) = chosen.iter().map(|(.., flag)| *flag).collect::<Option<Vec<_>>>() {
-            assert_eq!(
-                by_name(&sandbox.task(BINARY, &format!("manifests {}", flags.join(" "))).run().ok()),
-                built
-            );
+    let options = [SECURE_ACCESS, BYOH, PROVIDER, OPT_IN, CERT_MANAGER, GATEWAY, GATEWAY_ONLY];
+    for bits in 0..1 << options.len() {
+        let chosen = options.iter().enumerate().filter(|(bit, _)| bits >> bit & 1 == 1);
+        let chosen = Vec::from_iter(chosen.map(|(_, option)| *option));
+        let has = |option| chosen.contains(&option);
+        let lacks_a_gate = [(PROVIDER, SECURE_ACCESS), (GATEWAY, SECURE_ACCESS), (GATEWAY_ONLY, GATEWAY)]
+            .into_iter()
+            .any(|(gate, needed)| has(gate) && !has(needed));
+        if !(lacks_a_gate || has(GATEWAY_ONLY) && has(BYOH)) {
+            assert_all_ways_agree(&sandbox, &chosen);
         }
-        let values: String = chosen.iter().map(|(_, value, _)| format!(" --set {value}=true")).collect();
-        let command = format!("template hostgate manifests/chart -n hostgate-system --include-crds {values}");
-        built.remove("Namespace/hostgate-system").unwrap();
-        assert_eq!(by_name(&sandbox.task(tool("TEST_TOOLS_DIR", "bin/helm"), &command).run().ok()), built);
+    }
+}
+
+#[test]
+fn the_command_and_the_chart_refuse_gates_that_do_not_go_together() {
+    let sandbox = Sandbox::default();
+    let no_url = ("", "featureGates.Gateway=true", Some("--feature-gates=Gateway=true"));
+    let only_url = ("", "gateway.url=https://a.example", Some("--gateway-url=https://a.example"));
+    for (chosen, by_the_command, by_the_chart) in [
+        (&[GATEWAY][..], "Gateway=true needs SecureAccess", "Gateway needs featureGates.SecureAccess"),
+        (&[SECURE_ACCESS, no_url], "needs --gateway-url", "needs gateway.url"),
+        (&[SECURE_ACCESS, only_url], "--gateway-url needs", "gateway.url needs"),
+        (&[SECURE_ACCESS, GATEWAY_ONLY], "DirectAccess=false needs", "DirectAccess=false needs"),
+        (&[SECURE_ACCESS, GATEWAY, GATEWAY_ONLY, BYOH], "BYOH=true needs", "BYOH needs"),
+    ] {
+        let flags = Vec::from_iter(chosen.iter().filter_map(|(.., flag)| *flag)).join(" ");
+        sandbox.task(BINARY, &format!("manifests {flags}")).run().ends(2, by_the_command);
+        let values = Vec::from_iter(chosen.iter().map(|(_, value, _)| *value)).join(",");
+        template(&sandbox, &format!("-n hostgate-system --set {values}")).ends(1, by_the_chart);
+    }
+    let values = format!("--set {},{}", SECURE_ACCESS.1, GATEWAY.1);
+    template(&sandbox, &format!("-n other {values}")).ends(1, "needs the namespace hostgate-system");
+}
+
+#[test]
+fn the_gateways_service_has_the_port_of_its_url_and_the_charts_settings() {
+    let sandbox = Sandbox::default();
+    let chart = |values: &str| {
+        by_name(
+            &template(
+                &sandbox,
+                &format!("-n hostgate-system --set {},{},{values}", SECURE_ACCESS.1, GATEWAY.1),
+            )
+            .ok(),
+        )
+    };
+    for (url, port) in [("https://a.example:8443/", 8443), ("https://[2001:db8::1]", 443)] {
+        let flags = format!("manifests --feature-gates=SecureAccess=true,Gateway=true --gateway-url={url}");
+        let mut printed = by_name(&sandbox.task(BINARY, &flags).run().ok());
+        assert_eq!(printed["Service/hostgate-gateway"]["spec"]["ports"][0]["port"], port);
+        printed.remove("Namespace/hostgate-system");
+        assert_eq!(chart(&format!("gateway.url={url}")), printed);
+    }
+    let objects =
+        chart("gateway.service.type=NodePort,gateway.service.annotations.a=b,resources.limits.memory=2Gi");
+    let (service, pod) =
+        (&objects["Service/hostgate-gateway"], &objects["Deployment/hostgate"]["spec"]["template"]);
+    assert_eq!(service["spec"]["type"], "NodePort");
+    assert_eq!(service["metadata"]["annotations"], json!({"a": "b"}));
+    assert_eq!(pod["spec"]["containers"][0]["resources"]["limits"]["memory"], "2Gi");
+}
+
+#[test]
+fn a_join_token_keeps_its_secret_and_its_spent_uses_and_only_operators_see_it() {
+    let plane = Plane::start();
+    plane.install(Crd::Clusters);
+    let url = format!("--gateway-url=https://127.0.0.1:{}", free_port());
+    let hostgate = Installation::by_url(plane, BINARY, "SecureAccess=true,Gateway=true", &url);
+    let site = hostgate.site();
+    let tokens = format!("/apis/hostgate.dev/v1alpha1/namespaces/{}/jointokens", site.name);
+    until("JoinTokens are served", || site.admin.read(&tokens).code == 200);
+    let spec = json!({"secretHash": "a".repeat(64), "expires": "2100-01-01T00:00:00Z", "uses": 2});
+    let create = |name: &str, spec: &Value| {
+        let kind = json!({"apiVersion": "hostgate.dev/v1alpha1", "kind": "JoinToken"});
+        site.admin.create(&tokens, &testbed::merged(kind, json!({"metadata": {"name": name}, "spec": spec})))
+    };
+    create("abc-12", &spec).refused(422, "six lower-case letters and digits");
+    create("abc123", &Value::Null).refused(422, "spec: Required value");
+    create("abc123", &spec).ok();
+    let patch = |spec: Value| hostgate.account.patch(&format!("{tokens}/abc123"), json!({ "spec": spec }));
+    patch(json!({"ledger": {"spent": ["one"], "reserved": []}})).ok();
+    patch(json!({"ledger": null})).refused(422, "the ledger cannot be dropped");
+    patch(json!({"ledger": {"spent": []}})).refused(422, "lose spent uses");
+    patch(json!({"secretHash": "b".repeat(64)})).refused(422, "secretHash cannot change");
+
+    for (role, answer) in [("hostgate-operator", "yes\n"), ("view", "no\n"), ("edit", "no\n")] {
+        let kubeconfig = person(&site, role, role);
+        for right in ["get jointokens", "create jointokens", "patch hosts --subresource=status"] {
+            let may = || site.kubectl(&format!("auth can-i {right} --kubeconfig={kubeconfig}")).run().stdout;
+            until(&format!("{role}: {right}"), || may() == answer);
+        }
     }
 }
 

@@ -1,4 +1,6 @@
 {{- if .Values.certManager.enabled }}
+{{- /* With the gateway, the Secret hostgate-ca is the gateway's. */}}
+{{- $secret := ternary "hostgate-webhook-ca" "hostgate-ca" (not (empty .Values.featureGates.Gateway)) }}
 # A long-lived CA signs the serving certificate, so that a renewal does not change the caBundle.
 apiVersion: cert-manager.io/v1
 kind: Issuer
@@ -20,7 +22,7 @@ metadata:
 spec:
   isCA: true
   commonName: hostgate-ca
-  secretName: hostgate-ca
+  secretName: {{ $secret }}
   duration: 87600h # 10 years
   privateKey:
     algorithm: ECDSA
@@ -40,7 +42,7 @@ metadata:
     app.kubernetes.io/name: hostgate
 spec:
   ca:
-    secretName: hostgate-ca
+    secretName: {{ $secret }}
 ---
 apiVersion: cert-manager.io/v1
 kind: Certificate

@@ -1,4 +1,4 @@
-{{- if .Values.featureGates.SecureAccess }}
+{{- if and .Values.featureGates.SecureAccess (not (include "hostgate.gatewayOnly" .)) }}
 # A report waits for hostgate's webhooks. Without a level of their own, hosts would take every ordinary user's
 # share of the API server while hostgate hangs.
 apiVersion: flowcontrol.apiserver.k8s.io/v1

@@ -32,10 +32,12 @@ rules:
   - apiGroups: [controlplane.cluster.x-k8s.io]
     resources: ["*"]
     verbs: [get]
+  {{- if not (include "hostgate.gatewayOnly" .) }}
   # A Machine names its bootstrap Secret, and plans have CLUSTER-hostgate, so hostgate never lists or watches them.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, create]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

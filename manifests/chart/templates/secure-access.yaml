@@ -30,10 +30,14 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
   name: hostgate-approver
+{{- if include "hostgate.gatewayOnly" . }}
+subjects: []
+{{- else }}
 subjects:
   - kind: ServiceAccount
     name: hostgate
     namespace: {{ .Release.Namespace | quote }}
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -59,10 +63,14 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
   name: hostgate-tokens
+{{- if include "hostgate.gatewayOnly" . }}
+subjects: []
+{{- else }}
 subjects:
   - kind: ServiceAccount
     name: hostgate
     namespace: {{ .Release.Namespace | quote }}
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -85,10 +93,14 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
   name: hostgate-bootstrapper
+{{- if include "hostgate.gatewayOnly" . }}
+subjects: []
+{{- else }}
 subjects:
   - apiGroup: rbac.authorization.k8s.io
     kind: Group
     name: system:bootstrappers:hostgate
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -115,8 +127,12 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
   name: hostgate-host
+{{- if include "hostgate.gatewayOnly" . }}
+subjects: []
+{{- else }}
 subjects:
   - apiGroup: rbac.authorization.k8s.io
     kind: Group
     name: hostgate:hosts
+{{- end }}
 {{- end }}

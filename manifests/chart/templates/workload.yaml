@@ -89,6 +89,13 @@ spec:
             - --tls-cert=/tls/tls.crt
             - --tls-key=/tls/tls.key
             {{- end }}
+            {{- if .Values.featureGates.Gateway }}
+            - --feature-gates=Gateway=true
+            {{- if include "hostgate.gatewayOnly" . }}
+            - --feature-gates=DirectAccess=false
+            {{- end }}
+            - {{ printf "--gateway-url=%s" (dig "url" "" (.Values.gateway | default dict) | trimSuffix "/") | quote }}
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ . | quote }}
             {{- end }}
@@ -97,6 +104,10 @@ spec:
               containerPort: 9443
             - name: metrics
               containerPort: 8080
+            {{- if .Values.featureGates.Gateway }}
+            - name: gateway
+              containerPort: 8443
+            {{- end }}
           readinessProbe:
             httpGet:
               path: /readyz
@@ -108,7 +119,10 @@ spec:
               port: metrics
             periodSeconds: 10
             timeoutSeconds: 5
-          {{- with .Values.resources }}
+          {{- with deepCopy (.Values.resources | default dict) }}
+          {{- if eq (dig "limits" "memory" "none" . | toString) "" }}
+          {{- $_ := set .limits "memory" (ternary "256Mi" "1Gi" (empty $.Values.featureGates.Gateway)) }}
+          {{- end }}
           resources:
             {{- toYaml . | nindent 12 }}
           {{- end }}

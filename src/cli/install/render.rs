@@ -29,6 +29,11 @@ const PROVIDER_POLICIES: &str = include_str!("../../../manifests/components/prov
 const BYOH: &str = include_str!("../../../manifests/components/byoh/rbac.yaml");
 const GATEWAY_RIGHTS: &str = include_str!("../../../manifests/components/gateway/rbac.yaml");
 const GATEWAY_SERVICE: &str = include_str!("../../../manifests/components/gateway/service.yaml");
+const ACCOUNT_POLICIES: &str = include_str!("../../../manifests/components/gateway-only/policies.yaml");
+const SECRETS_POLICIES: &str =
+    include_str!("../../../manifests/components/gateway-only-provider/policies.yaml");
+const SECRETS_BY_NAMESPACE: &str =
+    include_str!("../../../manifests/components/gateway-only-provider/rbac.yaml");
 const JOIN_TOKEN_CRD: &str = include_str!("../../../manifests/components/gateway/crd.yaml");
 
 /// What `DirectAccess=false` leaves without subjects. Left out, they would outlast a `kubectl apply`.
@@ -45,7 +50,11 @@ pub struct Installation {
 
 impl Installation {
     pub fn objects(&self) -> Result<Vec<Value>> {
+        let binds_secrets = self.features.gateway_only() && self.features.provider();
         let components = [
+            // Before the rights that they narrow.
+            (self.features.gateway_only(), ACCOUNT_POLICIES),
+            (binds_secrets, SECRETS_POLICIES),
             (self.features.secure_access(), SECURE_ACCESS),
             (self.features.direct_access(), FLOW_CONTROL),
             (self.features.gateway(), GATEWAY_RIGHTS),
@@ -53,6 +62,7 @@ impl Installation {
             (self.features.byoh(), BYOH),
             (self.features.provider(), PROVIDER),
             (self.features.provider(), PROVIDER_POLICIES),
+            (binds_secrets, SECRETS_BY_NAMESPACE),
             // Last, so that `kubectl delete` reaches them long after the guard has taken note of it.
             (true, HOST_CRD),
             (self.features.gateway(), JOIN_TOKEN_CRD),
@@ -82,6 +92,9 @@ impl Installation {
             {
                 object["subjects"] = json!([]);
             }
+            "ClusterRole" if self.features.gateway_only() && name == "hostgate-provider" => {
+                object["rules"].as_array_mut()?.retain(|rule| rule["resources"] != json!(["secrets"]));
+            }
             "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration" => {
                 object["webhooks"].as_array_mut()?.iter_mut().for_each(|webhook| self.adapt_webhook(webhook));
             }
@@ -104,13 +117,13 @@ impl Installation {
         }
         if let Some(url) = &self.gateway_url {
             append(&mut container["args"], json!("--feature-gates=Gateway=true"));
+            if self.features.gateway_only() {
+                append(&mut container["args"], json!("--feature-gates=DirectAccess=false"));
+            }
             append(&mut container["args"], json!(format!("--gateway-url={url}")));
             append(&mut container["ports"], json!({ "name": "gateway", "containerPort": 8443 }));
             // For 12,000 links.
             container["resources"]["limits"]["memory"] = json!("1Gi");
-        }
-        if self.features.gateway_only() {
-            append(&mut container["args"], json!("--feature-gates=DirectAccess=false"));
         }
     }
 
