@@ -1,13 +1,13 @@
 //! What went wrong, in the words of someone standing at the machine, and whether waiting can help.
 
-use std::{io, time::Duration};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use rustls::CertificateError;
 
 use crate::k8s::{
     endpoint::Endpoint,
-    error::{self, explain},
+    error::{self, certificate_fault, explain},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -86,19 +86,6 @@ impl From<anyhow::Error> for AgentError {
             _ => Kind::Transient.because(detail),
         }
     }
-}
-
-fn certificate_fault(error: &anyhow::Error) -> Option<&CertificateError> {
-    error.chain().find_map(|mut cause| {
-        // An I/O error's `source` skips the error that it wraps.
-        while let Some(inner) = cause.downcast_ref::<io::Error>().and_then(io::Error::get_ref) {
-            cause = inner;
-        }
-        match cause.downcast_ref()? {
-            rustls::Error::InvalidCertificate(fault) => Some(fault),
-            _ => None,
-        }
-    })
 }
 
 fn in_plain_words(fault: &CertificateError) -> String {

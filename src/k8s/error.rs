@@ -1,8 +1,9 @@
 //! Reading errors: which are lost races, and how to put one on a single line.
 
-use std::error::Error;
+use std::{error::Error, io};
 
 use kube::core::Status;
+use rustls::CertificateError;
 
 use crate::api::text::printable;
 
@@ -32,6 +33,20 @@ pub fn is_lost_race(error: &anyhow::Error) -> bool {
 pub fn lacks_a_right(error: &anyhow::Error) -> bool {
     status(error.as_ref())
         .is_some_and(|status| status.code == 403 && status.message.contains("is forbidden: User"))
+}
+
+/// Why the server's certificate was refused, if that is what the error is.
+pub fn certificate_fault(error: &anyhow::Error) -> Option<&CertificateError> {
+    error.chain().find_map(|mut cause| {
+        // An I/O error's `source` skips the error that it wraps.
+        while let Some(inner) = cause.downcast_ref::<io::Error>().and_then(io::Error::get_ref) {
+            cause = inner;
+        }
+        match cause.downcast_ref()? {
+            rustls::Error::InvalidCertificate(fault) => Some(fault),
+            _ => None,
+        }
+    })
 }
 
 /// The error and its causes on one line, without kube's debug output.

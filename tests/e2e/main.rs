@@ -18,6 +18,7 @@ mod doctor;
 mod facts;
 mod gate;
 mod gateway;
+mod gateway_only;
 mod handover;
 mod health;
 mod identity;

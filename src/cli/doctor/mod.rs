@@ -2,6 +2,9 @@
 
 mod access;
 pub mod findings;
+mod gates;
+mod gateway;
+mod gateway_only;
 mod old_agents;
 mod pods;
 mod provider;
@@ -9,10 +12,12 @@ mod rights;
 mod webhooks;
 
 use anyhow::Result;
-use k8s_openapi::api::rbac::v1::ClusterRole;
-use kube::{Api, Config};
+use kube::Config;
 
-use self::findings::{Finding, Findings};
+use self::{
+    findings::{Finding, Findings},
+    gates::Gates,
+};
 use crate::k8s::client::connect;
 
 pub async fn examine(config: &Config, show: &mut dyn FnMut(Finding<'_>) -> Result<()>) -> Result<()> {
@@ -26,12 +31,20 @@ pub async fn examine(config: &Config, show: &mut dyn FnMut(Finding<'_>) -> Resul
     }
     pods::check(&client, &mut findings).await?;
     webhooks::check(&client, &mut findings).await?;
-    if Api::<ClusterRole>::all(client.clone()).get_opt("hostgate-approver").await?.is_none() {
+    let gates = Gates::find(&client).await?;
+    if !gates.secure_access {
         let why = "SecureAccess is not installed, so tokens and certificates are not checked";
         return findings.0(Finding::Skipped(why));
     }
-    access::check(&client, config, &mut findings).await?;
-    rights::check(&client, &mut findings).await?;
-    old_agents::check(&client, &mut findings).await?;
-    provider::check(&client, &mut findings).await
+    if gates.gateway {
+        gateway::check(&client, &gates, &mut findings).await?;
+    }
+    if gates.gateway_only {
+        gateway_only::check(&client, &mut findings).await?;
+    } else {
+        access::check(&client, config, &mut findings).await?;
+        rights::check(&client, &mut findings).await?;
+        old_agents::check(&client, &mut findings).await?;
+    }
+    provider::check(&client, &gates, &mut findings).await
 }

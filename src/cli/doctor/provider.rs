@@ -1,21 +1,24 @@
 //! Whether a Machine could get a Host: the provider's kinds, Cluster API's, and a server that runs the provider.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use k8s_openapi::{
-    api::{apps::v1::Deployment, rbac::v1::ClusterRole},
+    api::rbac::v1::ClusterRole,
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
-use kube::{Api, Client, ResourceExt, api::ListParams};
+use kube::{Api, Client, ResourceExt};
 
-use super::findings::{Finding, Findings};
-use crate::{api::owner_machine, cli::install::Features, k8s::watch::is_served};
+use super::{
+    findings::{Finding, Findings},
+    gates::Gates,
+};
+use crate::{api::owner_machine, k8s::watch::is_served};
 
 const PLURALS: [&str; 4] =
     ["hostgateclusters", "hostgateclustertemplates", "hostgatemachines", "hostgatemachinetemplates"];
 const REINSTALL: &str = "apply `hostgate manifests --feature-gates SecureAccess=true,Provider=true`; \
                          with Helm, also apply the chart's crds folder";
 
-pub async fn check(client: &Client, findings: &mut Findings<'_>) -> Result<()> {
+pub async fn check(client: &Client, gates: &Gates, findings: &mut Findings<'_>) -> Result<()> {
     if Api::<ClusterRole>::all(client.clone()).get_opt("hostgate-provider").await?.is_none() {
         return findings.0(Finding::Skipped("Provider is not installed, so no Machine can get a Host"));
     }
@@ -27,10 +30,16 @@ pub async fn check(client: &Client, findings: &mut Findings<'_>) -> Result<()> {
         machines.context("Cluster API serves no Machines at v1beta2"),
         "install Cluster API 1.11 or later",
     )?;
-    let ours = ListParams::default().labels("app.kubernetes.io/name=hostgate");
-    for deployment in Api::<Deployment>::all(client.clone()).list(&ours).await? {
-        let name = deployment.name_any();
-        let runs = runs_the_provider(deployment).then(|| format!("the Deployment {name} runs the provider"));
+    if gates.gateway_only
+        && Api::<ClusterRole>::all(client.clone()).get_opt("hostgate-secrets").await?.is_none()
+    {
+        let problem =
+            anyhow!("the ClusterRole hostgate-secrets is missing, so the provider can read no Secret");
+        let fix = "apply the manifests again; with kustomize, add the component gateway-only-provider";
+        findings.check(Err::<&str, _>(problem), fix)?;
+    }
+    for (name, features) in &gates.deployments {
+        let runs = features.provider().then(|| format!("the Deployment {name} runs the provider"));
         findings
             .check(runs.with_context(|| format!("the Deployment {name} lacks Provider=true")), REINSTALL)?;
     }
@@ -47,14 +56,4 @@ async fn crds(client: &Client) -> Result<&'static str> {
         );
     }
     Ok("the provider's CRDs are installed")
-}
-
-fn runs_the_provider(deployment: Deployment) -> bool {
-    let containers =
-        deployment.spec.and_then(|spec| spec.template.spec).into_iter().flat_map(|pod| pod.containers);
-    let arguments = containers.flat_map(|container| container.args.unwrap_or_default());
-    let gates: Vec<Features> = arguments
-        .filter_map(|argument| argument.trim_start_matches("--feature-gates=").parse().ok())
-        .collect();
-    Features::merged(&gates).provider()
 }

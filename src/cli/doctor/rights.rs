@@ -67,35 +67,63 @@ async fn is_confined(client: &Client, who: &str, groups: &[&str]) -> Result<Stri
 }
 
 pub async fn is_allowed(client: &Client, groups: &[&str], right: Right) -> Result<bool> {
-    ask(client, question(groups, right)).await
+    Ok(Question::for_groups(groups, right).grant(client).await?.is_some())
 }
 
-/// Asks about kube-system, which finds cluster-wide grants and those on the tokens' own namespace.
-fn question(groups: &[&str], (verb, group, resource, _): Right) -> SubjectAccessReviewSpec {
-    let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
-    SubjectAccessReviewSpec {
-        // A rule of an authorizer that reads the user's name fails if there is none.
-        user: Some("hostgate:doctor".into()),
-        groups: Some(groups.iter().chain(&["system:authenticated"]).map(|group| (*group).into()).collect()),
-        resource_attributes: Some(ResourceAttributes {
-            namespace: Some("kube-system".into()),
-            verb: Some(verb.into()),
-            group: Some(group.into()),
-            resource: Some(resource.into()),
-            subresource: Some(subresource.into()),
-            ..ResourceAttributes::default()
-        }),
-        ..SubjectAccessReviewSpec::default()
+/// Whether someone has a right. By default it is about kube-system, which finds cluster-wide grants and those on the
+/// tokens' own namespace.
+pub struct Question {
+    user: &'static str,
+    groups: Vec<String>,
+    about: ResourceAttributes,
+}
+
+impl Question {
+    pub fn for_groups(groups: &[&str], (verb, group, resource, _): Right) -> Self {
+        let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
+        Self {
+            // A rule of an authorizer that reads the user's name fails if there is none.
+            user: "hostgate:doctor",
+            groups: groups.iter().chain(&["system:authenticated"]).map(|group| (*group).into()).collect(),
+            about: ResourceAttributes {
+                namespace: Some("kube-system".into()),
+                verb: Some(verb.into()),
+                group: Some(group.into()),
+                resource: Some(resource.into()),
+                subresource: Some(subresource.into()),
+                ..ResourceAttributes::default()
+            },
+        }
     }
-}
 
-async fn ask(client: &Client, spec: SubjectAccessReviewSpec) -> Result<bool> {
-    let review = SubjectAccessReview { spec, ..SubjectAccessReview::default() };
-    let answer = Api::all(client.clone())
-        .create(&PostParams::default(), &review)
-        .await
-        .context("cannot ask for rights")?;
-    Ok(answer.status.is_some_and(|status| status.allowed))
+    pub fn for_the_account(right: Right) -> Self {
+        let groups = ["system:serviceaccounts", "system:serviceaccounts:hostgate-system"];
+        Self { user: "system:serviceaccount:hostgate-system:hostgate", ..Self::for_groups(&groups, right) }
+    }
+
+    pub fn named(mut self, name: &str) -> Self {
+        self.about.name = Some(name.into());
+        self
+    }
+
+    pub fn within(mut self, namespace: &str) -> Self {
+        self.about.namespace = Some(namespace.into());
+        self
+    }
+
+    /// What gives the right, in the authorizer's words, if anything does.
+    pub async fn grant(self, client: &Client) -> Result<Option<String>> {
+        let spec = SubjectAccessReviewSpec {
+            user: Some(self.user.into()),
+            groups: Some(self.groups),
+            resource_attributes: Some(self.about),
+            ..SubjectAccessReviewSpec::default()
+        };
+        let review = SubjectAccessReview { spec, ..SubjectAccessReview::default() };
+        let answer = Api::all(client.clone()).create(&PostParams::default(), &review).await;
+        let allowed = answer.context("cannot ask for rights")?.status.filter(|status| status.allowed);
+        Ok(allowed.map(|status| status.reason.unwrap_or_default().replace("RBAC: allowed ", "")))
+    }
 }
 
 /// The probe in `access` finds BYOH's approver only while it runs. This also finds one that is down.
