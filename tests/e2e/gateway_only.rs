@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 use testbed::{
-    Api, CSRS, Installation, MUTATING, Plane, Reply, VALIDATING, documents, free_port, merged, text, until,
+    Api, CSRS, Crd, Installation, MUTATING, Plane, Reply, VALIDATING, documents, free_port, merged, text,
+    until,
 };
 
 use crate::support::{BINARY, words};
@@ -195,6 +196,17 @@ fn the_account_binds_one_role_to_itself_and_only_beside_a_cluster() {
 }
 
 #[test]
+fn it_binds_nothing_before_cluster_api_is_installed_and_needs_no_step_afterwards() {
+    let url = format!("--gateway-url=https://127.0.0.1:{}", free_port());
+    let hostgate = Installation::by_url(Plane::start(), BINARY, GATES, &url);
+    let site = hostgate.site();
+    await_refusal("hostgate-secrets-need-a-cluster", || bind(&hostgate.account, &site.name, json!({})));
+    hostgate.plane.install(Crd::Clusters);
+    site.try_cluster("edge", json!({"metadata": {"labels": {"hostgate.dev/ignore": "true"}}})).ok();
+    until("it may bind", || bind(&hostgate.account, &site.name, json!({})).code == 201);
+}
+
+#[test]
 fn the_provider_gets_at_the_secrets_of_machines_and_plans_by_itself() {
     let hostgate = switched_over();
     // Scripted boxes come the direct way. Its bindings give no right to the Secrets of their namespaces.
@@ -207,7 +219,7 @@ fn the_provider_gets_at_the_secrets_of_machines_and_plans_by_itself() {
     site.add_provisioned_cluster("edge");
     let data = format!("/api/v1/namespaces/{}/secrets/data", site.name);
     hostgate.account.read(&data).refused(403, "cannot get");
-    let mut node = site.scripted_box("box", &site.token("--cluster=edge"));
+    let mut node = site.scripted_box("box", &site.token("--direct --cluster=edge"));
     site.add_machine("first", "edge", json!({}));
     assert_eq!(node.bootstraps("Succeeded"), "first");
     let token = json!({
@@ -217,7 +229,7 @@ fn the_provider_gets_at_the_secrets_of_machines_and_plans_by_itself() {
     hostgate.account.create(data.trim_end_matches("/data"), &token).refused(403, "a Secret of this type");
 
     let site = hostgate.site();
-    let mut planned = site.scripted_box("box", &site.token("--cluster=edge"));
+    let mut planned = site.scripted_box("box", &site.token("--direct --cluster=edge"));
     planned.says(json!({"runsBootstrap": false, "needsSecret": true}));
     site.add_cluster("edge", &[]);
     let path = site.host_path("box");

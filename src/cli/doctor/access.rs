@@ -93,7 +93,8 @@ impl Probes<'_> {
         let user = eventually(PATIENCE / 3, async || who_am_i(&client).await).await;
         let authenticates =
             user.map(|_| "bootstrap tokens authenticate").context("bootstrap tokens do not authenticate");
-        if !findings.check(authenticates, "start kube-apiserver with --enable-bootstrap-token-auth")? {
+        let fix = "start kube-apiserver with --enable-bootstrap-token-auth, or use the gateway with DirectAccess=false";
+        if !findings.check(authenticates, fix)? {
             return Ok(());
         }
         let denied = async {
