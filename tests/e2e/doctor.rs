@@ -175,3 +175,69 @@ fn it_names_old_agents_and_then_the_role_that_they_needed() {
     assert_eq!(site.machine("late").ask(&site.token("").api).verdict(), "Joined");
     assert!(hostgate.cli("doctor").run().ok().contains(&format!("have not reported: {}/late", site.name)));
 }
+
+/// Runs it until it has a failure with these words.
+#[track_caller]
+fn await_failure(hostgate: &Installation, words: &str) {
+    until(words, || {
+        let report = hostgate.cli("doctor").run().stdout;
+        report.lines().any(|line| line.starts_with("FAIL") && line.contains(words))
+    });
+}
+
+/// As a managed one is: it takes no bootstrap token, and nothing signs for it.
+fn on_a_managed_api_server() -> Installation {
+    let plane = Plane::start();
+    plane.install(Crd::Clusters);
+    plane.restart(Part::ApiServer, "--enable-bootstrap-token-auth=false");
+    plane.restart(Part::Controllers, "--cluster-signing-cert-file= --cluster-signing-key-file=");
+    Installation::by_url(plane, BINARY, "SecureAccess=true,Gateway=true,DirectAccess=false", "")
+}
+
+#[test]
+fn it_dials_the_gateway_and_tells_silence_from_a_load_balancer_that_ends_tls() {
+    let hostgate = on_a_managed_api_server();
+    await_failure(&hostgate, "the gateway has not started yet");
+    let server = hostgate.serve("--leader-elect=false");
+    until("it is content", || hostgate.cli("doctor").run().code == Some(0));
+    let report = hostgate.cli("doctor").run().ok();
+    assert!(report.contains("ok    the gateway answers at https://127.0.0.1:"), "{report}");
+    assert!(!report.contains("warn"), "{report}");
+
+    drop(server);
+    await_failure(&hostgate, "the gateway does not answer at");
+    // The webhooks' port speaks TLS, with a certificate of another CA.
+    let _server =
+        hostgate.serve(&format!("--leader-elect=false --gateway-url=https://127.0.0.1:{}", hostgate.port));
+    await_failure(&hostgate, "a certificate that is not from hostgate's CA");
+
+    hostgate.plane.kubectl("delete rolebinding -n hostgate-system hostgate-gateway").run().ok();
+    await_failure(&hostgate, "the gateway may not read its CA");
+}
+
+#[test]
+fn it_names_a_missing_ca_and_the_hosts_that_were_restored_without_theirs() {
+    let hostgate = on_a_managed_api_server();
+    let (_server, site) = (hostgate.serve(""), hostgate.site());
+    until("it is content", || hostgate.cli("doctor").run().code == Some(0));
+    let identity = |authority: Option<&str>| {
+        let certificate = json!({"requestUID": "1", "credentialID": "X509SHA256=1", "authority": authority});
+        json!({"spec": {"identity": {"current": {"fingerprint": "a", "certificates": [certificate]}}}})
+    };
+    let _agent = site.agent("joined", &site.token(""), "").spawn();
+    site.await_host("joined", "Reporting");
+    site.add_host("direct", identity(None));
+    let report = hostgate.cli("doctor").run().ok();
+    assert!(
+        report.contains(&format!("warn  1 Host(s) joined directly, and cannot report: {}/direct", site.name))
+    );
+
+    site.add_host("restored", identity(Some("hostgate-ca-lost")));
+    let words = "1 Host(s) have certificates from a CA that the Secret hostgate-ca does not have";
+    await_failure(&hostgate, &format!("{words}: {}/restored", site.name));
+    let kubectl = |command: &str| hostgate.plane.kubectl(&format!("-n hostgate-system {command}")).run().ok();
+    kubectl("annotate secret hostgate-ca cert-manager.io/certificate-name=hostgate-ca");
+    await_failure(&hostgate, "the Secret hostgate-ca is cert-manager's");
+    kubectl("delete secret hostgate-ca");
+    await_failure(&hostgate, "the Secret hostgate-ca is missing");
+}

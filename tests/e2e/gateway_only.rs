@@ -197,8 +197,7 @@ fn the_account_binds_one_role_to_itself_and_only_beside_a_cluster() {
 
 #[test]
 fn it_binds_nothing_before_cluster_api_is_installed_and_needs_no_step_afterwards() {
-    let url = format!("--gateway-url=https://127.0.0.1:{}", free_port());
-    let hostgate = Installation::by_url(Plane::start(), BINARY, GATES, &url);
+    let hostgate = Installation::by_url(Plane::start(), BINARY, GATES, "");
     let site = hostgate.site();
     await_refusal("hostgate-secrets-need-a-cluster", || bind(&hostgate.account, &site.name, json!({})));
     hostgate.plane.install(Crd::Clusters);

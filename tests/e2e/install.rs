@@ -134,10 +134,7 @@ fn the_gateways_service_has_the_port_of_its_url_and_the_charts_settings() {
 
 #[test]
 fn a_join_token_keeps_its_secret_and_its_spent_uses_and_only_operators_see_it() {
-    let plane = Plane::start();
-    plane.install(Crd::Clusters);
-    let url = format!("--gateway-url=https://127.0.0.1:{}", free_port());
-    let hostgate = Installation::by_url(plane, BINARY, "SecureAccess=true,Gateway=true", &url);
+    let hostgate = Installation::with_the_gateway(BINARY);
     let site = hostgate.site();
     let tokens = format!("/apis/hostgate.dev/v1alpha1/namespaces/{}/jointokens", site.name);
     until("JoinTokens are served", || site.admin.read(&tokens).code == 200);

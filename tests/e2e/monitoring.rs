@@ -10,9 +10,9 @@ use std::{
 };
 
 use serde_json::{Value, json};
-use testbed::{Site, free_port, merged, text, tool, until};
+use testbed::{Installation, Site, free_port, merged, text, tool, until};
 
-use crate::support::{shared_server, site};
+use crate::support::{BINARY, shared_server, site};
 
 /// The values of the series that a query gives; none while Prometheus is starting.
 fn query(port: u16, expression: &str) -> Vec<f64> {
@@ -36,12 +36,15 @@ fn query(port: u16, expression: &str) -> Vec<f64> {
 #[test]
 fn every_query_of_the_dashboard_has_an_answer_from_a_prometheus_that_scrapes_the_demo() {
     let (site, port) = (site(), free_port());
-    let target = json!({"targets": [format!("127.0.0.1:{}", shared_server().metrics_port)]});
+    let with_the_gateway = Installation::with_the_gateway(BINARY);
+    let gateway = with_the_gateway.serve("");
+    let ports = [shared_server(), &gateway].map(|server| format!("127.0.0.1:{}", server.metrics_port));
+    let target = json!({ "targets": ports });
     let job = json!({"job_name": "hostgate", "scrape_interval": "1s", "static_configs": [target]});
     let config = site.sandbox.write("prometheus.yaml", json!({ "scrape_configs": [job] }).to_string());
     let flags = format!("--config.file={config} --web.listen-address=127.0.0.1:{port}");
     let _prometheus = site.sandbox.task(tool("TEST_TOOLS_DIR", "bin/prometheus"), &flags).spawn();
-    until("it scrapes", || query(port, "up") == [1.0]);
+    until("it scrapes", || query(port, "up") == [1.0, 1.0]);
     demo::main_job(&site);
 
     let dashboard: Value =

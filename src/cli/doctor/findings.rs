@@ -4,6 +4,8 @@ use anyhow::Result;
 
 use crate::k8s::error::explain;
 
+const NAMED: usize = 20;
+
 pub enum Finding<'a> {
     Passed(&'a str),
     Skipped(&'a str),
@@ -27,4 +29,10 @@ impl Findings<'_> {
     pub fn warn(&mut self, problem: &str, fix: &str) -> Result<()> {
         self.0(Finding::Warning { problem, fix })
     }
+}
+
+/// The first few of these Hosts.
+pub fn listed(names: &[String]) -> String {
+    let rest = (names.len() > NAMED).then(|| "and the others in `hostgate host list -A -o wide`".to_owned());
+    Vec::from_iter(names.iter().take(NAMED).cloned().chain(rest)).join(", ")
 }

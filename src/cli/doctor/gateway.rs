@@ -4,22 +4,26 @@ use anyhow::{Context, Result, anyhow, ensure};
 use k8s_openapi::{
     api::core::v1::Secret, apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
-use kube::{Api, Client, Config};
+use kube::{Api, Client, Config, ResourceExt, api::ListParams};
 
 use super::{
-    findings::Findings,
+    findings::{Findings, listed},
     gates::Gates,
     rights::{Question, Right},
 };
 use crate::{
     api::{
         gateway::Published,
+        host::Host,
+        identity::Key,
         names::{CA_SECRET, GATEWAY, GATEWAY_SIGNER, SYSTEM_NAMESPACE},
+        subject::ObjectKey,
     },
     k8s::{
         client::{certificates, connect},
         error::certificate_fault,
     },
+    server::gateway::ca,
     store,
 };
 
@@ -43,7 +47,7 @@ const NEEDED: [(Right, &str); 10] = [
 
 pub async fn check(client: &Client, gates: &Gates, findings: &mut Findings<'_>) -> Result<()> {
     findings.check(is_installed(client, gates).await, REINSTALL)?;
-    authority(client, findings).await?;
+    authority(client, gates, findings).await?;
     let published = store::gateway::published(client).await.and_then(|published| {
         published.with_context(|| format!("the ConfigMap {GATEWAY} is missing, so no gateway runs"))
     });
@@ -71,10 +75,56 @@ async fn is_installed(client: &Client, gates: &Gates) -> Result<&'static str> {
     Ok("the gateway has its CRD and its rights")
 }
 
-async fn authority(client: &Client, findings: &mut Findings<'_>) -> Result<()> {
-    let secret = Api::<Secret>::namespaced(client.clone(), SYSTEM_NAMESPACE).get_opt(CA_SECRET).await?;
-    let outcome = secret.map(|_| "the gateway has its CA").context("the Secret hostgate-ca is missing");
-    findings.check(outcome, "restore it from a backup").map(drop)
+async fn authority(client: &Client, gates: &Gates, findings: &mut Findings<'_>) -> Result<()> {
+    let names = match ca::store::get(client).await?.map(|secret| ca_names(&secret)) {
+        Some(Ok(names)) => names,
+        Some(Err((error, fix))) => return findings.check(Err::<&str, _>(error), fix).map(drop),
+        None => {
+            let fix = "restore it from a backup; hostgate makes a new one only if no Host has a certificate of the old";
+            return findings
+                .check(Err::<&str, _>(anyhow!("the Secret {CA_SECRET} is missing")), fix)
+                .map(drop);
+        }
+    };
+    let (mut orphaned, mut direct) = (Vec::new(), Vec::new());
+    let note = |host: Host| {
+        let Some(identity) = host.spec.identity.as_ref().filter(|_| !host.is_revoked()) else { return };
+        let authorities = Vec::from_iter(identity.authorities());
+        if authorities.is_empty() && identity.keys().any(Key::has_certificate) {
+            direct.push(ObjectKey::of(&host).to_string());
+        } else if !authorities.is_empty() && !names.iter().any(|name| authorities.contains(&name.as_str())) {
+            orphaned.push(ObjectKey::of(&host).to_string());
+        }
+    };
+    store::hosts::for_each(client, None, ListParams::default(), None, note).await?;
+    let outcome = orphaned.is_empty().then_some("the gateway has its CA, and no Host needs another").with_context(|| {
+        let (count, listed) = (orphaned.len(), listed(&orphaned));
+        format!("{count} Host(s) have certificates from a CA that the Secret {CA_SECRET} does not have: {listed}")
+    });
+    findings.check(
+        outcome,
+        "restore that Secret from the Hosts' backup, or run `hostgate host reset` for each",
+    )?;
+    if gates.gateway_only && !direct.is_empty() {
+        findings.warn(
+            &format!("{} Host(s) joined directly, and cannot report: {}", direct.len(), listed(&direct)),
+            "switch DirectAccess on until `hostgate host handover --gateway` has moved them",
+        )?;
+    }
+    Ok(())
+}
+
+/// The names of the CAs in the Secret, or what is wrong with it and the fix.
+fn ca_names(secret: &Secret) -> Result<Vec<String>, (anyhow::Error, &'static str)> {
+    if secret.annotations().contains_key("cert-manager.io/certificate-name") {
+        let fix =
+            "apply the manifests, which move cert-manager's CA to hostgate-webhook-ca, and then delete it";
+        return Err((
+            anyhow!("the Secret {CA_SECRET} is cert-manager's, and the gateway needs that name"),
+            fix,
+        ));
+    }
+    ca::store::parse(secret).map(|ca| ca.names()).map_err(|error| (error, "restore it from a backup"))
 }
 
 /// Calls the gateway as a box would.

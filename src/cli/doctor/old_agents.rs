@@ -5,7 +5,10 @@ use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, PolicyRule};
 use kube::{Api, Client, ResourceExt, api::ListParams};
 use semver::Version;
 
-use super::{findings::Findings, rights};
+use super::{
+    findings::{Findings, listed},
+    rights,
+};
 use crate::{
     api::{host::Host, names::HOST_GROUP, subject::ObjectKey},
     store::hosts,
@@ -13,7 +16,6 @@ use crate::{
 
 const FIRST_TO_UPDATE: Version = Version::new(0, 2, 0);
 const PATCH_REPORTS: rights::Right = ("patch", "hostgate.dev", "hosts/status", "");
-const NAMED: usize = 20;
 
 pub async fn check(client: &Client, findings: &mut Findings<'_>) -> Result<()> {
     let (mut old, mut unheard) = (Vec::new(), Vec::new());
@@ -68,11 +70,6 @@ fn has_an_old_agent(host: &Host) -> bool {
     let report = host.report().filter(|_| host.spec.identity.is_some() && !host.is_revoked());
     let version = report.and_then(|report| Version::parse(report.agent_version.as_ref()?).ok());
     version.is_some_and(|version| version < FIRST_TO_UPDATE)
-}
-
-fn listed(names: &[String]) -> String {
-    let rest = (names.len() > NAMED).then(|| "and the others in `hostgate host list -A -o wide`".to_owned());
-    Vec::from_iter(names.iter().take(NAMED).cloned().chain(rest)).join(", ")
 }
 
 async fn granting_binding(client: &Client) -> Result<Option<ClusterRoleBinding>> {
