@@ -1,6 +1,6 @@
 //! hostgate keeps a new Cluster API `Cluster` paused until its machines are there, and lets those machines in.
 //!
-//! The `hostgate` binary is built from four parts, and another controller can use any of them:
+//! The `hostgate` binary is built from these parts, and another controller can use any of them:
 //!
 //! | Part | Does | Extend it with |
 //! |---|---|---|
@@ -8,9 +8,10 @@
 //! | [`approver::Approver`] | Judges hosts' certificate requests | [`approver::Check`] |
 //! | [`gate::Gate`] | Releases Clusters, and writes plans | [`gate::HostSource`] |
 //! | [`agent::Agent`] | Joins, reports and renews, on a host | [`agent::Provisioner`] |
+//! | [`gateway::Gateway`] | Lets hosts in that do not reach the API server | the approver's checks |
 //!
 //! They need a tokio runtime, log through `tracing`, and stop when their future is dropped.
-//! `examples/embed.rs` uses all four.
+//! `examples/embed.rs` uses the first four.
 
 pub mod agent;
 pub mod api;

@@ -115,13 +115,14 @@ fn the_reference_lists_exactly_the_names_reasons_and_metrics_that_exist() {
         METRICS.reviews("", ""),
         METRICS.review_seconds(""),
         METRICS.verdicts("", ""),
+        METRICS.gateway_refusals(""),
         queue::ERRORS.get_or_create(&[("", "")]).get(),
     );
     METRICS.breakdowns().iter().for_each(|breakdown| breakdown.set([(String::new(), 0)].into()));
     let page = METRICS.encode().replace(" counter\n", "_total counter\n");
     let metrics = page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
     for (heading, names) in [
-        ("Labels", vec![label::GATE, label::IGNORE, label::ENABLED]),
+        ("Labels", vec![label::GATE, label::IGNORE, label::ENABLED, label::GATEWAY]),
         (
             "Cluster annotations",
             [&annotation::ON_CLUSTERS[..], &[annotation::MEMBERS_JOINED, annotation::SECRET_DIGEST]].concat(),
