@@ -61,6 +61,13 @@ impl fmt::Display for Origin {
     }
 }
 
+/// The gateway's answer to `GET /version` by a known caller.
+#[derive(Serialize, Deserialize)]
+pub struct About {
+    /// The CA to trust from now on, in PEM.
+    pub authority: Option<String>,
+}
+
 /// The data of the ConfigMap `hostgate-gateway`, which every user of the cluster may read.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -41,8 +41,7 @@ pub async fn run(state: &State, url: &Origin, direct_access: bool) {
         let outcome = async {
             let ca = load(state, url).await?;
             // A replica that nobody can link to must not say that all is well.
-            let mut is_open = state.links.is_open();
-            is_open.wait_for(|is_open| *is_open).await?;
+            state.links.until_open().await;
             publish(&state.client, url, ca.certificate, direct_access).await
         };
         let outcome = tokio::time::timeout(READ_EVERY, outcome).await;

@@ -24,7 +24,7 @@ const MAX_LINKS_OF_A_HOST: usize = 4;
 
 pub struct Links {
     max_links: usize,
-    held: Mutex<Held>,
+    held: Mutex<LinkTable>,
     /// It outlasts a link, so that one which is cut counts no less than one which falls silent.
     heard: Mutex<HashMap<HostHash, Instant>>,
     /// Whether this replica's Lease is being renewed. Without that, a link keeps no Host ready.
@@ -32,7 +32,7 @@ pub struct Links {
 }
 
 #[derive(Default)]
-struct Held {
+struct LinkTable {
     count: usize,
     /// The oldest first.
     by_host: HashMap<ObjectKey, Vec<Arc<Signals>>>,
@@ -79,7 +79,10 @@ impl Links {
         })
     }
 
-    pub fn register(&self, host: &ObjectKey, account: &Account) -> Result<Registration<'_>, Refusal> {
+    pub fn register(&self, host: &ObjectKey, account: &Account) -> Option<Registration<'_>> {
+        if !*self.is_open.borrow() {
+            return None;
+        }
         let signals = Arc::new(Signals {
             is_former_host: matches!(account, Account::FormerHost(_)),
             ..Signals::default()
@@ -93,18 +96,19 @@ impl Links {
             oldest.close.notify_one();
             held.remove(host, oldest);
         }
-        if held.count >= self.max_links || !*self.is_open.borrow() {
-            return Err(Refusal::Full);
+        if held.count >= self.max_links {
+            Refusal::Full.count();
+            return None;
         }
         held.count += 1;
         held.by_host.entry(host.clone()).or_default().push(signals.clone());
         METRICS.links.inc();
         METRICS.links_opened.inc();
-        Ok(Registration { links: self, host: host.clone(), signals })
+        Some(Registration { links: self, host: host.clone(), signals })
     }
 
-    pub fn is_open(&self) -> watch::Receiver<bool> {
-        self.is_open.subscribe()
+    pub async fn until_open(&self) {
+        let _ = self.is_open.subscribe().wait_for(|is_open| *is_open).await;
     }
 
     pub fn set_open(&self, is_open: bool) {
@@ -129,7 +133,7 @@ impl Links {
     }
 }
 
-impl Held {
+impl LinkTable {
     fn remove(&mut self, host: &ObjectKey, link: &Arc<Signals>) {
         let Some(links) = self.by_host.get_mut(host) else { return };
         let Some(place) = links.iter().position(|other| Arc::ptr_eq(other, link)) else { return };

@@ -23,7 +23,7 @@ use super::{
     ca,
     limits::{Seat, Seats},
     refusal::Refusal,
-    requests::{Connection, Standing},
+    requests::{Connection, ConnectionSeat},
     session,
     state::{Peer, State},
     tls::Tls,
@@ -39,8 +39,6 @@ const MAX_UNKNOWN: usize = 512;
 const MAX_KNOWN: usize = 512;
 /// For the handshake and the first request's headers together. A TPM can take seconds to sign.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(15);
-/// Between evictions, so that a flood leaves each connection a second to show who it is.
-const EVICTION_PAUSE: Duration = Duration::from_millis(2);
 /// That of the thread for handshakes.
 const NICENESS: i32 = 10;
 
@@ -82,12 +80,9 @@ impl Listener {
         // Before that, a valid token or certificate would be taken for an unknown one.
         tokio::join!(self.state.tokens.cache.synced(), self.state.hosts.synced());
         let _ = self.state.tls.subscribe().wait_for(Option::is_some).await;
-        let _ = self.state.links.is_open().wait_for(|is_open| *is_open).await;
+        self.state.links.until_open().await;
         let mut connections = JoinSet::new();
         loop {
-            if self.unknown_callers.is_full() {
-                sleep(EVICTION_PAUSE).await;
-            }
             let accepted = tokio::select! {
                 accepted = socket.accept() => accepted,
                 Some(_) = connections.join_next() => continue,
@@ -95,8 +90,10 @@ impl Listener {
             match accepted {
                 Ok((stream, address)) => {
                     let eviction = CancellationToken::new();
-                    let seat = self.unknown_callers.take(source(address.ip()), eviction.clone());
-                    connections.spawn(self.clone().serve(stream, seat, eviction));
+                    match self.unknown_callers.take(source(address.ip()), eviction.clone(), Instant::now()) {
+                        Some(seat) => _ = connections.spawn(self.clone().serve(stream, seat, eviction)),
+                        None => Refusal::Evicted.count(),
+                    }
                 }
                 Err(error) => {
                     tracing::warn!(%error, "the gateway cannot accept a connection");
@@ -144,7 +141,7 @@ impl Listener {
             state: &self.state,
             known_callers: &self.known_callers,
             peer,
-            standing: Mutex::new(Standing::Unknown { _seat: seat }),
+            seat: Mutex::new(ConnectionSeat::Unknown { _seat: seat }),
             deadline: Mutex::new(deadline),
             eviction: eviction.clone(),
         };

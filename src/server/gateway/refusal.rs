@@ -34,7 +34,9 @@ impl Refusal {
         self.count();
         match self {
             Self::Handshake | Self::UnknownCaller => status(401, "Unauthorized", "Unauthorized"),
-            Self::TooLarge => status(413, "RequestEntityTooLarge", "the gateway takes at most 64 KiB"),
+            Self::TooLarge => {
+                status(413, "RequestEntityTooLarge", "the request is larger than the gateway takes")
+            }
             Self::TooManyPending => status(
                 429,
                 "TooManyRequests",

@@ -2,7 +2,7 @@
 //!
 //! They have the API server's paths, bodies and errors, so the agent has one client for both doors.
 
-use std::{convert::Infallible, net::IpAddr, time::Duration};
+use std::{net::IpAddr, time::Duration};
 
 use axum::{
     body::Bytes,
@@ -33,18 +33,20 @@ use super::{
     state::{Peer, State},
 };
 use crate::{
-    api::{caller::Caller, link::MAX_BYTES_TO_GATEWAY, subject::ObjectKey},
+    api::{caller::Caller, gateway::About, link::MAX_BYTES_TO_GATEWAY, subject::ObjectKey},
     k8s::clock,
 };
 
 const MAX_HEADER_BYTES: usize = 8 * 1024;
+/// Twice the largest that an agent sends. Each stays in etcd for an hour.
+const MAX_CSR_BYTES: usize = 8 * 1024;
+const MAX_OBJECTS: usize = 1024;
 const BODY_TIMEOUT: Duration = Duration::from_secs(15);
 /// Longer than a client's 90 s, so that it closes first.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 const CSRS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
 
-/// Where a connection counts.
-pub enum Standing {
+pub enum ConnectionSeat {
     Unknown { _seat: Seat<IpAddr> },
     Known { _seat: Seat<Account> },
 }
@@ -53,7 +55,7 @@ pub struct Connection<'a> {
     pub state: &'a State,
     pub known_callers: &'a Seats<Account>,
     pub peer: Option<Peer>,
-    pub standing: Mutex<Standing>,
+    pub seat: Mutex<ConnectionSeat>,
     pub deadline: Mutex<Instant>,
     pub eviction: CancellationToken,
 }
@@ -62,17 +64,25 @@ fn status_path(host: &ObjectKey) -> String {
     format!("/apis/hostgate.dev/v1alpha1/namespaces/{}/hosts/{}/status", host.namespace, host.name)
 }
 
-async fn body<T: DeserializeOwned>(request: Request<Incoming>) -> Outcome<T> {
-    let read = timeout(BODY_TIMEOUT, Limited::new(request.into_body(), MAX_BYTES_TO_GATEWAY).collect()).await;
+async fn body(request: Request<Incoming>, max_bytes: usize) -> Outcome<Bytes> {
+    let read = timeout(BODY_TIMEOUT, Limited::new(request.into_body(), max_bytes).collect()).await;
     let read = read.map_err(|_| refusal::status(408, "Timeout", "the request's body came too slowly"))?;
-    serde_json::from_slice(&read.map_err(|_| Refusal::TooLarge.answer())?.to_bytes()).map_err(|_| {
+    Ok(read.map_err(|_| Refusal::TooLarge.answer())?.to_bytes())
+}
+
+/// Only for a call that has its turn, since JSON can take a hundred times its bytes in memory.
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Outcome<T> {
+    if memchr::memchr_iter(b'{', body).count() > MAX_OBJECTS {
+        return Err(Refusal::TooLarge.answer());
+    }
+    serde_json::from_slice(body).map_err(|_| {
         refusal::status(400, "BadRequest", "the request's body is not the JSON that this path takes")
     })
 }
 
 impl Connection<'_> {
     pub async fn serve(&self, stream: impl AsyncRead + AsyncWrite + Unpin) {
-        let service = service_fn(|request| async { Ok::<_, Infallible>(self.respond(request).await) });
+        let service = service_fn(|request| async { self.respond(request).await });
         let connection = http1::Builder::new()
             .max_buf_size(MAX_HEADER_BYTES)
             .serve_connection(TokioIo::new(stream), service);
@@ -89,7 +99,7 @@ impl Connection<'_> {
         }
     }
 
-    async fn respond(&self, request: Request<Incoming>) -> Response<Full<Bytes>> {
+    async fn respond(&self, request: Request<Incoming>) -> axum::http::Result<Response<Full<Bytes>>> {
         let caller = self.caller(&request);
         let is_known = caller.is_some();
         let success = if request.method() == Method::POST { StatusCode::CREATED } else { StatusCode::OK };
@@ -116,7 +126,6 @@ impl Connection<'_> {
                 DateTimePrinter::new().timestamp_to_rfc9110_string(&clock::now()).unwrap_or_default(),
             )
             .body(body.to_string().into())
-            .unwrap_or_default()
     }
 
     fn caller(&self, request: &Request<Incoming>) -> Option<Caller> {
@@ -130,20 +139,28 @@ impl Connection<'_> {
 
     async fn answer(&self, caller: Caller, request: Request<Incoming>) -> Outcome<Value> {
         let (state, client, account) = (self.state, &self.state.client, self.state.account(&caller));
-        self.admit(&account);
+        self.admit(&account).ok_or_else(|| Refusal::Evicted.answer())?;
         state.charge(&account).await?;
         let (method, path) = (request.method().clone(), request.uri().path().to_owned());
         let csr_name = path.strip_prefix(CSRS).and_then(|rest| rest.strip_prefix('/'));
         match (method, &caller, csr_name) {
-            (Method::GET, ..) if path == "/version" || path == "/api" => Ok(json!({})),
+            (Method::GET, ..) if path == "/version" || path == "/api" => Ok(json!(About {
+                authority: state.tls.borrow().as_ref().map(|tls| tls.ca.certificate.clone())
+            })),
             (Method::GET, _, Some(name)) => Ok(json!(state.call(|| csrs::get(client, &caller, name)).await?)),
             (Method::POST, ..) if path == CSRS => {
-                let sent = body(request).await?;
-                Ok(json!(state.call(|| state.csrs.file(client, &caller, account, sent)).await?))
+                let sent = body(request, MAX_CSR_BYTES).await?;
+                Ok(json!(
+                    state
+                        .call(|| async { state.csrs.file(client, &caller, account, parse(&sent)?).await })
+                        .await?
+                ))
             }
             (Method::PUT, Caller::Host { host, credential_id }, _) if path == status_path(host) => {
-                let sent = body(request).await?;
-                state.call(|| reports::store(client, host, credential_id, &sent)).await
+                let sent = body(request, MAX_BYTES_TO_GATEWAY).await?;
+                state
+                    .call(|| async { reports::store(client, host, credential_id, &parse(&sent)?).await })
+                    .await
             }
             _ => Err(refusal::status(
                 403,
@@ -154,12 +171,14 @@ impl Connection<'_> {
     }
 
     /// A known caller no longer competes with strangers for its connection.
-    fn admit(&self, account: &Account) {
-        *self.deadline.lock() = Instant::now() + IDLE_TIMEOUT;
-        let mut standing = self.standing.lock();
-        if matches!(*standing, Standing::Unknown { .. }) {
-            *standing =
-                Standing::Known { _seat: self.known_callers.take(account.clone(), self.eviction.clone()) };
+    fn admit(&self, account: &Account) -> Option<()> {
+        let (mut seat, now) = (self.seat.lock(), Instant::now());
+        if matches!(*seat, ConnectionSeat::Unknown { .. }) {
+            *seat = ConnectionSeat::Known {
+                _seat: self.known_callers.take(account.clone(), self.eviction.clone(), now)?,
+            };
         }
+        *self.deadline.lock() = now + IDLE_TIMEOUT;
+        Some(())
     }
 }

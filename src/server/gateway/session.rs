@@ -40,7 +40,7 @@ pub async fn run(state: &State, tls: Arc<Tls>, peer: Peer, stream: impl AsyncRea
     if state.charge(&account).await.is_err() {
         return;
     }
-    let Ok(registration) = state.links.register(&peer.host, &account).map_err(Refusal::count) else { return };
+    let Some(registration) = state.links.register(&peer.host, &account) else { return };
     let link = async {
         // The CA may have changed since the handshake, and before this link could be told to close.
         ensure!(
@@ -90,7 +90,7 @@ async fn converse(
     loop {
         tokio::select! {
             biased;
-            () = registration.signals.host_changed.notified() => Box::pin(session.look(Trust::Cache)).await?,
+            () = registration.signals.host_changed.notified() => Box::pin(session.push_changes(Trust::Cache)).await?,
             message = receiver.receive() => {
                 Box::pin(session.take(message?)).await?;
                 if session.accepted.is_some() {
@@ -163,18 +163,21 @@ impl Session<'_> {
                 self.sender.send(answer).await
             }
             ToGateway::Ping => {
-                if let Some(accepted) = self.accepted.as_mut().filter(|accepted| !accepted.is_settled) {
-                    accepted.has_asked_since_the_last_ping = false;
-                    self.look(Trust::ApiServer).await?;
+                self.accepted.iter_mut().for_each(|accepted| accepted.has_asked_since_the_last_ping = false);
+                if !self.is_settled() {
+                    self.push_changes(Trust::ApiServer).await?;
                 }
-                if let Some(accepted) = self.accepted.as_mut().filter(|accepted| accepted.is_settled) {
-                    accepted.has_asked_since_the_last_ping = false;
+                if self.is_settled() {
                     self.registration.note_heartbeat();
                 }
                 self.sender.send(ToAgent::Pong { time: clock::now() }).await
             }
             ToGateway::Unknown => Ok(()),
         }
+    }
+
+    fn is_settled(&self) -> bool {
+        self.accepted.as_ref().is_some_and(|accepted| accepted.is_settled)
     }
 
     fn account(&self) -> Account {
@@ -192,9 +195,16 @@ impl Session<'_> {
         {
             return Ok(host);
         }
-        let sent = json!({ "status": { "report": report } });
-        let stored =
-            self.state.call(|| reports::store(client, &peer.host, &peer.credential_id, &sent)).await?;
+        let store = || async move {
+            reports::store(
+                client,
+                &peer.host,
+                &peer.credential_id,
+                &json!({ "status": { "report": report } }),
+            )
+            .await
+        };
+        let stored = self.state.call(store).await?;
         Ok(Arc::new(Host::salvaged(stored)))
     }
 
@@ -213,7 +223,7 @@ impl Session<'_> {
     }
 
     /// Passes on a change to the Host. An error closes the link, and the agent's next report learns why.
-    async fn look(&mut self, trust: Trust) -> Result<()> {
+    async fn push_changes(&mut self, trust: Trust) -> Result<()> {
         let (account, Self { state, peer, sender, accepted, .. }) = (self.account(), self);
         let Some(accepted) = accepted else { return Ok(()) };
         accepted.is_settled = false;
@@ -226,6 +236,7 @@ impl Session<'_> {
             host = Arc::new(Host::salvaged(state.call(|| reports::read(&state.client, &peer.host)).await?));
         }
         ensure!(peer.may_report_for(&host), "the Host no longer accepts this certificate");
+        ensure!(host.has_a_readable_spec(), "the Host cannot be read");
         if host.metadata.resource_version != accepted.revision {
             accepted.revision.clone_from(&host.metadata.resource_version);
             sender.send(ToAgent::Changed { host: SentHost::of(&host) }).await?;

@@ -1,13 +1,19 @@
-//! A fixed number of connections. A newcomer always gets one, from whoever has the most.
+//! A fixed number of connections. A newcomer gets one from whoever has the most, so a flood displaces only itself.
 
 use std::{
+    cmp::Reverse,
     collections::{BTreeMap, HashMap},
     hash::Hash,
     sync::Arc,
+    time::Duration,
 };
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
+
+/// Behind a load balancer all callers can share an address. Each that gets a seat then has this long to show who it is.
+const SHORTEST_STAY: Duration = Duration::from_secs(1);
 
 pub struct Seats<K>(Arc<Mutex<Taken<K>>>);
 
@@ -16,7 +22,7 @@ struct Taken<K> {
     count: usize,
     next_ticket: u64,
     /// Each owner's connections by ticket, and so the oldest first.
-    by_owner: HashMap<K, BTreeMap<u64, CancellationToken>>,
+    by_owner: HashMap<K, BTreeMap<u64, (Instant, CancellationToken)>>,
 }
 
 /// Held until it is dropped.
@@ -29,7 +35,7 @@ pub struct Seat<K: Hash + Eq> {
 impl<K: Hash + Eq> Taken<K> {
     fn vacate(&mut self, owner: &K, ticket: u64) -> Option<CancellationToken> {
         let seats = self.by_owner.get_mut(owner)?;
-        let eviction = seats.remove(&ticket)?;
+        let (_, eviction) = seats.remove(&ticket)?;
         self.count -= 1;
         if seats.is_empty() {
             self.by_owner.remove(owner);
@@ -43,29 +49,25 @@ impl<K: Hash + Eq + Clone> Seats<K> {
         Self(Arc::new(Mutex::new(Taken { capacity, count: 0, next_ticket: 0, by_owner: HashMap::new() })))
     }
 
-    pub fn is_full(&self) -> bool {
-        let taken = self.0.lock();
-        taken.count >= taken.capacity
-    }
-
-    /// `eviction` is cancelled when this connection has to go.
-    pub fn take(&self, owner: K, eviction: CancellationToken) -> Seat<K> {
+    /// `eviction` is cancelled when this connection has to go. `None` if its owner has the most, and only new ones.
+    pub fn take(&self, owner: K, eviction: CancellationToken, now: Instant) -> Option<Seat<K>> {
         let mut taken = self.0.lock();
         if taken.count >= taken.capacity {
-            let oldest = taken
-                .by_owner
-                .iter()
-                .filter_map(|(owner, seats)| Some((owner, seats.len(), *seats.keys().next()?)));
-            let loser = oldest.max_by_key(|(_, count, ticket)| (*count, std::cmp::Reverse(*ticket)));
-            if let Some((owner, ticket)) = loser.map(|(owner, _, ticket)| (owner.clone(), ticket)) {
-                taken.vacate(&owner, ticket).inspect(CancellationToken::cancel);
+            let most =
+                |(_, seats): &(&K, &BTreeMap<u64, _>)| (seats.len(), Reverse(seats.keys().next().copied()));
+            let (loser, seats) = taken.by_owner.iter().max_by_key(most)?;
+            let (&ticket, (since, _)) = seats.first_key_value()?;
+            if *loser == owner && now - *since < SHORTEST_STAY {
+                return None;
             }
+            let loser = loser.clone();
+            taken.vacate(&loser, ticket).inspect(CancellationToken::cancel);
         }
         let ticket = taken.next_ticket;
         taken.next_ticket += 1;
         taken.count += 1;
-        taken.by_owner.entry(owner.clone()).or_default().insert(ticket, eviction);
-        Seat { taken: self.0.clone(), owner, ticket }
+        taken.by_owner.entry(owner.clone()).or_default().insert(ticket, (now, eviction));
+        Some(Seat { taken: self.0.clone(), owner, ticket })
     }
 }
 
@@ -80,14 +82,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_flood_evicts_its_own_oldest_connections() {
-        let seats = Seats::new(3);
-        let held = ["shop", "flood", "flood", "flood", "other"].map(|owner| {
+    fn a_flood_displaces_only_its_own_connections_and_each_after_a_second() {
+        let (seats, start) = (Seats::new(4), Instant::now());
+        let arrivals =
+            [("shop", 0), ("flood", 0), ("flood", 0), ("flood", 0), ("flood", 0), ("other", 0), ("flood", 1)];
+        let held = arrivals.map(|(owner, second)| {
             let eviction = CancellationToken::new();
-            (seats.take(owner, eviction.clone()), eviction)
+            (seats.take(owner, eviction.clone(), start + Duration::from_secs(second)), eviction)
         });
-        assert_eq!(held.each_ref().map(|(_, it)| it.is_cancelled()), [false, true, true, false, false]);
+        let is_seated = held.each_ref().map(|(seat, eviction)| seat.is_some() && !eviction.is_cancelled());
+        assert_eq!(is_seated, [true, false, false, true, false, true, true]);
         drop(held);
-        assert!(!seats.is_full() && seats.0.lock().by_owner.is_empty());
+        assert!(seats.0.lock().by_owner.is_empty());
     }
 }
