@@ -78,7 +78,7 @@ fn addresses(host: &Host) -> Vec<Address> {
         .collect()
 }
 
-/// Hosts cannot watch, so the likely ones are told in advance to ask more often, until this time.
+/// Hosts without a link cannot watch, so the likely ones are told in advance to ask more often, until this time.
 ///
 /// That serves this Machine and its successor, whose data a control plane has ready the moment that it is made.
 pub fn hosts_to_alert(facts: &Facts) -> Option<(Timestamp, Vec<Arc<Host>>)> {
@@ -91,5 +91,6 @@ pub fn hosts_to_alert(facts: &Facts) -> Option<(Timestamp, Vec<Arc<Host>>)> {
     let demand = Demand { host_name, ..facts.demand().ok()? };
     let enough = until.checked_sub(EXPECT_SLACK).ok()?;
     let next = demand.fitting(&facts.nearby, &facts.rule).take(EXPECTING_HOSTS);
+    let next = next.filter(|host| !host.agent().is_some_and(|agent| agent.is_linked));
     Some((until, next.filter(|host| host.status.machine_expected_until < Some(enough)).cloned().collect()))
 }
