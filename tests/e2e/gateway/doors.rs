@@ -20,7 +20,7 @@ fn a_host_moves_to_the_gateway_and_back_and_runs_nothing_again() {
     let server_of_the_box = || state(&site, "box")["current"]["endpoint"]["server"].take();
     let direct = server_of_the_box();
 
-    site.cli("host handover --all --gateway").ok();
+    assert_eq!(site.cli("host handover --all --gateway -o json").json()[0]["message"], "it has changed over");
     await_link(&site, "box");
     // The bootstrap kubeconfig still names the API server.
     drop(agent);

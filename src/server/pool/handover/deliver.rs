@@ -1,6 +1,9 @@
 //! Seals a handover to each host, anew for each key, until its agent has stored it.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, stream};
@@ -92,6 +95,28 @@ fn next<'a>(host: &'a Host, id: &str, now: Timestamp) -> DeliveryStep<'a> {
     }
 }
 
+/// Whether its last report came through the gateway.
+fn is_at_the_gateway(host: &Host) -> Option<bool> {
+    Some(host.spec.identity.as_ref()?.certificate(host.last_credential()?)?.authority.is_some())
+}
+
+/// For a host that is to change doors, to have stored the handover is not enough.
+fn next_for_the_other_door<'a>(
+    host: &'a Host,
+    step: DeliveryStep<'a>,
+    to_the_gateway: bool,
+) -> DeliveryStep<'a> {
+    match step {
+        _ if is_at_the_gateway(host) == Some(to_the_gateway) => {
+            DeliveryStep::End(Verdict::Stored, Some("it has changed over"))
+        }
+        DeliveryStep::End(Verdict::Stored, _) => {
+            DeliveryStep::Wait("its agent has stored the handover, and has yet to change over; see its log")
+        }
+        step => step,
+    }
+}
+
 impl Choice {
     /// The chosen Hosts, of which there must be some.
     pub async fn resolve(&self, client: &Client) -> Result<Vec<String>> {
@@ -126,10 +151,20 @@ impl Offer {
         mut progress: impl FnMut(usize, usize),
     ) -> Result<Vec<Outcome>> {
         let started = Instant::now();
+        let mut changing_doors = BTreeSet::new();
         loop {
             let hosts = choice.list(client).await?;
-            let steps = stream::iter(&hosts)
-                .map(|host| async move { (host.name(), self.advance(client, host).await) });
+            let to_the_gateway = self.destination.cluster.is_gateway();
+            let at_the_other_door =
+                hosts.iter().filter(|host| !self.is_move && is_at_the_gateway(host) == Some(!to_the_gateway));
+            changing_doors.extend(at_the_other_door.map(|host| host.name().to_owned()));
+            let steps = stream::iter(&hosts).map(|host| {
+                let mut step = next(host, &self.id, Timestamp::now());
+                if changing_doors.contains(host.name()) {
+                    step = next_for_the_other_door(host, step, to_the_gateway);
+                }
+                async move { (host.name(), self.advance(client, host, step).await) }
+            });
             let steps: BTreeMap<_, _> = steps.buffer_unordered(WRITES_AT_ONCE).collect().await;
             let ended = steps.values().filter(|step| step.is_ok()).count();
             progress(ended, steps.len());
@@ -145,8 +180,13 @@ impl Offer {
     }
 
     /// The verdict, or what it waits for.
-    async fn advance(&self, client: &Client, host: &Host) -> Result<(Verdict, Option<String>), String> {
-        match next(host, &self.id, Timestamp::now()) {
+    async fn advance(
+        &self,
+        client: &Client,
+        host: &Host,
+        step: DeliveryStep<'_>,
+    ) -> Result<(Verdict, Option<String>), String> {
+        match step {
             DeliveryStep::End(verdict, why) => Ok((verdict, why.map(Into::into))),
             DeliveryStep::Wait(why) => Err(why.into()),
             DeliveryStep::Seal { recipient } => match self.seal(client, host, recipient).await {
