@@ -159,7 +159,7 @@ impl<'a> Driver<'a> {
         followed.ok()
     }
 
-    /// Trusts only the gateway's new CA, once the link has named it.
+    /// Trusts only the gateway's new CA, once it has named it.
     async fn follow_a_rotation(&mut self) -> Option<()> {
         let current = self.lifecycle.credentials.current.as_ref()?;
         let new = gateway::after_a_rotation(&current.endpoint, &self.connections.authority(current)?)?;
@@ -171,6 +171,7 @@ impl<'a> Driver<'a> {
             .chain(next)
             .filter(|held| held.endpoint == old)
             .for_each(|held| held.endpoint = new.clone());
+        self.handovers.follow_a_rotation(&old, &new);
         self.store_new_endpoint(left_behind);
         Some(())
     }
@@ -256,7 +257,9 @@ impl<'a> Driver<'a> {
                     let lacks_a_tpm = self.keys.has_tpm()
                         && (credential.key.tpm_blob().is_none()
                             || accepted.as_ref().is_some_and(Host::lacks_proof));
-                    facts.wants_new_key = lacks_a_tpm || gateway::is_by_an_earlier_ca(&credential);
+                    let authority = self.connections.authority(&credential);
+                    facts.wants_new_key = lacks_a_tpm
+                        || authority.is_some_and(|named| gateway::is_by_an_earlier_ca(&credential, &named));
                     if let Reply::Accepted(Some(Receipt { at, .. })) = reply {
                         self.clock_error = gateway::clock_problem(Timestamp::now(), at)
                             .filter(|_| credential.endpoint.is_gateway());

@@ -17,12 +17,12 @@ pub fn after_a_rotation(endpoint: &Endpoint, authority: &str) -> Option<Endpoint
     (rotated != *endpoint && rotated.is_gateway()).then_some(rotated)
 }
 
-/// Whether the certificate is from a CA that the gateway has replaced, and will in the end forget.
-pub fn is_by_an_earlier_ca(credential: &Credential) -> bool {
-    let chain = certificates(credential.certificate.as_deref().unwrap_or_default().as_bytes());
-    let Some(Ok((_, own))) = chain.first().map(|der| parse_x509_certificate(der)) else { return false };
-    let has_issued = |der| parse_x509_certificate(der).is_ok_and(|(_, ca)| ca.subject() == own.issuer());
-    credential.endpoint.is_gateway() && !credential.endpoint.authorities().iter().any(|der| has_issued(der))
+/// Whether the certificate is from another CA than the one that the gateway has named, and so will be forgotten.
+pub fn is_by_an_earlier_ca(credential: &Credential, authority: &str) -> bool {
+    let [own, named] = [credential.certificate.as_deref().unwrap_or_default(), authority]
+        .map(|pem| certificates(pem.as_bytes()));
+    let [own, named] = [&own, &named].map(|chain| Some(parse_x509_certificate(chain.first()?).ok()?.1));
+    own.zip(named).is_some_and(|(own, named)| own.issuer() != named.subject())
 }
 
 /// In words that stay the same from one report to the next, so that it is logged once.

@@ -7,7 +7,7 @@ use axum::http::{Request, Response, header::DATE};
 use jiff::Timestamp;
 use kube::{Client, client::Body, core::Status};
 use tokio::{
-    sync::Notify,
+    sync::{Notify, OnceCell},
     time::{Instant, timeout},
 };
 
@@ -25,6 +25,7 @@ use crate::{
         state::identity::{Credential, Credentials},
     },
     api::{
+        gateway::About,
         host::{Host, Report},
         refusal::HostRefusal,
         subject::ObjectKey,
@@ -39,6 +40,8 @@ pub struct Connection {
     validity: Validity,
     pub client: Client,
     link: Option<Arc<Link>>,
+    /// Asked of a gateway once, if there is no link to say it.
+    about: Arc<OnceCell<About>>,
 }
 
 /// The clients of the certificates in use, so that a report needs no new TLS handshake.
@@ -59,9 +62,10 @@ impl Connections {
         Self { news: Some(news), ..Self::default() }
     }
 
-    /// The CA that the gateway has named on this credential's link.
+    /// The CA that the gateway has named to this credential.
     pub fn authority(&self, credential: &Credential) -> Option<String> {
-        self.open.iter().find(|open| open.is_for(credential))?.link.as_ref()?.authority()
+        let open = self.open.iter().find(|open| open.is_for(credential))?;
+        open.link.as_ref().and_then(|link| link.authority()).or_else(|| open.about.get()?.authority.clone())
     }
 
     pub async fn get(&mut self, keys: &Keys, credential: &Credential) -> Result<Connection, AgentError> {
@@ -170,6 +174,7 @@ impl Connection {
             credential: credential.clone(),
             validity,
             link,
+            about: Arc::default(),
             client: keys::connect(credential, key).await?,
         })
     }
@@ -207,6 +212,11 @@ impl Connection {
         }
         // An update, since the API server quotes any Host to whoever may patch it. Admission fills in the rest.
         let host = call(hosts::update_report(&self.client, &self.credential.host, report)).await?;
+        if self.credential.endpoint.is_gateway() {
+            let ask = async || call(self.client.request(Request::get("/version").body(Vec::new())?)).await;
+            // The report is accepted all the same, and the next one asks again.
+            let _ = self.about.get_or_try_init(ask).await;
+        }
         let time = host.received_at();
         Ok((host, time))
     }

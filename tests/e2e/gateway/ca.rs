@@ -25,10 +25,11 @@ fn await_authority(site: &Site<'_>, host: &str, name: &str) {
 fn a_rotation_reaches_a_linked_box_a_box_that_was_off_and_an_old_token() {
     let hostgate = own();
     let (_server, site) = (hostgate.serve(""), hostgate.site());
-    let token = site.token("--uses=3");
+    let token = site.token("--uses=4");
     let linked = site.agent("linked", &token, "--interval=1h").spawn();
     await_link(&site, "linked");
     site.enrol("off", &token);
+    site.cli("host handover linked --server=https://gateway.test").ok();
 
     let [_, name] = [0, 1].map(|_| text(&site.cli("ca rotate -o json").json()["name"]));
     await_authority(&site, "linked", &name);
@@ -37,10 +38,26 @@ fn a_rotation_reaches_a_linked_box_a_box_that_was_off_and_an_old_token() {
         await_authority(&site, host, &name);
         agent
     });
+    // An agent without a link follows too, and renews once.
+    site.enrol("once", &token);
+    site.cli("ca rotate").ok();
+    until("it has followed", || {
+        site.enrol("once", &token);
+        authorities(&site.host("once")) != [name.as_str()]
+    });
+    let name = authorities(&site.host("once")).pop().unwrap();
+    await_authority(&site, "once", &name);
+    let renewed = state(&site, "once");
+    site.enrol("once", &token);
+    assert_eq!(state(&site, "once")["current"]["certificate"], renewed["current"]["certificate"]);
+
     // Its bootstrap kubeconfig still has the first CA.
+    await_authority(&site, "linked", &name);
+    let handover = site.host("linked")["status"]["handover"]["id"].take();
     drop(linked);
     site.enrol("linked", &token);
     await_authority(&site, "linked", &name);
+    assert_eq!(site.host("linked")["status"]["report"]["agent"]["handover"], text(&handover));
 }
 
 #[test]

@@ -127,13 +127,30 @@ impl Store {
         outage.calls_for_the_handover(kind, is_move, now)
     }
 
+    /// Keeps the handover valid when the own gateway's CA changes.
+    pub fn follow_a_rotation(&mut self, old: &Endpoint, new: &Endpoint) {
+        self.edit(|held| {
+            for endpoint in [&mut held.from, &mut held.to.cluster] {
+                if endpoint.authorities() == old.authorities() {
+                    *endpoint = endpoint.with_authority_of(new);
+                }
+            }
+        });
+    }
+
     pub fn note_success(&mut self) {
         self.set_outage(None);
     }
 
     fn set_outage(&mut self, outage: Option<Outage>) {
-        let Some(held) = self.held.as_mut().filter(|held| held.outage != outage) else { return };
-        held.outage = outage;
+        if self.held.as_ref().is_some_and(|held| held.outage != outage) {
+            self.edit(|held| held.outage = outage);
+        }
+    }
+
+    fn edit(&mut self, change: impl FnOnce(&mut Handover)) {
+        let Some(held) = &mut self.held else { return };
+        change(held);
         if let Err(error) = write(&self.path, held) {
             tracing::warn!("cannot update the stored handover: {}", explain(&error));
         }

@@ -3,7 +3,7 @@
 
 mod session;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
@@ -11,10 +11,11 @@ use parking_lot::Mutex;
 use tokio::{
     runtime::Handle,
     sync::{Notify, mpsc, oneshot},
+    time::{Instant, timeout},
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use self::session::{Known, Session};
+use self::session::{Memory, Session};
 use super::background;
 use crate::{
     agent::error::call,
@@ -25,14 +26,22 @@ use crate::{
     k8s::client::Dialer,
 };
 
+/// A load balancer goes on sending dials to a dead replica for a while. So the first gets little time, and each
+/// further one twice as much, for a slow line.
+const FIRST_DIAL_TIMEOUT: Duration = Duration::from_secs(5);
+const LONGEST_DIAL_TIMEOUT: Duration = Duration::from_secs(20);
+/// How long a round of the agent may take beyond its interval, as with a renewal on a slow line.
+const LONGEST_ROUND: Duration = Duration::from_mins(1);
+
 pub struct Link {
     dialer: Arc<Dialer>,
     is_key_in_tpm: bool,
     /// The agent's own, and not that of a thread for the TPM: an agent that hangs must fall silent.
     runtime: Handle,
-    known: Arc<Mutex<Known>>,
+    memory: Arc<Mutex<Memory>>,
     news: Arc<Notify>,
     open: Mutex<Option<Open>>,
+    dial_timeout: Mutex<Duration>,
 }
 
 struct Open {
@@ -44,20 +53,31 @@ impl Link {
     /// `news` is told when the Host has changed, or a report is needed.
     pub fn new(dialer: Dialer, is_key_in_tpm: bool, news: Arc<Notify>) -> Self {
         let (dialer, runtime) = (Arc::new(dialer), Handle::current());
-        Self { dialer, is_key_in_tpm, runtime, known: Arc::default(), news, open: Mutex::default() }
+        Self {
+            dialer,
+            is_key_in_tpm,
+            runtime,
+            memory: Arc::default(),
+            news,
+            open: Mutex::default(),
+            dial_timeout: Mutex::new(FIRST_DIAL_TIMEOUT),
+        }
     }
 
     /// The CA that the gateway has last named, in PEM.
     pub fn authority(&self) -> Option<String> {
-        self.known.lock().authority.clone()
+        self.memory.lock().authority.clone()
     }
 
     /// The Host as it is now, and the gateway's time. A report that says nothing new is not sent.
     ///
     /// `None` if the gateway gives this agent no link. A plain request then finds out why, or serves instead.
     pub async fn report(&self, report: &Report) -> Result<Option<(Host, Timestamp)>> {
+        let interval = report.agent.as_ref().and_then(|agent| agent.interval_seconds).unwrap_or_default();
+        self.memory.lock().turn_due =
+            Instant::now().checked_add(Duration::from_secs(interval.into()) + LONGEST_ROUND);
         let Some(reports) = self.open().await? else { return Ok(None) };
-        if self.known.lock().stored.as_ref() != Some(&report.substance()) {
+        if self.memory.lock().stored.as_ref() != Some(&report.substance()) {
             let (answer, answered) = oneshot::channel();
             let exchange = async {
                 reports.send((report.clone(), answer)).await.ok()?;
@@ -67,7 +87,7 @@ impl Link {
             // An answer that comes late must not be taken for that of the next report.
             answer.inspect_err(|_| *self.open.lock() = None)?.map_err(kube::Error::Api)?;
         }
-        self.known.lock().host_and_time().context("the gateway has sent no Host").map(Some)
+        self.memory.lock().host_and_time().context("the gateway has sent no Host").map(Some)
     }
 
     /// Dials, unless the link is open.
@@ -76,19 +96,23 @@ impl Link {
             return Ok(Some(open.reports.clone()));
         }
         let (dialer, is_key_in_tpm) = (self.dialer.clone(), self.is_key_in_tpm);
-        let (known, news) = (self.known.clone(), self.news.clone());
+        let (memory, news) = (self.memory.clone(), self.news.clone());
         let dial = async move {
             let stream = dialer.connect().await?;
             let handshake = async move { dialer.start_tls(stream, PROTOCOL).await };
             let stream = if is_key_in_tpm { background::run(handshake).await?? } else { handshake.await? };
-            let Ok(session) = Session::accept(stream, known, news).await else { return Ok(None) };
+            let Ok(session) = Session::accept(stream, memory, news).await else { return Ok(None) };
             let (reports, requests) = mpsc::channel(1);
             anyhow::Ok(Some(Open {
                 reports,
                 _task: AbortOnDropHandle::new(tokio::spawn(session.run(requests))),
             }))
         };
-        let open = call(AbortOnDropHandle::new(self.runtime.spawn(dial))).await??;
+        let limit = if is_key_in_tpm { LONGEST_DIAL_TIMEOUT } else { *self.dial_timeout.lock() };
+        let dialled = timeout(limit, AbortOnDropHandle::new(self.runtime.spawn(dial))).await;
+        *self.dial_timeout.lock() =
+            if dialled.is_ok() { FIRST_DIAL_TIMEOUT } else { LONGEST_DIAL_TIMEOUT.min(limit * 2) };
+        let open = dialled.ok().context("no answer from the gateway: timed out")???;
         let reports = open.as_ref().map(|open| open.reports.clone());
         *self.open.lock() = open;
         Ok(reports)

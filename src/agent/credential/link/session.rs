@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use axum::{
     body::Bytes,
     http::{Response, StatusCode},
@@ -30,25 +30,27 @@ use crate::{
 const SHORTEST_PING_PAUSE: Duration = Duration::from_millis(100);
 /// A ping has as long for its answer as the pause between pings, within these bounds.
 const SHORTEST_PATIENCE: Duration = Duration::from_secs(5);
-const LONGEST_PATIENCE: Duration = Duration::from_secs(20);
+const LONGEST_PATIENCE: Duration = Duration::from_secs(10);
 /// A replica's links all end at once, and must not all come back at once.
 const LONGEST_PAUSE_AFTER_A_LOSS: Duration = Duration::from_secs(1);
 
 type Answer = oneshot::Sender<Result<(), Box<Status>>>;
 pub type Request = (Report, Answer);
 
-/// What the gateway has said. It outlasts a connection.
+/// What outlasts a connection.
 #[derive(Default)]
-pub struct Known {
+pub struct Memory {
     pub authority: Option<String>,
     /// The substance of the report that this connection has had accepted, while the Host has it.
     pub stored: Option<Report>,
+    /// When the agent must next have asked for its Host. After that it hangs, and must not seem alive.
+    pub turn_due: Option<Instant>,
     host: Option<Host>,
     /// The gateway's time, and when that was.
     clock: Option<(Timestamp, Instant)>,
 }
 
-impl Known {
+impl Memory {
     pub fn host_and_time(&self) -> Option<(Host, Timestamp)> {
         let (time, at) = self.clock?;
         Some((self.host.clone()?, time.checked_add(at.elapsed()).ok()?))
@@ -58,7 +60,7 @@ impl Known {
 pub struct Session {
     sender: Sender,
     receiver: Receiver,
-    known: Arc<Mutex<Known>>,
+    memory: Arc<Mutex<Memory>>,
     news: Arc<Notify>,
     ping_every: Duration,
     /// The report that awaits its answer.
@@ -79,7 +81,7 @@ impl Session {
     /// Waits for the gateway's welcome.
     pub async fn accept(
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-        known: Arc<Mutex<Known>>,
+        memory: Arc<Mutex<Memory>>,
         news: Arc<Notify>,
     ) -> Result<Self> {
         let mut connection = h2::server::handshake(stream).await?;
@@ -92,13 +94,13 @@ impl Session {
         let ToAgent::Welcome { ping_every_millis, authority } = receiver.receive().await? else {
             bail!("the gateway has sent no welcome")
         };
-        let mut memory = known.lock();
-        memory.authority = Some(authority);
-        memory.stored = None;
-        drop(memory);
+        let mut said = memory.lock();
+        said.authority = Some(authority);
+        said.stored = None;
+        drop(said);
         let ping_every =
             Duration::from_millis(ping_every_millis.into()).clamp(SHORTEST_PING_PAUSE, SILENCE_LIMIT);
-        Ok(Self { sender, receiver, known, news, ping_every, asked: None, _connection })
+        Ok(Self { sender, receiver, memory, news, ping_every, asked: None, _connection })
     }
 
     /// Returns when the link is lost, and has the agent report again.
@@ -124,11 +126,12 @@ impl Session {
                     self.take(message?);
                 }
                 Some((report, answer)) = requests.recv(), if self.asked.is_none() => {
-                    let revision = self.known.lock().host.as_ref().and_then(|host| host.metadata.resource_version.clone());
+                    let revision = self.memory.lock().host.as_ref().and_then(|host| host.metadata.resource_version.clone());
                     self.sender.send(ToGateway::Report { report: report.clone().into(), revision }).await?;
                     self.asked = Some((report, answer));
                 }
                 () = sleep_until(next_ping) => {
+                    ensure!(self.memory.lock().turn_due.is_none_or(|due| Instant::now() < due), "the agent hangs");
                     self.sender.send(ToGateway::Ping).await?;
                     next_ping = Instant::now() + self.ping_every;
                     answer_due.get_or_insert(Instant::now() + patience);
@@ -142,28 +145,28 @@ impl Session {
     }
 
     fn take(&mut self, message: ToAgent) {
-        let mut known = self.known.lock();
+        let mut memory = self.memory.lock();
         match message {
             ToAgent::Accepted { host, time } => {
                 let Some((report, answer)) = self.asked.take() else { return };
-                known.host = Some((*host).into());
-                known.clock = Some((time, Instant::now()));
-                known.stored = Some(report.substance());
+                memory.host = Some((*host).into());
+                memory.clock = Some((time, Instant::now()));
+                memory.stored = Some(report.substance());
                 let _ = answer.send(Ok(()));
             }
             ToAgent::Refused { status } => {
-                known.stored = None;
+                memory.stored = None;
                 let _ = self.asked.take().map(|(_, answer)| answer.send(Err(status)));
             }
             ToAgent::Changed { host } => {
-                known.host = Some((*host).into());
+                memory.host = Some((*host).into());
                 self.news.notify_one();
             }
             ToAgent::ReportWanted => {
-                known.stored = None;
+                memory.stored = None;
                 self.news.notify_one();
             }
-            ToAgent::Pong { time } => known.clock = Some((time, Instant::now())),
+            ToAgent::Pong { time } => memory.clock = Some((time, Instant::now())),
             ToAgent::Welcome { .. } | ToAgent::Unknown => {}
         }
     }
