@@ -1,7 +1,7 @@
 //! A controller and an agent of your own, built from hostgate's library.
 //!
 //! ```text
-//! embed controller ADDRESS CERTS_DIR     # with KUBECONFIG set, and the files of `hostgate certs`
+//! embed controller ADDRESS CERTS_DIR [GATEWAY_ADDRESS]    # with KUBECONFIG set, and the files of `hostgate certs`
 //! embed agent BOOTSTRAP_KUBECONFIG STATE_DIR NAME
 //! ```
 
@@ -13,6 +13,7 @@ use hostgate::{
     api::{Cluster, Plan},
     approver::{Approver, Check, Opinion, Request},
     gate::{Gate, HostSource, Readiness, Waker},
+    gateway::Gateway,
 };
 
 /// Admits only hosts that are named after their serial number.
@@ -61,10 +62,15 @@ impl Provisioner for Announce {
     }
 }
 
-async fn controller(address: &str, certs: &str) -> Result<(), BoxError> {
-    let client = kube::Client::try_default().await?;
-    let approver = Approver::new(client.clone()).check(SerialNumbers);
-    let gate = Gate::new(client).source(Vendor);
+async fn controller(address: &str, certs: &str, gateway_address: Option<&str>) -> Result<(), BoxError> {
+    let (client, has_gateway) = (kube::Client::try_default().await?, gateway_address.is_some());
+    if let Some(address) = gateway_address {
+        let gateway = Gateway::new(client.clone(), format!("https://{address}").parse()?);
+        tokio::spawn(gateway.run(tokio::net::TcpListener::bind(address).await?));
+    }
+    let approver =
+        Approver::new(client.clone()).gateway(has_gateway).direct_access(!has_gateway).check(SerialNumbers);
+    let gate = Gate::new(client).gateway(has_gateway).source(Vendor);
     tokio::spawn(async move { tokio::join!(approver.run(), gate.run()) });
 
     let app = Router::new().route("/version", get(async || "1.0")).merge(hostgate::admission::router());
@@ -77,12 +83,13 @@ async fn controller(address: &str, certs: &str) -> Result<(), BoxError> {
 async fn main() -> Result<(), BoxError> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["controller", address, certs] => controller(address, certs).await,
+        ["controller", address, certs] => controller(address, certs, None).await,
+        ["controller", address, certs, gateway] => controller(address, certs, Some(gateway)).await,
         ["agent", bootstrap, state_dir, name] => {
             let agent =
                 Agent::new(state_dir).bootstrap_kubeconfig(bootstrap).name(name).provisioner(Announce);
             Ok(tokio::spawn(async move { agent.run().await }).await??)
         }
-        _ => Err("usage: embed controller ADDRESS CERTS_DIR | embed agent KUBECONFIG STATE_DIR NAME".into()),
+        _ => Err("usage: embed controller ADDRESS CERTS_DIR [GATEWAY_ADDRESS] | embed agent KUBECONFIG STATE_DIR NAME".into()),
     }
 }

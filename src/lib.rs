@@ -11,7 +11,7 @@
 //! | [`gateway::Gateway`] | Lets hosts in that do not reach the API server | the approver's checks |
 //!
 //! They need a tokio runtime, log through `tracing`, and stop when their future is dropped.
-//! `examples/embed.rs` uses the first four.
+//! `examples/embed.rs` uses them all.
 
 pub mod agent;
 pub mod api;

@@ -3,22 +3,28 @@
 use std::path::Path;
 
 use serde_json::json;
-use testbed::{Installation, until};
+use testbed::{Door, Installation, until};
 
-use crate::support::{BINARY, WAITING, gate, own};
+use crate::support::{BINARY, WAITING, gate};
 
-#[test]
-fn the_example_serves_the_webhooks_with_its_own_check_source_and_provisioner() {
-    let (hostgate, example) = (own(), Path::new(BINARY).with_file_name("examples").join("embed"));
+testbed::through_both_doors!(the_example_serves_the_webhooks_with_its_own_check_source_and_provisioner);
+
+fn the_example_serves_the_webhooks_with_its_own_check_source_and_provisioner(door: Door) {
+    let (hostgate, example) =
+        (Installation::behind(door, BINARY), Path::new(BINARY).with_file_name("examples").join("embed"));
     assert!(example.exists(), "build it first: cargo build --examples");
     let site = hostgate.site();
     hostgate.cli("certs --out=certs").run().ok();
     hostgate.trust(&site.sandbox.read("certs/ca.crt"));
-    let controller = site.sandbox.task(&example, &format!("controller 127.0.0.1:{} certs", hostgate.port));
+    let gateway =
+        if door == Door::Gateway { format!("127.0.0.1:{}", hostgate.gateway_port) } else { String::new() };
+    let controller =
+        site.sandbox.task(&example, &format!("controller 127.0.0.1:{} certs {gateway}", hostgate.port));
     let _controller = controller.env("KUBECONFIG", Installation::KUBECONFIG).spawn();
     until("the webhooks answer", || site.try_cluster("metal", json!({})).code == 201);
     assert_eq!(gate(&site.cluster("metal")), WAITING);
 
+    until("tokens can be made", || site.cli("token create").code == Some(0));
     let token = site.token("--cluster=metal");
     site.agent("box", &token, "--once").run().ends(1, "(PolicyDenied): name the host sn-SERIAL");
     assert_eq!(
