@@ -2,7 +2,7 @@
 
 use lab::{Lab, Management, Manager};
 use serde_json::json;
-use testbed::{Door, Relay, condition, free_port, until};
+use testbed::{Door, Relay, condition, free_port};
 
 use super::{
     CONSENT, Fleet, Member,
@@ -84,9 +84,8 @@ fn a_restore_into_another_cluster_keeps_a_linked_box_and_its_machine() {
     let lab = lab();
     let (old, new) = (managed(&lab), managed(&lab));
     let (old_server, _new_server) = (old.hostgate.serve(""), new.hostgate.serve(""));
-    let (fleet, restored) = (Fleet::new(&lab, &old), Fleet::without_a_cluster(&lab, &new));
-    let restored = Fleet { site: new.hostgate.site_named(&fleet.site.name), ..restored };
-    restored.site.admin.create("/api/v1/namespaces", &json!({"metadata": {"name": fleet.site.name}}));
+    let fleet = Fleet::new(&lab, &old);
+    let restored = Fleet { lab: &lab, management: &new, site: new.hostgate.site_named(&fleet.site.name) };
     let address = Relay::start(free_port(), &[old.hostgate.gateway_port]);
     let mut member = fleet.boot_without_agent("box", "", "");
     member.kubeconfig = old.bootstrap_kubeconfig_via(&fleet.site.token("--cluster=edge"), address.port);
@@ -98,6 +97,7 @@ fn a_restore_into_another_cluster_keeps_a_linked_box_and_its_machine() {
     let (from, to) = (fleet.site.admin, restored.site.admin);
     let ca = format!("{SECRETS}/hostgate-ca");
     to.call("PUT", &ca, &backup(from.get(&ca))).ok();
+    to.create("/api/v1/namespaces", &json!({"metadata": {"name": fleet.site.name}})).ok();
     to.create(&restored.site.hosts(), &backup(fleet.site.host("box"))).ok();
     restored.add_data("m", json!({"value": super::data_of("m")}));
     for (kind, name) in
@@ -111,8 +111,10 @@ fn a_restore_into_another_cluster_keeps_a_linked_box_and_its_machine() {
     await_link(&restored, true);
     restored.set_paused(false);
     restored.await_machine("m", "Provisioned", "");
-    until("the Machine has its Host", || {
-        condition(&to.get(&restored.path("HostgateMachine", "m")), "HostReporting")["status"] == "True"
+    let owner = to.get(&restored.path("Machine", "m"))["metadata"]["uid"].take();
+    to.await_object(&restored.path("HostgateMachine", "m"), "has its Host and its new owner", |machine| {
+        condition(machine, "HostReporting")["status"] == "True"
+            && machine["spec"]["claim"]["machineUID"] == owner
     });
     assert_cleans_once_for_its_one_run(&restored, &member);
 }

@@ -106,7 +106,8 @@ impl Session {
     /// Returns when the link is lost, and has the agent report again.
     pub async fn run(mut self, mut requests: mpsc::Receiver<Request>) {
         let Err(error) = self.converse(&mut requests).await;
-        tracing::info!(cause = explain(&error), "the link to the gateway has ended");
+        tracing::info!("the link to the gateway has ended; dialling again");
+        tracing::debug!(cause = explain(&error), "the link has ended");
         let news = self.news.clone();
         drop((self, requests));
         sleep(LONGEST_PAUSE_AFTER_A_LOSS.mul_f64(fastrand::f64())).await;
