@@ -63,7 +63,7 @@ mod tests {
         let take = |caller, at| limiter.take(caller, Rate { burst: 2, every: second }, at, second);
         assert_eq!(
             [0; 5].map(|_| take("a", now)),
-            [Some(second * 0), Some(second * 0), Some(second), None, None]
+            [Some(Duration::ZERO), Some(Duration::ZERO), Some(second), None, None]
         );
         assert_eq!(take("b", now), Some(Duration::ZERO));
         assert_eq!(take("a", now + second * 2), Some(Duration::ZERO));
