@@ -75,16 +75,6 @@ impl Server {
             MAX_CONNECTIONS,
             lifecycle.clone(),
         ));
-        let gateway = self.controllers.gateway.clone();
-        if let Some(gateway) = gateway.clone() {
-            let socket = bind(self.gateway_listen, "--gateway-listen")?;
-            let stopping = lifecycle.stopping.clone();
-            tokio::spawn(async move { stopping.run_until_cancelled(gateway.serve(socket)).await });
-        } else {
-            // During a rollout, another replica may have the gateway, and its reports must pass the webhooks here.
-            let client = client.clone();
-            tokio::spawn(async move { whoami::own_account(&client).await });
-        }
         let liveness = Arc::new(Liveness::default());
         tokio::spawn(liveness.clone().watch_heartbeats());
         tokio::spawn(http::serve(
@@ -92,7 +82,7 @@ impl Server {
             None,
             probes::router(
                 resolver.clone(),
-                gateway.map(|gateway| gateway.started()),
+                self.controllers.gateway.as_ref().map(|gateway| gateway.started()),
                 lifecycle.draining.clone(),
                 liveness.clone(),
             ),
@@ -105,6 +95,22 @@ impl Server {
             tokio::spawn(elect(candidate, leadership, liveness.clone(), lifecycle.draining.clone()));
 
         let mut tasks = Tasks::new(&liveness);
+        if let Some(gateway) = self.controllers.gateway.clone() {
+            let (socket, stopping) =
+                (bind(self.gateway_listen, "--gateway-listen")?, lifecycle.stopping.clone());
+            // Off the controllers' thread. The task here ends, and so fails the replica, only if that one panics.
+            let serving =
+                tokio::spawn(async move { stopping.run_until_cancelled(gateway.serve(socket)).await });
+            tasks.spawn("links", async {
+                if serving.await.is_ok() {
+                    pending::<()>().await;
+                }
+            });
+        } else {
+            // During a rollout, another replica may have the gateway, and its reports must pass the webhooks here.
+            let client = client.clone();
+            tokio::spawn(async move { whoami::own_account(&client).await });
+        }
         let controllers = Rc::new(self.controllers);
         controllers.fill_caches(&mut tasks);
         tasks.spawn("clock", clock::keep_in_sync(client.clone()));
