@@ -81,7 +81,10 @@ impl From<anyhow::Error> for AgentError {
                 Kind::Unauthorized.because("the API server does not accept this agent's credentials")
             }
             Some(403) if detail.contains("certificatesigningrequests") => Kind::Transient.because(format!(
-                "{detail}; is hostgate installed with SecureAccess=true, and the token one of its own?"
+                "{detail}; is hostgate installed with SecureAccess=true, is DirectAccess on, and is the token one of its own?"
+            )),
+            Some(403) if error::lacks_a_right(&error) && detail.contains("hosts/status") => Kind::Transient.because(format!(
+                "{detail}; if DirectAccess is off, switch it on until `hostgate host handover --gateway` has moved this host"
             )),
             _ => Kind::Transient.because(detail),
         }
@@ -106,7 +109,7 @@ fn in_plain_words(fault: &CertificateError) -> String {
         }
         _ => format!(
             "the API server's certificate is not signed by the CA in the kubeconfig ({fault}); \
-             is it another cluster's, or is a proxy in the way?"
+             is it another cluster's, or does a proxy or load balancer end TLS?"
         ),
     }
 }

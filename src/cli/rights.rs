@@ -1,6 +1,9 @@
 //! Says in plain words what a refused command needs.
 
-use crate::k8s::error::{explain, lacks_a_right, status};
+use crate::{
+    api::names::CA_SECRET,
+    k8s::error::{explain, lacks_a_right, status},
+};
 
 pub fn explain_to_a_person(error: &anyhow::Error) -> String {
     let Some(refusal) = status(error.as_ref()).filter(|_| lacks_a_right(error)) else {
@@ -11,6 +14,8 @@ pub fn explain_to_a_person(error: &anyhow::Error) -> String {
         "certificatesigningrequests" => {
             "requests to join belong to the whole cluster, so this needs an administrator"
         }
+        "secrets" if refusal.message.contains(CA_SECRET) => "this needs an administrator",
+        "mutatingwebhookconfigurations" | "validatingwebhookconfigurations" => "this needs an administrator",
         "secrets" => "tokens are Secrets in kube-system, so this needs an administrator",
         _ if refusal.message.contains("at the cluster scope") => {
             "this needs rights in every namespace; name one with -n, or ask an administrator"

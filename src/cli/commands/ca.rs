@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::{
     api::names::CA_SECRET,
     cli::{
-        output::{Format, print},
+        output::{Format, print, remark},
         target::Target,
     },
     k8s::clock,
@@ -39,5 +39,10 @@ pub async fn run(Command::Rotate { lost, format }: Command, target: &Target) -> 
     store::save(&client, secret.as_ref(), &new).await?;
     let name = new.names().into_iter().next().unwrap_or_default();
     let text = format!("the gateway's CA is now {name}; back up the Secret {CA_SECRET} again\n");
+    if old.is_none() {
+        remark("no box knows the new CA; give each a token from `hostgate token create --recover-only`");
+    } else if lost {
+        remark("the old CA was not lost, so it vouches for the new one, and every box follows");
+    }
     print(&format.render(&json!({ "name": name, "expires": new.not_after() }), |_| Ok(text.clone()))?)
 }

@@ -31,7 +31,7 @@ impl Entrance {
             Some(Door::Direct) => {
                 ensure!(
                     gateway::doors(client).await.contains(&Door::Direct),
-                    "the feature gate DirectAccess is off, so hosts cannot use the API server; leave out --direct"
+                    "the feature gate DirectAccess is off, so hosts cannot use the API server; use the gateway, or switch it on"
                 );
                 Ok(Self::Direct)
             }

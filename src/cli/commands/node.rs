@@ -45,9 +45,8 @@ pub struct Prepare {
 }
 
 fn version(text: &str) -> Result<String, String> {
-    let bare = text.strip_prefix('v').unwrap_or(text);
-    semver::Version::parse(bare)
-        .map(|_| format!("v{bare}"))
+    syntax::version(text)
+        .map(|version| syntax::with_v(&version))
         .map_err(|_| "write it in full, as in v1.34.3".into())
 }
 

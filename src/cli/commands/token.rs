@@ -103,7 +103,7 @@ pub struct Handout {
 
 pub fn https_url(text: &str) -> Result<String, &'static str> {
     let is_https = text.parse::<Uri>().is_ok_and(|url| url.scheme_str() == Some("https"));
-    if is_https { Ok(text.into()) } else { Err("must be a URL such as https://HOST:6443") }
+    if is_https { Ok(text.into()) } else { Err("must be a URL such as https://HOST:PORT") }
 }
 
 /// A token that exists, and the text that hands it over.

@@ -103,7 +103,7 @@ async fn authority(client: &Client, gates: &Gates, findings: &mut Findings<'_>) 
     });
     findings.check(
         outcome,
-        "restore that Secret from the Hosts' backup, or run `hostgate host reset` for each",
+        "restore that Secret from the Hosts' backup, or give each box a token from `hostgate token create --recover-only`",
     )?;
     if gates.gateway_only && !direct.is_empty() {
         findings.warn(

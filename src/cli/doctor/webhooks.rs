@@ -17,7 +17,7 @@ use crate::{
         host::Host,
         names::{annotation, label},
     },
-    k8s::error::status,
+    k8s::error::{lacks_a_right, status},
     store::{
         clusters,
         webhooks::{Configuration, FOR_CLUSTERS, FOR_HOSTS, FOR_RELEASED_CLUSTERS, FOR_THE_AUDIT},
@@ -35,6 +35,7 @@ pub async fn check(client: &Client, findings: &mut Findings<'_>) -> Result<()> {
     )?;
     let configurations = match Configuration::read_both(client).await {
         Ok(configurations) => configurations,
+        Err(error) if lacks_a_right(&error) => return Err(error),
         Err(error) => return findings.check(Err::<&str, _>(error), REINSTALL).map(drop),
     };
     findings.check(fail_closed(&configurations), REINSTALL)?;

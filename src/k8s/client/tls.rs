@@ -153,7 +153,9 @@ impl ServerCertVerifier for Verifier {
             // The gateway's certificates start then.
             let (leaf, start) =
                 (ParsedCertificate::try_from(leaf)?, UnixTime::since_unix_epoch(Duration::ZERO));
-            verify_server_cert_signed_by_trust_anchor(&leaf, roots, intermediates, start, algorithms.all)?;
+            verify_server_cert_signed_by_trust_anchor(&leaf, roots, intermediates, start, algorithms.all)
+                // Another server's certificate fails on its start first, which is not the cause.
+                .map_err(|_| CertificateError::UnknownIssuer)?;
             return Ok(ServerCertVerified::assertion());
         }
         if !self.trusted.iter().any(|trusted| trusted == leaf.as_ref()) {

@@ -215,6 +215,9 @@ impl ReadyRule {
             }
             Presence::Reporting => "the host is reporting",
             Presence::NoReport => "no machine that holds this Host's identity has reported",
+            Presence::ReportTimedOut if host.agent().is_some_and(|agent| agent.is_linked) => {
+                "nothing was heard on its link for --host-timeout; the time of its report is that of its last change"
+            }
             Presence::ReportTimedOut => "the last report is older than --host-timeout",
             Presence::Revoked => "the Host is revoked",
         };

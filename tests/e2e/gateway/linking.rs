@@ -93,6 +93,10 @@ fn a_box_whose_clock_is_years_off_joins_and_is_told() {
         await_link(&site, name);
         agent.says(&format!("day(s) {words} the gateway's; set the clock"));
     }
+    let elsewhere = site.cli(&format!("token create --server=https://127.0.0.1:{}", hostgate.port)).ok();
+    let file = site.sandbox.write("elsewhere", elsewhere);
+    let agent = format!("agent --once --name=lost --state-dir=lost --bootstrap-kubeconfig={file}");
+    site.sandbox.task(&hostgate.binary, &agent).run().ends(1, "is not signed by the CA in the kubeconfig");
 }
 
 #[test]

@@ -14,7 +14,11 @@ use tokio::time::timeout;
 
 use super::outage::Outage;
 use crate::{
-    agent::{credential::request::PATIENCE, error::Kind, state::identity::Credential},
+    agent::{
+        credential::request::PATIENCE,
+        error::{AgentError, Kind},
+        state::identity::Credential,
+    },
     api::{csr::Csr, host::Host, syntax},
     crypto::{
         private_file::write_private,
@@ -113,7 +117,8 @@ impl Store {
         .checked()?;
         // After a move, nobody can send a corrected one. A new address of this cluster need not work yet.
         if offered.is_move || new.changes_the_door_of(&current.endpoint) {
-            try_out(&new.to).await.with_context(|| format!("cannot use {}", new.to.cluster.server))?;
+            let tried = try_out(&new.to).await.map_err(|error| AgentError::from(error).at(&new.to.cluster));
+            tried.map_err(|failure| anyhow!("cannot use {}: {}", new.to.cluster.server, failure.message))?;
         }
         write(&self.path, &new)?;
         Ok(Some(self.held.insert(new)))

@@ -227,7 +227,7 @@ impl Lifecycle {
     pub(super) fn request_failed(&mut self, facts: &Facts, mut failure: AgentError) -> Action {
         if failure.kind == Kind::Unauthorized && !self.round.is_accepted {
             failure.message =
-                "the API server does not accept the bootstrap token: it has expired, was revoked, or is \
+                "the API server does not accept the bootstrap token: it has expired, was revoked, is mistyped, or is \
                                another cluster's; make a new one with `hostgate token create`"
                     .into();
         }

@@ -33,7 +33,7 @@ fn as_text(host: &HostView) -> Result<String> {
         ("State", Some(host.state.to_string())),
         ("Cluster", Some(list::cluster_in_brief(host))),
         ("Labels", Some(labels.join(","))),
-        ("Link", host.linked.then(|| "up, to the gateway".into())),
+        ("Link", host.linked.then(|| "to the gateway, heard within --host-timeout".into())),
         (if host.linked { "Last change" } else { "Reported" }, host.last_report.map(at)),
         ("Plan", Some(list::plan_in_brief(host))),
         ("Plan error", host.plan_error.clone()),
