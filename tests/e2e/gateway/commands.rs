@@ -82,7 +82,7 @@ fn with_both_doors_open_the_commands_see_both_and_hosts_change_between_them() {
         assert_eq!(column(&outcomes, "verdict"), ["Stored"; 2], "{flag}");
         ["a", "b"].iter().for_each(|name| await_door(&site, name, port));
     }
-    assert_eq!((keys(), provisioner.runs().len()), (before, 2));
+    assert_eq!((keys(), provisioner.inputs().len()), (before, 2));
     assert!(site.host("a")["metadata"]["labels"]["clusterctl.cluster.x-k8s.io/move"].is_null());
 
     // A JoinToken with a bootstrap token's id does not take the revoke that is meant for that.

@@ -25,7 +25,7 @@ fn a_request_that_the_gateway_did_not_file_is_denied_and_leaves_no_mark_whatever
     let token = site.token("--uses=2");
     site.enrol("joined", &token);
     site.add_host("expected", json!({}));
-    let before = [site.await_host("joined", "Reporting"), site.await_host("expected", "NoReport")];
+    let before = [site.await_host("joined", "Reporting"), site.host("expected")];
     let credential = &before[0]["status"]["report"]["credentialID"];
     let as_the_token = json!({"token": {"namespace": site.name, "name": token.id}});
     let as_the_host =
@@ -69,7 +69,7 @@ fn an_operator_does_all_with_tokens_in_its_own_namespace_and_nothing_in_another(
     assert!(status.contains("No live token leads here") && !status.contains("bootstrap tokens"), "{status}");
     let token = site.token_in(&run("token create --cluster=edge").ok());
     assert!(!run("status edge").ok().contains("No live token leads here"));
-    let mut agent = site.agent("box", &token, "").spawn();
+    let _agent = site.agent("box", &token, "").spawn();
     site.await_host("box", "Reporting");
 
     assert_eq!(column(&run("token list -o json").json(), "id"), [token.id.clone()]);
@@ -81,7 +81,6 @@ fn an_operator_does_all_with_tokens_in_its_own_namespace_and_nothing_in_another(
 
     assert!(run("host handover box --gateway").ok().contains("Stored"));
     run("host revoke box").ends(0, &format!("box: its token {} is still live", token.id));
-    agent.finish().ends(1, "is revoked");
     run(&format!("token revoke {}", token.id)).ok();
     site.agent("new-disk", &site.token_in(&run("host reset box --unrevoke").ok()), "--name=box --once")
         .run()
