@@ -4,7 +4,7 @@ use lab::{Chip, Fleet};
 use serde_json::{Value, json};
 use testbed::{Door, Installation, Plane, Site, merged, text, through_both_doors, until};
 
-use super::{await_reports, pin};
+use super::{QUICK_PINGS, await_reports, pin};
 use crate::{
     clusters::{FAST, apply, assert_are_nodes},
     lab,
@@ -24,8 +24,11 @@ through_both_doors!(a_pinned_box_joins_renews_and_follows_a_handover_and_its_dis
 fn a_pinned_box_joins_renews_and_follows_a_handover_and_its_disk_is_useless_elsewhere(door: Door) {
     let lab = lab();
     let [hostgate, other] = [(); 2].map(|()| Installation::behind(door, &lab.binary));
-    let (_servers, site, there) =
-        ([hostgate.serve(""), other.serve("")], hostgate.site_named("default"), other.site_named("default"));
+    let (_servers, site, there) = (
+        [&hostgate, &other].map(|it| it.serve(QUICK_PINGS)),
+        hostgate.site_named("default"),
+        other.site_named("default"),
+    );
     let (mut chip, thiefs_chip, token) =
         (Chip::new(&lab.sandbox), Chip::new(&lab.sandbox), site.token("--tpm=pinned"));
     pin(&site, "box", &chip, json!({}));
@@ -58,7 +61,7 @@ through_both_doors!(a_host_that_is_pinned_later_gets_nothing_sealed_until_it_has
 fn a_host_that_is_pinned_later_gets_nothing_sealed_until_it_has_renewed_with_a_proof(door: Door) {
     let lab = lab();
     let hostgate = Installation::behind(door, &lab.binary);
-    let (_server, site, chip) = (hostgate.serve(""), hostgate.site(), Chip::new(&lab.sandbox));
+    let (_server, site, chip) = (hostgate.serve(QUICK_PINGS), hostgate.site(), Chip::new(&lab.sandbox));
     let token = site.token("");
     let agent = site.agent("box", &token, "--interval=200ms").spawn();
     await_reports(&site, "box");

@@ -6,7 +6,7 @@ use lab::Chip;
 use serde_json::json;
 use testbed::{Door, Installation, Relay, free_port, through_both_doors, until, within};
 
-use super::{await_reports, pin};
+use super::{QUICK_PINGS, await_reports, pin};
 use crate::lab;
 
 through_both_doors!(the_exchange_survives_two_replicas_and_a_kill_at_each_step_and_leaves_nothing_in_the_tpm);
@@ -14,7 +14,7 @@ fn the_exchange_survives_two_replicas_and_a_kill_at_each_step_and_leaves_nothing
     let lab = lab();
     let hostgate = Installation::behind(door, &lab.binary);
     hostgate.hold_the_lease();
-    let (_webhooks, site, chip) = (hostgate.serve(""), hostgate.site(), Chip::new(&lab.sandbox));
+    let (_webhooks, site, chip) = (hostgate.serve(QUICK_PINGS), hostgate.site(), Chip::new(&lab.sandbox));
     let link = Relay::start(free_port(), &[hostgate.door_port()]);
     let token = site.token(&format!("--tpm=first-use --uses=2 --server=https://127.0.0.1:{}", link.port));
     let has_reported =
@@ -59,7 +59,7 @@ through_both_doors!(a_tpm_that_does_not_work_gives_a_plain_message_and_no_key_in
 fn a_tpm_that_does_not_work_gives_a_plain_message_and_no_key_in_software(door: Door) {
     let lab = lab();
     let hostgate = Installation::behind(door, &lab.binary);
-    let (_server, site, mut chip) = (hostgate.serve(""), hostgate.site(), Chip::new(&lab.sandbox));
+    let (_server, site, mut chip) = (hostgate.serve(QUICK_PINGS), hostgate.site(), Chip::new(&lab.sandbox));
     // This token would admit a key in software.
     let (token, flag) = (site.token("--uses=0"), chip.flag());
     let fails = |flag: &str, words: &str| {

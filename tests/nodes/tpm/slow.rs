@@ -12,7 +12,7 @@ use lab::Chip;
 use serde_json::json;
 use testbed::{Door, Installation, Sandbox, through_both_doors, until};
 
-use super::{await_reports, pin};
+use super::{QUICK_PINGS, await_reports, pin};
 use crate::lab;
 
 const CREATE_PRIMARY: [u8; 4] = [0, 0, 1, 0x31];
@@ -108,7 +108,7 @@ through_both_doors!(reports_go_on_while_each_step_of_a_renewal_is_held);
 fn reports_go_on_while_each_step_of_a_renewal_is_held(door: Door) {
     let lab = lab();
     let hostgate = Installation::behind(door, &lab.binary);
-    let (_server, site, mut chip) = (hostgate.serve(""), hostgate.site(), Chip::new(&lab.sandbox));
+    let (_server, site, mut chip) = (hostgate.serve(QUICK_PINGS), hostgate.site(), Chip::new(&lab.sandbox));
     let (id, (slow, flag)) = (chip.id(), SlowTpm::before(&chip, &lab.sandbox));
     let _agent = site.agent("box", &site.token(""), &format!("{flag} --interval=200ms")).spawn();
     await_reports(&site, "box");

@@ -253,7 +253,7 @@ impl<'a> Site<'a> {
             .await_object(&self.host_path(name), reason, |host| condition(host, "Ready")["reason"] == reason)
     }
 
-    /// The Host, once its running agent has reported again. A linked one must be given a cause.
+    /// The Host, once its running agent has reported again. A linked one must be given a cause, and answers once a ping.
     #[track_caller]
     pub fn await_report(&self, name: &str) -> Value {
         let path = self.host_path(name);
