@@ -53,7 +53,7 @@ pub enum ToAgent {
         host: Box<SentHost>,
         time: Timestamp,
     },
-    /// As the API server would have refused the report.
+    /// As the API server would have refused the report. In place of `Welcome`, it has the agent dial again later.
     Refused {
         status: Box<Status>,
     },

@@ -80,7 +80,7 @@ impl Links {
     }
 
     pub fn register(&self, host: &ObjectKey, account: &Account) -> Option<Registration<'_>> {
-        if !*self.is_open.borrow() {
+        if !self.is_open() {
             return None;
         }
         let signals = Arc::new(Signals {
@@ -105,6 +105,10 @@ impl Links {
         METRICS.links.inc();
         METRICS.links_opened.inc();
         Some(Registration { links: self, host: host.clone(), signals })
+    }
+
+    pub fn is_open(&self) -> bool {
+        *self.is_open.borrow()
     }
 
     pub async fn until_open(&self) {

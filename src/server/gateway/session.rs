@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use axum::{body::Bytes, http::Request};
-use h2::client::{Builder, SendRequest};
+use h2::client::{Builder, Connection, ResponseFuture, SendRequest};
 use kube::api::ObjectMeta;
 use serde_json::json;
 use tokio::{
@@ -16,7 +16,7 @@ use super::{
     account::Account,
     limits::{Metered, Rate},
     links::Registration,
-    refusal::{Outcome, Refusal},
+    refusal::{self, Outcome, Refusal},
     reports,
     state::{Peer, State},
     tls::Tls,
@@ -33,11 +33,17 @@ use crate::{
 
 /// 256 KiB at once, and then about 32 KiB a second.
 const BYTE_RATE: Rate = Rate { burst: 256 * 1024, every: Duration::from_micros(30) };
+/// For the agent to read why it gets no link, and to close.
+const TURNING_AWAY_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Returns when the link is over. Why is the peer's doing, so it is only logged for debugging.
 pub async fn run(state: &State, tls: Arc<Tls>, peer: Peer, stream: impl AsyncRead + AsyncWrite + Unpin) {
     let account = state.account(&peer.caller());
     if state.charge(&account).await.is_err() {
+        return;
+    }
+    if !state.links.is_open() {
+        let _ = Box::pin(timeout(TURNING_AWAY_TIMEOUT, turn_away(stream))).await;
         return;
     }
     let Some(registration) = state.links.register(&peer.host, &account) else { return };
@@ -47,10 +53,7 @@ pub async fn run(state: &State, tls: Arc<Tls>, peer: Peer, stream: impl AsyncRea
             state.tls.borrow().as_ref().is_some_and(|present| Arc::ptr_eq(present, &tls)),
             "the CA has changed"
         );
-        let (reader, writer) = tokio::io::split(stream);
-        let stream = tokio::io::join(Metered::new(reader, BYTE_RATE), writer);
-        let handshake = Builder::new().enable_push(false).max_header_list_size(1024).handshake(stream);
-        let (streams, connection) = Box::pin(handshake).await?;
+        let (streams, connection) = Box::pin(start_http2(stream)).await?;
         tokio::select! {
             biased;
             outcome = converse(state, &tls, &peer, &registration, streams) => outcome,
@@ -69,6 +72,28 @@ pub async fn run(state: &State, tls: Arc<Tls>, peer: Peer, stream: impl AsyncRea
     }
 }
 
+async fn start_http2(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+) -> Result<(SendRequest<Bytes>, Connection<impl AsyncRead + AsyncWrite + Unpin>)> {
+    let (reader, writer) = tokio::io::split(stream);
+    let stream = tokio::io::join(Metered::new(reader, BYTE_RATE), writer);
+    Ok(Builder::new().enable_push(false).max_header_list_size(1024).handshake(stream).await?)
+}
+
+fn open_messages(streams: &mut SendRequest<Bytes>) -> Result<(ResponseFuture, Sender)> {
+    let request = Request::post(format!("https://agent{MESSAGES}")).body(())?;
+    let (response, sender) = streams.send_request(request, false)?;
+    Ok((response, Sender(sender)))
+}
+
+/// Has the agent dial again. If the link just ended, it would report by request, and so write its Host or hang here.
+async fn turn_away(stream: impl AsyncRead + AsyncWrite + Unpin) -> Result<()> {
+    let (mut streams, connection) = start_http2(stream).await?;
+    let (_response, mut sender) = open_messages(&mut streams)?;
+    let refusal = sender.send(ToAgent::Refused { status: refusal::unavailable() });
+    tokio::try_join!(refusal, async { Ok(connection.await?) }).map(drop)
+}
+
 async fn converse(
     state: &State,
     tls: &Tls,
@@ -76,9 +101,8 @@ async fn converse(
     registration: &Registration<'_>,
     mut streams: SendRequest<Bytes>,
 ) -> Result<()> {
-    let (response, sender) =
-        streams.send_request(Request::post(format!("https://agent{MESSAGES}")).body(())?, false)?;
-    let mut session = Session { state, peer, registration, sender: Sender(sender), accepted: None };
+    let (response, sender) = open_messages(&mut streams)?;
+    let mut session = Session { state, peer, registration, sender, accepted: None };
     let ping_every_millis = state.timing.ping_every.as_millis().try_into()?;
     session
         .sender

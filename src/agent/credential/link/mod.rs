@@ -101,7 +101,12 @@ impl Link {
             let stream = dialer.connect().await?;
             let handshake = async move { dialer.start_tls(stream, PROTOCOL).await };
             let stream = if is_key_in_tpm { background::run(handshake).await?? } else { handshake.await? };
-            let Ok(session) = Session::accept(stream, memory, news).await else { return Ok(None) };
+            let session = match Session::accept(stream, memory, news).await {
+                Ok(session) => session,
+                // This replica cannot serve now, and the next try may reach another.
+                Err(refusal) if refusal.is::<kube::Error>() => return Err(refusal),
+                Err(_) => return Ok(None),
+            };
             let (reports, requests) = mpsc::channel(1);
             anyhow::Ok(Some(Open {
                 reports,

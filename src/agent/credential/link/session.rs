@@ -91,8 +91,10 @@ impl Session {
         let sender = Sender(respond.send_response(Response::new(()), false)?);
         let _connection = AbortOnDropHandle::new(tokio::spawn(refuse_other_streams(connection)));
         let mut receiver = Receiver::new(request.into_body(), MAX_BYTES_TO_AGENT);
-        let ToAgent::Welcome { ping_every_millis, authority } = receiver.receive().await? else {
-            bail!("the gateway has sent no welcome")
+        let (ping_every_millis, authority) = match receiver.receive().await? {
+            ToAgent::Welcome { ping_every_millis, authority } => (ping_every_millis, authority),
+            ToAgent::Refused { status } => return Err(kube::Error::Api(status).into()),
+            _ => bail!("the gateway has sent no welcome"),
         };
         let mut said = memory.lock();
         said.authority = Some(authority);
