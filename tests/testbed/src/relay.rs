@@ -1,6 +1,9 @@
 //! A TCP relay on loopback: a Service in front of replicas, or a link that dies at a chosen moment.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
@@ -18,6 +21,9 @@ struct State {
     /// How many more packets get through; `None` for all.
     packets_left: Option<usize>,
     has_lost_a_packet: bool,
+    /// So many of the first connections are forgotten.
+    forgotten: usize,
+    delay: Duration,
 }
 
 pub struct Relay {
@@ -51,6 +57,17 @@ impl Relay {
         (state.packets_left, state.has_lost_a_packet) = (packets, false);
     }
 
+    /// The open connections lose all from now on, also their end. New ones work.
+    pub fn forget_connections(&self) {
+        let mut state = self.state.lock().unwrap();
+        state.forgotten = state.connections;
+    }
+
+    /// Holds each packet back this long.
+    pub fn delay_by(&self, delay: Duration) {
+        self.state.lock().unwrap().delay = delay;
+    }
+
     /// In both directions, without the headers of TCP and IP.
     pub fn bytes(&self) -> usize {
         self.state.lock().unwrap().bytes
@@ -68,24 +85,35 @@ impl Drop for Relay {
 }
 
 async fn connect(mut client: TcpStream, state: Arc<Mutex<State>>) -> std::io::Result<()> {
-    let port = {
+    let (number, port) = {
         let mut state = state.lock().unwrap();
         state.connections += 1;
-        state.backends[state.connections % state.backends.len()]
+        (state.connections, state.backends[state.connections % state.backends.len()])
     };
     let mut server = TcpStream::connect(("127.0.0.1", port)).await?;
     client.set_nodelay(true).and(server.set_nodelay(true))?;
     let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
-    tokio::try_join!(copy(from_client, to_server, &state), copy(from_server, to_client, &state)).map(drop)
+    let pass = |from, to| copy(from, to, number, &state);
+    tokio::try_join!(pass(from_client, to_server), pass(from_server, to_client)).map(drop)
 }
 
 async fn copy(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
+    number: usize,
     state: &Mutex<State>,
 ) -> std::io::Result<()> {
     let mut packet = vec![0; 64 * 1024];
-    while let length @ 1.. = from.read(&mut packet).await? {
+    loop {
+        let read = from.read(&mut packet).await;
+        if number <= state.lock().unwrap().forgotten {
+            return std::future::pending().await;
+        }
+        let length @ 1.. = read? else { return to.shutdown().await };
+        let delay = state.lock().unwrap().delay;
+        if !delay.is_zero() {
+            tokio::time::sleep(delay).await;
+        }
         let is_lost = {
             let mut state = state.lock().unwrap();
             state.bytes += length;
@@ -97,5 +125,4 @@ async fn copy(
             to.write_all(&packet[..length]).await?;
         }
     }
-    to.shutdown().await
 }
