@@ -3,6 +3,7 @@
 mod ca;
 mod commands;
 mod doors;
+mod faults;
 mod linking;
 mod tokens;
 

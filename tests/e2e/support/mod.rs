@@ -1,5 +1,6 @@
 //! What several groups of tests share.
 
+pub mod balanced;
 pub mod disk;
 pub mod fixtures;
 pub mod provisioner;
