@@ -38,7 +38,7 @@ export TEST_TOOLS_DIR := $(CURDIR)/.tools/test
 
 # The main path with boxes: Nodes from the template, stock boxes, a Machine's life, a TPM, the agent's unit, and the gateway.
 SHORT_NODE_TESTS := four_boxes_become_nodes a_deleted_machine_cleans a_deleted_namespace_cleans \
-  two_stock_boxes a_pinned_box_joins a_box_joins_by_the_cloud_init_example on_a_managed_cluster
+  two_stock_boxes a_pinned_box_joins a_box_joins_by_the_cloud_init_example on_a_managed_cluster bad_lines
 
 .DEFAULT_GOAL := help
 .PHONY: help build demo dev test lint audit bench certs crd commands dist image clusterctl clean

@@ -9,7 +9,8 @@ fi
 
 missing=()
 for pair in ip=iproute2 mmdebstrap=mmdebstrap musl-gcc=musl-tools runc=runc sysctl=procps swtpm=swtpm \
-  tpm2=tpm2-tools apt-ftparchive=apt-utils dnsmasq=dnsmasq-base nft=nftables; do
+  tpm2=tpm2-tools apt-ftparchive=apt-utils dnsmasq=dnsmasq-base nft=nftables tinyproxy=tinyproxy-bin \
+  microsocks=microsocks; do
   command -v "${pair%=*}" >/dev/null || missing+=("${pair#*=}")
 done
 ((${#missing[@]})) || exit 0
