@@ -4,8 +4,10 @@ mod ca;
 mod commands;
 mod doors;
 mod faults;
+mod limits;
 mod linking;
 mod tokens;
+mod versions;
 
 use serde_json::Value;
 use testbed::{Installation, Site, condition};

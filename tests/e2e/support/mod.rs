@@ -3,6 +3,7 @@
 pub mod balanced;
 pub mod disk;
 pub mod fixtures;
+pub mod link;
 pub mod provisioner;
 pub mod proxy;
 pub mod throttle;
