@@ -4,11 +4,15 @@
 mod agent;
 mod arrivals;
 mod creates;
+mod crowd;
 mod empty;
+mod first_command;
 mod fleet;
 mod flood;
 mod frozen;
+mod identities;
 mod joins;
+mod links;
 mod measure;
 mod nodes;
 mod pool;
@@ -35,7 +39,7 @@ mod server {
 
 type Arm = (&'static str, fn());
 
-const DEFAULT_ARMS: [Arm; 13] = [
+const DEFAULT_ARMS: [Arm; 14] = [
     ("creates", creates::run),
     ("reviews", reviews::run),
     ("joins", joins::at_full_speed),
@@ -49,9 +53,10 @@ const DEFAULT_ARMS: [Arm; 13] = [
     ("commands", fleet::commands),
     ("frozen", frozen::run),
     ("agent", agent::run),
+    ("links", links::run),
 ];
 /// They take long, or need root.
-const OPTIONAL_ARMS: [Arm; 7] = [
+const OPTIONAL_ARMS: [Arm; 8] = [
     ("limited-joins", joins::at_the_default_limit),
     ("flood", flood::run),
     ("large-fleet", fleet::large),
@@ -59,6 +64,7 @@ const OPTIONAL_ARMS: [Arm; 7] = [
     ("tpm", tpm::run),
     ("nodes", nodes::run),
     ("stock", stock::run),
+    ("first-command", first_command::run),
 ];
 
 /// `HOSTGATE_BINARY` measures another build, such as the static one.
@@ -78,6 +84,9 @@ fn main() {
     }
     if chosen == [stock::COMMAND] {
         return stock::measure();
+    }
+    if chosen == [first_command::COMMAND] {
+        return first_command::measure();
     }
     if chosen == [reviews::COMMAND] {
         return reviews::measure_beside_cluster_api();

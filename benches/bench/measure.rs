@@ -17,6 +17,10 @@ impl Samples {
         self.0[((self.0.len() - 1) as f64 * share).round() as usize]
     }
 
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn median(&self) -> f64 {
         self.quantile(0.5)
     }
@@ -41,6 +45,11 @@ pub fn interleaved<const ARMS: usize>(
         order.iter().for_each(|arm| samples[*arm].push(sample(*arm)));
     }
     samples.map(|mut taken| taken.split_off(rounds / 10).into())
+}
+
+/// A size that an environment variable may change, for a quick try.
+pub fn setting(variable: &str, default: usize) -> usize {
+    std::env::var(variable).map_or(default, |value| value.parse().unwrap())
 }
 
 pub fn milliseconds(work: impl FnOnce()) -> f64 {

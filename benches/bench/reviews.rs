@@ -15,13 +15,8 @@ pub const COMMAND: &str = "--reviews-in-the-lab";
 /// Many short rounds, so that a slow spell of the machine falls on every arm.
 const ROUNDS: usize = 30;
 
-/// The median reviews a second at each URL, for the creation of this Cluster.
-fn rates<const ARMS: usize>(
-    site: &Site<'_>,
-    cluster: Value,
-    urls: [String; ARMS],
-    requests: usize,
-) -> [f64; ARMS] {
+/// Returns the file of a review of this Cluster's creation.
+pub fn write_review(site: &Site<'_>, cluster: Value) -> String {
     let kind = json!({"group": "cluster.x-k8s.io", "version": "v1beta2", "kind": "Cluster"});
     let request = json!({
         "uid": "00000000-0000-0000-0000-000000000000", "operation": "CREATE", "name": "edge", "namespace": site.name,
@@ -29,7 +24,32 @@ fn rates<const ARMS: usize>(
         "userInfo": {"username": "admin", "groups": ["system:authenticated"]}, "object": cluster,
     });
     let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request});
-    let file = site.sandbox.write("review.json", review.to_string());
+    site.sandbox.write("review.json", review.to_string())
+}
+
+/// The milliseconds of each of 400 reviews. They are sent on time, even if earlier ones are not answered yet.
+pub fn paced_for_a_second(site: &Site<'_>, file: &str, url: &str) -> Vec<f64> {
+    let log = site.sandbox.fresh("times");
+    let flags = format!(
+        "-n 400 -c 4 -m 100 --rps=100 --log-file={log} -d {file} -H content-type:application/json {url}"
+    );
+    let report = site.sandbox.task("h2load", &flags).run().ok();
+    assert!(report.contains("400 2xx"), "{report}");
+    site.sandbox
+        .read(&log)
+        .lines()
+        .map(|line| line.split('\t').nth(2).unwrap().parse::<f64>().unwrap() / 1000.0)
+        .collect()
+}
+
+/// The median reviews a second at each URL, for the creation of this Cluster.
+fn rates<const ARMS: usize>(
+    site: &Site<'_>,
+    cluster: Value,
+    urls: [String; ARMS],
+    requests: usize,
+) -> [f64; ARMS] {
+    let file = write_review(site, cluster);
     let rates = interleaved::<ARMS>(ROUNDS, |arm| {
         let flags = format!("-n {requests} -c 8 -d {file} -H content-type:application/json {}", urls[arm]);
         let report = site.sandbox.task("h2load", &flags).run().ok();
@@ -39,7 +59,7 @@ fn rates<const ARMS: usize>(
     rates.map(|rates| rates.median())
 }
 
-fn own_urls(server: &Server) -> [String; 2] {
+pub fn own_urls(server: &Server) -> [String; 2] {
     ["mutate", "validate"].map(|verb| format!("https://127.0.0.1:{}/{verb}-cluster", server.port))
 }
 

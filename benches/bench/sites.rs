@@ -111,6 +111,11 @@ impl<'a> Sites<'a> {
     /// Stores the sites with these numbers. hostgate must be down: the objects of a transaction share a revision,
     /// as no two do in Kubernetes, so a watch that resumes among them would miss the rest.
     pub fn add(&self, numbers: Range<usize>) {
+        self.add_with(numbers, |_| {});
+    }
+
+    /// The same, with a change to each Host.
+    pub fn add_with(&self, numbers: Range<usize>, mut change: impl FnMut(&mut Value)) {
         let (etcd, numbers) = (self.site.hostgate.plane.etcd(), Vec::from_iter(numbers));
         let put = |resource: &str, object: &Value| {
             let key =
@@ -120,7 +125,8 @@ impl<'a> Sites<'a> {
         };
         for numbers in numbers.chunks(SITES_IN_A_TRANSACTION) {
             let mut puts = Vec::new();
-            for (cluster, hosts) in numbers.iter().map(|number| self.copy(*number)) {
+            for (cluster, mut hosts) in numbers.iter().map(|number| self.copy(*number)) {
+                hosts.iter_mut().for_each(&mut change);
                 puts.extend(hosts.iter().map(|host| put("hostgate.dev/hosts", host)));
                 puts.push(put("cluster.x-k8s.io/clusters", &cluster));
             }

@@ -43,6 +43,11 @@ impl Profile {
         Self(self.0.map(|milliseconds| milliseconds / count as f64))
     }
 
+    pub fn without_the_controllers(self) -> f64 {
+        let [api, etcd, _, own] = self.0;
+        api + etcd + own
+    }
+
     pub fn hostgate(self) -> f64 {
         self.0[3]
     }
@@ -60,9 +65,17 @@ impl std::fmt::Display for Profile {
 
 /// Every write that the API server has been sent, also one that changed nothing. Leases are left out.
 pub fn writes(plane: &Plane) -> usize {
+    count_writes(plane, |series| !series.contains("leases"))
+}
+
+/// Those to the resources whose name starts so, Leases too.
+pub fn writes_to(plane: &Plane, resource: &str) -> usize {
+    count_writes(plane, |series| series.contains(&format!(r#",resource="{resource}"#)))
+}
+
+fn count_writes(plane: &Plane, is_wanted: impl Fn(&str) -> bool) -> usize {
     let page = text(&plane.admin.get("/metrics"));
-    let series =
-        page.lines().filter(|line| line.starts_with("apiserver_request_total{") && !line.contains("leases"));
+    let series = page.lines().filter(|line| line.starts_with("apiserver_request_total{") && is_wanted(line));
     let is_write = |line: &&str| {
         ["POST", "PUT", "PATCH", "APPLY", "DELETE"]
             .iter()
