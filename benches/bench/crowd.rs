@@ -26,11 +26,14 @@ use tokio::{
 use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
 
-/// These four are the real agent's, at its default `--interval`.
+/// These are the real agent's, at its default `--interval`.
 const LONGEST_PAUSE_AFTER_A_LOSS: Duration = Duration::from_secs(1);
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(15);
-const PATIENCE: Duration = Duration::from_secs(20);
+const FIRST_DIAL_TIMEOUT: Duration = Duration::from_secs(5);
+/// For a dial, and for the answer to a report.
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(20);
+const PING_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Crowd {
     shared: Arc<Shared>,
@@ -60,7 +63,12 @@ impl Crowd {
     }
 
     pub fn add(&self, tls: ClientConfig, report: &Value) {
-        let agent = Agent { tls: Arc::new(tls).into(), report: report.to_string(), revision: None };
+        let agent = Agent {
+            tls: Arc::new(tls).into(),
+            report: report.to_string(),
+            revision: None,
+            dial_timeout: FIRST_DIAL_TIMEOUT,
+        };
         self.runtime.spawn(agent.run(self.shared.clone()));
     }
 
@@ -82,6 +90,7 @@ struct Agent {
     tls: TlsConnector,
     report: String,
     revision: Option<String>,
+    dial_timeout: Duration,
 }
 
 impl Agent {
@@ -107,9 +116,12 @@ impl Agent {
     }
 
     async fn open(&mut self, port: u16) -> Result<Link> {
-        let mut link = timeout(PATIENCE, Link::dial(&self.tls, port)).await??;
+        let dialled = timeout(self.dial_timeout, Link::dial(&self.tls, port)).await;
+        self.dial_timeout =
+            if dialled.is_ok() { FIRST_DIAL_TIMEOUT } else { LONGEST_TIMEOUT.min(self.dial_timeout * 2) };
+        let mut link = dialled??;
         self.report(&mut link)?;
-        while !self.take(&timeout(PATIENCE, link.receive()).await??, &mut link)? {}
+        while !self.take(&timeout(LONGEST_TIMEOUT, link.receive()).await??, &mut link)? {}
         Ok(link)
     }
 
@@ -138,7 +150,7 @@ impl Agent {
             } else {
                 link.send("{\"type\":\"ping\"}\n".into())?;
                 next_ping = Instant::now() + link.ping_every;
-                timeout(PATIENCE, link.receive()).await??
+                timeout(PING_TIMEOUT, link.receive()).await??
             };
             self.take(&message, &mut link)?;
         }

@@ -31,7 +31,11 @@ impl Identities {
         let mut roots = RootCertStore::empty();
         roots.add(pem::parse(&certificate).unwrap().into_contents().into()).unwrap();
         let builder = ClientConfig::builder_with_provider(default_provider().into());
-        let mut tls = builder.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots).with_no_client_auth();
+        let mut tls = builder
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_root_certificates(roots)
+            .with_no_client_auth();
         (tls.alpn_protocols, tls.resumption) = (vec![b"hostgate/1".into()], Resumption::disabled());
         let key = KeyPair::generate().unwrap();
         Self {

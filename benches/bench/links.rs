@@ -17,7 +17,7 @@ use crate::{
     reviews,
     serving::with_both_doors,
     sites::{HOSTS_IN_A_SITE, Sites},
-    usage::{Profile, await_rest, peak_mebibytes, resident_mebibytes, writes_to},
+    usage::{Profile, await_rest, cpu_milliseconds, peak_mebibytes, resident_mebibytes, writes_to},
 };
 
 const LEASES: &str =
@@ -137,6 +137,8 @@ impl Bench<'_> {
     ) {
         let (crowd, plane) = (&self.crowd, &self.site.hostgate.plane);
         let (written, failures) = (writes_to(plane, "hosts"), crowd.failures());
+        let read_cpu = || [standby.process.id(), std::process::id()].map(cpu_milliseconds);
+        let cpu = read_cpu();
         crowd.route_to(port);
         let started = Instant::now();
         drop(holder);
@@ -150,6 +152,8 @@ impl Bench<'_> {
             (samples.join().unwrap(), seconds)
         });
         judge(&format!("from kill -9 until {} links are back, s", crowd.links()), seconds, ..=60.0);
+        let [server, own] = [0, 1].map(|process| (read_cpu()[process] - cpu[process]) / 1000.0);
+        show("CPU meanwhile, s: the standby; this benchmark", format!("{server:.1}; {own:.1}"));
         await_counted(standby, self.count);
         show("failed tries at the standby", (crowd.failures() - failures).to_string());
         judge("writes to Hosts, until it leads", (writes_to(plane, "hosts") - written) as f64, ..=0.0);
@@ -172,7 +176,8 @@ impl Bench<'_> {
         let agents = [("linked", ""), ("direct", "--direct")]
             .map(|(name, flag)| site.agent(name, &site.token(&format!("--cluster=edge {flag}")), "").spawn());
         site.await_health("edge", "Healthy", "");
-        sleep(Duration::from_secs(3));
+        // For the joins' last writes, and the new leader's first look at each Cluster.
+        sleep(self.idle / 12);
 
         let changes = site.admin.record(&[&site.hosts()]);
         let writes = || ["hosts", "leases", ""].map(|resource| writes_to(plane, resource));
