@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-/// Behind a load balancer all callers can share an address. Each that gets a seat then has this long to show who it is.
+/// When a whole fleet dials at once, each that gets a seat has this long to show who it is.
 const SHORTEST_STAY: Duration = Duration::from_secs(1);
 
 pub struct Seats<K>(Arc<Mutex<Taken<K>>>);
@@ -49,7 +49,7 @@ impl<K: Hash + Eq + Clone> Seats<K> {
         Self(Arc::new(Mutex::new(Taken { capacity, count: 0, next_ticket: 0, by_owner: HashMap::new() })))
     }
 
-    /// `eviction` is cancelled when this connection has to go. `None` if its owner has the most, and only new ones.
+    /// `eviction` is cancelled when this connection has to go. `None` if nobody has more than a fair share, and all are new.
     pub fn take(&self, owner: K, eviction: CancellationToken, now: Instant) -> Option<Seat<K>> {
         let mut taken = self.0.lock();
         if taken.count >= taken.capacity {
@@ -57,7 +57,8 @@ impl<K: Hash + Eq + Clone> Seats<K> {
                 |(_, seats): &(&K, &BTreeMap<u64, _>)| (seats.len(), Reverse(seats.keys().next().copied()));
             let (loser, seats) = taken.by_owner.iter().max_by_key(most)?;
             let (&ticket, (since, _)) = seats.first_key_value()?;
-            if *loser == owner && now - *since < SHORTEST_STAY {
+            let is_fair = seats.len() <= taken.by_owner.get(&owner).map_or(0, BTreeMap::len) + 1;
+            if is_fair && now - *since < SHORTEST_STAY {
                 return None;
             }
             let loser = loser.clone();
@@ -80,6 +81,13 @@ impl<K: Hash + Eq> Drop for Seat<K> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_crowd_does_not_cut_off_the_handshakes_under_way() {
+        let (seats, now) = (Seats::new(2), Instant::now());
+        let held = [1, 2, 3].map(|owner| seats.take(owner, CancellationToken::new(), now));
+        assert_eq!(held.each_ref().map(Option::is_some), [true, true, false]);
+    }
 
     #[test]
     fn a_flood_displaces_only_its_own_connections_and_each_after_a_second() {
