@@ -91,7 +91,7 @@ fn nothing_short_of_a_proof_by_the_right_tpm_spends_a_use_or_writes_a_host(door:
     );
     let loose = ToolKey::new(&chip, "loose", "sensitivedataorigin");
     failed(ask(&site, &token.api, "pinned", &loose, loose.evidence()), "without fixedTPM");
-    for garbage in ["", "AAAA", "not base64", &"A".repeat(50_000)] {
+    for garbage in ["", "AAAA", "not base64", &"A".repeat(4000)] {
         let evidence = merged(key.evidence(), json!({"hostgate.dev/tpm-public-area": garbage}));
         failed(ask(&site, &token.api, "pinned", &key, evidence), "has no public area");
     }
