@@ -24,6 +24,9 @@ use crate::{
     k8s::backoff::Backoff,
 };
 
+/// A linked host may have any interval, and must still be back within `--host-timeout`.
+const LONGEST_REDIAL_DELAY: Duration = Duration::from_secs(15);
+
 /// Why the agent gave up, in plain words.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -165,7 +168,9 @@ impl<'a> Reporter<'a> {
         let mut delay = agent.interval.min(Duration::from_secs(1));
         loop {
             let patience = |kind| if kind == Kind::Fatal { Duration::ZERO } else { Duration::MAX };
-            if let Err(failure) = self.report(provisioning, machine, agent.interval / 2, patience).await {
+            let longest_delay =
+                (agent.interval / 2).min(if self.is_linked { LONGEST_REDIAL_DELAY } else { Duration::MAX });
+            if let Err(failure) = self.report(provisioning, machine, longest_delay, patience).await {
                 return failure;
             }
             if !self.is_linked {

@@ -72,7 +72,7 @@ fn an_operator_does_all_with_tokens_in_its_own_namespace_and_nothing_in_another(
     let _agent = site.agent("box", &token, "").spawn();
     site.await_host("box", "Reporting");
 
-    assert_eq!(column(&run("token list -o json").json(), "id"), [token.id.clone()]);
+    assert_eq!(column(&run("token list -o json").json(), "id"), [token.id.as_str()]);
     let mut in_context: Value = site.sandbox.read(olga.trim_start_matches("--kubeconfig=")).parse().unwrap();
     in_context["contexts"][0]["context"]["namespace"] = json!(site.name);
     let in_context = site.sandbox.write(&site.sandbox.fresh("olga"), in_context.to_string());
