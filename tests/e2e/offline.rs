@@ -116,7 +116,7 @@ fn check_agrees_with_the_webhooks() {
 fn wrong_usage_is_exit_2_and_a_failure_exit_1() {
     let sandbox = Sandbox::default();
     for (command, words) in [
-        ("serve --feature-gates=Secure=true", "SecureAccess=true|false"),
+        ("serve --feature-gates=Secure=true", "GATE is SecureAccess"),
         ("manifests --feature-gates=Provider=true", "needs SecureAccess=true"),
         ("serve --tls-lifetime=9s", "at least 10s"),
         ("serve --tls-cert=tls.crt", "--tls-key"),
