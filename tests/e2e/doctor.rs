@@ -1,7 +1,7 @@
 //! `hostgate doctor`: each finding, on an installation that really has the fault.
 
 use serde_json::json;
-use testbed::{CSRS, Crd, Installation, Part, Plane, VALIDATING, documents, merged, until};
+use testbed::{CSRS, Crd, Door, Installation, Part, Plane, VALIDATING, documents, merged, until};
 
 use crate::support::{BINARY, own};
 
@@ -185,18 +185,9 @@ fn await_failure(hostgate: &Installation, words: &str) {
     });
 }
 
-/// As a managed one is: it takes no bootstrap token, and nothing signs for it.
-fn on_a_managed_api_server() -> Installation {
-    let plane = Plane::start();
-    plane.install(Crd::Clusters);
-    plane.restart(Part::ApiServer, "--enable-bootstrap-token-auth=false");
-    plane.restart(Part::Controllers, "--cluster-signing-cert-file= --cluster-signing-key-file=");
-    Installation::by_url(plane, BINARY, "SecureAccess=true,Gateway=true,DirectAccess=false", "")
-}
-
 #[test]
 fn it_dials_the_gateway_and_tells_silence_from_a_load_balancer_that_ends_tls() {
-    let hostgate = on_a_managed_api_server();
+    let hostgate = Installation::behind(Door::Gateway, BINARY);
     await_failure(&hostgate, "the gateway has not started yet");
     let server = hostgate.serve("--leader-elect=false");
     until("it is content", || hostgate.cli("doctor").run().code == Some(0));
@@ -217,7 +208,7 @@ fn it_dials_the_gateway_and_tells_silence_from_a_load_balancer_that_ends_tls() {
 
 #[test]
 fn it_names_a_missing_ca_and_the_hosts_that_were_restored_without_theirs() {
-    let hostgate = on_a_managed_api_server();
+    let hostgate = Installation::behind(Door::Gateway, BINARY);
     let (_server, site) = (hostgate.serve(""), hostgate.site());
     until("it is content", || hostgate.cli("doctor").run().code == Some(0));
     let identity = |authority: Option<&str>| {
