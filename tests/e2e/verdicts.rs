@@ -10,10 +10,10 @@ use testbed::{
 
 use crate::support::{server_behind, site, site_behind};
 
-/// The request, unless the API server itself cannot read or verify it.
+/// The request, unless the API server itself cannot read or verify it, or it is too large for the gateway.
 fn submit<'a>(site: &Site<'a>, sender: &testbed::Api, pem: &str) -> Option<Request<'a>> {
     let reply = sender.create(CSRS, &site.csr(pem, json!({})));
-    (reply.code != 422).then(|| site.follow(reply))
+    (![413, 422].contains(&reply.code)).then(|| site.follow(reply))
 }
 
 through_both_doors!(each_shape_of_request_gets_its_verdict);
@@ -30,6 +30,8 @@ fn each_shape_of_request_gets_its_verdict(door: Door) {
         let expected = if sample.denial.is_none() { 200 } else { 404 };
         assert_eq!(site.admin.delete(&site.host_path("box")).code, expected, "{}", sample.name);
     }
+    let too_large = refused_earlier.extract_if(.., |name| *name == "over 16 KiB").count();
+    assert_eq!(too_large, usize::from(door == Door::Gateway));
     assert_eq!(refused_earlier, ["a wrong signature", "bytes after the end"]);
 }
 
