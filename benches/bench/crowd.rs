@@ -29,7 +29,7 @@ use tokio_util::task::AbortOnDropHandle;
 /// These are the real agent's, at its default `--interval`.
 const LONGEST_PAUSE_AFTER_A_LOSS: Duration = Duration::from_secs(1);
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(15);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
 const FIRST_DIAL_TIMEOUT: Duration = Duration::from_secs(5);
 /// For a dial, and for the answer to a report.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(20);
@@ -50,12 +50,19 @@ struct Shared {
     failures: AtomicUsize,
 }
 
+/// With `nice` alone, a review would wait for the end of this thread's time slice.
+fn run_only_when_idle() {
+    let thread = std::fs::read_link("/proc/thread-self").unwrap();
+    let mut chrt = std::process::Command::new("chrt");
+    assert!(chrt.args(["--idle", "--pid", "0"]).arg(thread.file_name().unwrap()).status().unwrap().success());
+}
+
 impl Crowd {
     pub fn new(port: u16) -> Self {
         let limit = getrlimit(Nofile);
         setrlimit(Nofile, Rlimit { current: limit.maximum, ..limit }).unwrap();
         let mut builder = Builder::new_multi_thread();
-        builder.enable_all().on_thread_start(|| _ = rustix::process::nice(19).unwrap());
+        builder.enable_all().on_thread_start(run_only_when_idle);
         Self {
             shared: Arc::new(Shared { port: port.into(), ..Shared::default() }),
             runtime: builder.build().unwrap(),
@@ -117,9 +124,11 @@ impl Agent {
 
     async fn open(&mut self, port: u16) -> Result<Link> {
         let dialled = timeout(self.dial_timeout, Link::dial(&self.tls, port)).await;
-        self.dial_timeout =
-            if dialled.is_ok() { FIRST_DIAL_TIMEOUT } else { LONGEST_TIMEOUT.min(self.dial_timeout * 2) };
+        if dialled.is_err() {
+            self.dial_timeout = LONGEST_TIMEOUT.min(self.dial_timeout * 2);
+        }
         let mut link = dialled??;
+        self.dial_timeout = FIRST_DIAL_TIMEOUT;
         self.report(&mut link)?;
         while !self.take(&timeout(LONGEST_TIMEOUT, link.receive()).await??, &mut link)? {}
         Ok(link)

@@ -24,8 +24,8 @@ use crate::{
     k8s::backoff::Backoff,
 };
 
-/// A linked host may have any interval, and must still be back within `--host-timeout`.
-const LONGEST_REDIAL_DELAY: Duration = Duration::from_secs(15);
+/// Whatever its interval, a linked host must be back within a minute, also if a busy replica turns it away.
+const LONGEST_REDIAL_DELAY: Duration = Duration::from_secs(5);
 
 /// Why the agent gave up, in plain words.
 #[derive(Debug, thiserror::Error)]

@@ -6,21 +6,20 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use parking_lot::Mutex;
 use tokio::{
     net::{TcpListener, TcpStream},
-    runtime::{Builder, Handle},
-    sync::oneshot,
     task::JoinSet,
     time::{Instant, sleep, timeout_at},
 };
 use tokio_rustls::server::TlsStream;
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tokio_util::sync::CancellationToken;
 
 use super::{
     account::Account,
     ca,
+    handshakes::Handshakes,
     limits::{Seat, Seats},
     refusal::Refusal,
     requests::{Connection, ConnectionSeat},
@@ -39,16 +38,12 @@ const MAX_UNKNOWN: usize = 512;
 const MAX_KNOWN: usize = 512;
 /// For the handshake and the first request's headers together. A TPM can take seconds to sign.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(15);
-/// That of the thread for handshakes.
-const NICENESS: i32 = 10;
 
 pub struct Listener {
     state: Arc<State>,
     unknown_callers: Seats<IpAddr>,
     known_callers: Seats<Account>,
-    /// Anyone can make a handshake cost CPU, so all share one thread, which gives way to the webhooks and the links.
-    handshakes: Handle,
-    _stop: oneshot::Sender<()>,
+    handshakes: Handshakes,
 }
 
 /// A subscriber gets a whole /64.
@@ -61,18 +56,8 @@ fn source(address: IpAddr) -> IpAddr {
 
 impl Listener {
     pub fn new(state: Arc<State>) -> Result<Arc<Self>> {
-        let runtime = Builder::new_current_thread().build()?;
-        let (handshakes, (stop, stopped)) = (runtime.handle().clone(), oneshot::channel::<()>());
-        let run = move || {
-            // Only Linux has a priority for each thread.
-            if cfg!(target_os = "linux") {
-                let _ = rustix::process::nice(NICENESS);
-            }
-            let _ = runtime.block_on(stopped);
-        };
-        std::thread::Builder::new().name("handshakes".into()).spawn(run).context("cannot start a thread")?;
         let (unknown_callers, known_callers) = (Seats::new(MAX_UNKNOWN), Seats::new(MAX_KNOWN));
-        Ok(Arc::new(Self { state, unknown_callers, known_callers, handshakes, _stop: stop }))
+        Ok(Arc::new(Self { state, unknown_callers, known_callers, handshakes: Handshakes::start()? }))
     }
 
     /// Serves until it is dropped, which closes every connection.
@@ -90,7 +75,9 @@ impl Listener {
             match accepted {
                 Ok((stream, address)) => {
                     let eviction = CancellationToken::new();
-                    match self.unknown_callers.take(source(address.ip()), eviction.clone(), Instant::now()) {
+                    let take = if self.handshakes.is_behind() { Seats::take_while_busy } else { Seats::take };
+                    match take(&self.unknown_callers, source(address.ip()), eviction.clone(), Instant::now())
+                    {
                         Some(seat) => _ = connections.spawn(self.clone().serve(stream, seat, eviction)),
                         None => Refusal::Evicted.count(),
                     }
@@ -124,8 +111,7 @@ impl Listener {
     ) -> Option<(Peer, Box<TlsStream<TcpStream>>)> {
         let deadline = Instant::now() + GREETING_TIMEOUT;
         let handshake = self.handshakes.spawn(shake_hands(self.state.clone(), tls.clone(), stream));
-        let Ok(Ok(Some((peer, stream)))) = timeout_at(deadline, AbortOnDropHandle::new(handshake)).await
-        else {
+        let Ok(Ok(Some((peer, stream)))) = timeout_at(deadline, handshake).await else {
             Refusal::Handshake.count();
             return None;
         };

@@ -115,9 +115,11 @@ impl Link {
         };
         let limit = if is_key_in_tpm { LONGEST_DIAL_TIMEOUT } else { *self.dial_timeout.lock() };
         let dialled = timeout(limit, AbortOnDropHandle::new(self.runtime.spawn(dial))).await;
-        *self.dial_timeout.lock() =
-            if dialled.is_ok() { FIRST_DIAL_TIMEOUT } else { LONGEST_DIAL_TIMEOUT.min(limit * 2) };
+        if dialled.is_err() {
+            *self.dial_timeout.lock() = LONGEST_DIAL_TIMEOUT.min(limit * 2);
+        }
         let open = dialled.ok().context("no answer from the gateway: timed out")???;
+        *self.dial_timeout.lock() = FIRST_DIAL_TIMEOUT;
         let reports = open.as_ref().map(|open| open.reports.clone());
         *self.open.lock() = open;
         Ok(reports)

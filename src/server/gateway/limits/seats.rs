@@ -12,8 +12,9 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-/// When a whole fleet dials at once, each that gets a seat has this long to show who it is.
-const SHORTEST_STAY: Duration = Duration::from_secs(1);
+/// When a whole fleet dials at once, each that gets a seat has this long to show who it is. A TPM or a
+/// satellite line needs seconds, and a handshake that is cut off is paid for again.
+const SHORTEST_STAY: Duration = Duration::from_secs(5);
 
 pub struct Seats<K>(Arc<Mutex<Taken<K>>>);
 
@@ -51,14 +52,23 @@ impl<K: Hash + Eq + Clone> Seats<K> {
 
     /// `eviction` is cancelled when this connection has to go. `None` if nobody has more than a fair share, and all are new.
     pub fn take(&self, owner: K, eviction: CancellationToken, now: Instant) -> Option<Seat<K>> {
+        self.take_if(owner, eviction, now, false)
+    }
+
+    /// The same, while the server is behind with those that it has: only someone's unfair share makes room.
+    pub fn take_while_busy(&self, owner: K, eviction: CancellationToken, now: Instant) -> Option<Seat<K>> {
+        self.take_if(owner, eviction, now, true)
+    }
+
+    fn take_if(&self, owner: K, eviction: CancellationToken, now: Instant, is_busy: bool) -> Option<Seat<K>> {
         let mut taken = self.0.lock();
-        if taken.count >= taken.capacity {
+        if taken.count >= taken.capacity || is_busy {
             let most =
                 |(_, seats): &(&K, &BTreeMap<u64, _>)| (seats.len(), Reverse(seats.keys().next().copied()));
             let (loser, seats) = taken.by_owner.iter().max_by_key(most)?;
             let (&ticket, (since, _)) = seats.first_key_value()?;
             let is_fair = seats.len() <= taken.by_owner.get(&owner).map_or(0, BTreeMap::len) + 1;
-            if is_fair && now - *since < SHORTEST_STAY {
+            if is_fair && (is_busy || now - *since < SHORTEST_STAY) {
                 return None;
             }
             let loser = loser.clone();
@@ -90,10 +100,19 @@ mod tests {
     }
 
     #[test]
-    fn a_flood_displaces_only_its_own_connections_and_each_after_a_second() {
+    fn a_busy_server_takes_a_newcomer_only_in_place_of_an_unfair_share() {
+        let (seats, start) = (Seats::new(100), Instant::now());
+        let _held = [0; 2].map(|_| seats.take("flood", CancellationToken::new(), start));
+        let later = ["flood", "shop", "other"]
+            .map(|owner| seats.take_while_busy(owner, CancellationToken::new(), start + SHORTEST_STAY));
+        assert_eq!(later.each_ref().map(Option::is_some), [false, true, false]);
+    }
+
+    #[test]
+    fn a_flood_displaces_only_its_own_connections_and_each_after_its_stay() {
         let (seats, start) = (Seats::new(4), Instant::now());
         let arrivals =
-            [("shop", 0), ("flood", 0), ("flood", 0), ("flood", 0), ("flood", 0), ("other", 0), ("flood", 1)];
+            [("shop", 0), ("flood", 0), ("flood", 0), ("flood", 0), ("flood", 0), ("other", 0), ("flood", 5)];
         let held = arrivals.map(|(owner, second)| {
             let eviction = CancellationToken::new();
             (seats.take(owner, eviction.clone(), start + Duration::from_secs(second)), eviction)
