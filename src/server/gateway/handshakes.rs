@@ -1,8 +1,10 @@
-//! The thread for TLS handshakes. Anyone can make one cost CPU, so it gives way to the webhooks and the links.
+//! The thread that accepts connections and does their TLS handshakes. Anyone can make one cost CPU, so it has a low
+//! priority, and takes half a core at most.
 
-use std::{future::poll_fn, pin::pin, sync::Arc};
+use std::{future::poll_fn, pin::pin, time::Duration};
 
 use anyhow::{Context, Result};
+use rustix::time::{ClockId, clock_gettime};
 use tokio::{
     runtime::{Builder, Handle},
     sync::oneshot,
@@ -10,19 +12,15 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 const NICENESS: i32 = 10;
-/// Beyond this many, a newcomer would only make the others wait until their boxes give up.
-const MAX_WAITING: usize = 64;
 
-pub struct Handshakes {
+pub struct HandshakeThread {
     runtime: Handle,
-    /// Each handshake holds a copy until the thread has come to it.
-    waiting: Arc<()>,
     _stop: oneshot::Sender<()>,
 }
 
-impl Handshakes {
+impl HandshakeThread {
     pub fn start() -> Result<Self> {
-        let runtime = Builder::new_current_thread().build()?;
+        let runtime = Builder::new_current_thread().enable_all().build()?;
         let (handle, (stop, stopped)) = (runtime.handle().clone(), oneshot::channel::<()>());
         let run = move || {
             // Only Linux has a priority for each thread.
@@ -32,27 +30,30 @@ impl Handshakes {
             let _ = runtime.block_on(stopped);
         };
         std::thread::Builder::new().name("handshakes".into()).spawn(run).context("cannot start a thread")?;
-        Ok(Self { runtime: handle, waiting: Arc::default(), _stop: stop })
-    }
-
-    pub fn is_behind(&self) -> bool {
-        Arc::strong_count(&self.waiting) > MAX_WAITING
+        Ok(Self { runtime: handle, _stop: stop })
     }
 
     pub fn spawn<T: Send + 'static>(
         &self,
-        handshake: impl Future<Output = T> + Send + 'static,
+        work: impl Future<Output = T> + Send + 'static,
     ) -> AbortOnDropHandle<T> {
-        let waiting = self.waiting.clone();
-        AbortOnDropHandle::new(self.runtime.spawn(async move {
-            drop(waiting);
-            let mut handshake = pin!(handshake);
-            poll_fn(|context| {
-                // Whatever its priority, the kernel would let it finish a time slice of milliseconds.
-                std::thread::yield_now();
-                handshake.as_mut().poll(context)
-            })
-            .await
-        }))
+        AbortOnDropHandle::new(self.runtime.spawn(work))
     }
+}
+
+/// After each step of `work`, the thread sleeps for as long as it has computed. Whatever its priority, the kernel
+/// would let it finish a time slice of milliseconds while a review waits.
+pub async fn at_half_speed<T>(work: impl Future<Output = T>) -> T {
+    let mut work = pin!(work);
+    poll_fn(|context| {
+        let before = cpu_time();
+        let progress = work.as_mut().poll(context);
+        std::thread::sleep(cpu_time().saturating_sub(before));
+        progress
+    })
+    .await
+}
+
+fn cpu_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }

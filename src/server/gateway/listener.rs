@@ -1,7 +1,9 @@
 //! Accepts connections from the internet, and finds out whose they are.
 
 use std::{
+    io,
     net::{IpAddr, Ipv6Addr},
+    os::fd::AsFd,
     sync::Arc,
     time::Duration,
 };
@@ -10,6 +12,7 @@ use anyhow::Result;
 use parking_lot::Mutex;
 use tokio::{
     net::{TcpListener, TcpStream},
+    sync::mpsc,
     task::JoinSet,
     time::{Instant, sleep, timeout_at},
 };
@@ -19,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     account::Account,
     ca,
-    handshakes::Handshakes,
+    handshakes::{HandshakeThread, at_half_speed},
     limits::{Seat, Seats},
     refusal::Refusal,
     requests::{Connection, ConnectionSeat},
@@ -38,12 +41,29 @@ const MAX_UNKNOWN: usize = 512;
 const MAX_KNOWN: usize = 512;
 /// For the handshake and the first request's headers together. A TPM can take seconds to sign.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(15);
+/// Beyond this many handshakes that wait for their thread, a newcomer would only make the others time out.
+const MAX_WAITING: usize = 64;
 
 pub struct Listener {
     state: Arc<State>,
     unknown_callers: Seats<IpAddr>,
     known_callers: Seats<Account>,
-    handshakes: Handshakes,
+    thread: HandshakeThread,
+}
+
+/// A connection after its handshake.
+struct Arrival {
+    stream: Box<TlsStream<TcpStream>>,
+    peer: Option<Peer>,
+    tls: Arc<Tls>,
+    visit: Visit,
+}
+
+/// The terms on which a caller who is not known yet may stay.
+struct Visit {
+    seat: Seat<IpAddr>,
+    eviction: CancellationToken,
+    deadline: Instant,
 }
 
 /// A subscriber gets a whole /64.
@@ -57,88 +77,114 @@ fn source(address: IpAddr) -> IpAddr {
 impl Listener {
     pub fn new(state: Arc<State>) -> Result<Arc<Self>> {
         let (unknown_callers, known_callers) = (Seats::new(MAX_UNKNOWN), Seats::new(MAX_KNOWN));
-        Ok(Arc::new(Self { state, unknown_callers, known_callers, handshakes: Handshakes::start()? }))
+        Ok(Arc::new(Self { state, unknown_callers, known_callers, thread: HandshakeThread::start()? }))
     }
 
     /// Serves until it is dropped, which closes every connection.
-    pub async fn run(self: Arc<Self>, socket: TcpListener) {
+    pub async fn run(self: Arc<Self>, socket: TcpListener) -> io::Result<()> {
         // Before that, a valid token or certificate would be taken for an unknown one.
         tokio::join!(self.state.tokens.cache.synced(), self.state.hosts.synced());
         let _ = self.state.tls.subscribe().wait_for(Option::is_some).await;
         self.state.links.until_open().await;
+        // Each arrival holds a seat, which bounds them.
+        let (arrived, mut arrivals) = mpsc::unbounded_channel();
+        let mut accepting = self.thread.spawn(self.clone().accept(socket.into_std()?, arrived));
         let mut connections = JoinSet::new();
         loop {
-            let accepted = tokio::select! {
-                accepted = socket.accept() => accepted,
-                Some(_) = connections.join_next() => continue,
-            };
-            match accepted {
-                Ok((stream, address)) => {
-                    let eviction = CancellationToken::new();
-                    let take = if self.handshakes.is_behind() { Seats::take_while_busy } else { Seats::take };
-                    match take(&self.unknown_callers, source(address.ip()), eviction.clone(), Instant::now())
-                    {
-                        Some(seat) => _ = connections.spawn(self.clone().serve(stream, seat, eviction)),
-                        None => Refusal::Evicted.count(),
-                    }
-                }
-                Err(error) => {
-                    tracing::warn!(%error, "the gateway cannot accept a connection");
-                    sleep(Duration::from_millis(100)).await;
-                }
+            tokio::select! {
+                Some(arrival) = arrivals.recv() => drop(connections.spawn(self.clone().serve(Box::new(arrival)))),
+                Some(_) = connections.join_next() => {}
+                ended = &mut accepting => return ended?,
             }
         }
     }
 
-    async fn serve(self: Arc<Self>, stream: TcpStream, seat: Seat<IpAddr>, eviction: CancellationToken) {
-        let Some(tls) = self.state.tls.borrow().clone() else { return };
-        // Boxed, so that a link does not hold its size.
-        let greeting = Box::pin(eviction.run_until_cancelled(self.greet(stream, &tls, seat, &eviction)));
-        match greeting.await {
-            Some(Some((peer, stream))) => session::run(&self.state, tls, peer, stream).await,
-            Some(None) => {}
-            None => Refusal::Evicted.count(),
+    /// Runs on the thread for handshakes.
+    async fn accept(
+        self: Arc<Self>,
+        socket: std::net::TcpListener,
+        arrived: mpsc::UnboundedSender<Arrival>,
+    ) -> io::Result<()> {
+        let (socket, mut handshakes) = (TcpListener::from_std(socket)?, JoinSet::new());
+        // Each handshake holds a copy until the thread has come to it.
+        let waiting = Arc::new(());
+        loop {
+            let (stream, address) = match socket.accept().await {
+                Ok(accepted) => accepted,
+                Err(error) => {
+                    tracing::warn!(%error, "the gateway cannot accept a connection");
+                    sleep(Duration::from_millis(100)).await;
+                    continue;
+                }
+            };
+            while handshakes.try_join_next().is_some() {}
+            let (eviction, now) = (CancellationToken::new(), Instant::now());
+            let take =
+                if Arc::strong_count(&waiting) > MAX_WAITING { Seats::take_while_busy } else { Seats::take };
+            let Some(seat) = take(&self.unknown_callers, source(address.ip()), eviction.clone(), now) else {
+                Refusal::Evicted.count();
+                continue;
+            };
+            let visit = Visit { seat, eviction, deadline: now + GREETING_TIMEOUT };
+            let (state, waiting, arrived) = (self.state.clone(), waiting.clone(), arrived.clone());
+            handshakes.spawn(async move {
+                drop(waiting);
+                match greet(&state, stream, visit).await {
+                    Ok(arrival) => _ = arrived.send(arrival),
+                    Err(refusal) => refusal.count(),
+                }
+            });
         }
     }
 
-    /// Returns a connection that is to become a link. Any other is served here.
-    async fn greet(
-        &self,
-        stream: TcpStream,
-        tls: &Arc<Tls>,
-        seat: Seat<IpAddr>,
-        eviction: &CancellationToken,
-    ) -> Option<(Peer, Box<TlsStream<TcpStream>>)> {
-        let deadline = Instant::now() + GREETING_TIMEOUT;
-        let handshake = self.handshakes.spawn(shake_hands(self.state.clone(), tls.clone(), stream));
-        let Ok(Ok(Some((peer, stream)))) = timeout_at(deadline, handshake).await else {
-            Refusal::Handshake.count();
-            return None;
-        };
-        if stream.get_ref().1.alpn_protocol() == Some(link::PROTOCOL) {
-            let peer = peer.filter(|peer| clock::now() < peer.not_after);
-            return peer
-                .ok_or(Refusal::UnknownCaller)
-                .map_err(Refusal::count)
-                .ok()
-                .map(|peer| (peer, stream));
+    /// The arrival is boxed, and so is the serving of requests, so that a link does not hold their size.
+    async fn serve(self: Arc<Self>, arrival: Box<Arrival>) {
+        let Arrival { mut stream, peer, tls, visit } = *arrival;
+        if adopt(stream.get_mut().0).is_err() {
+            return Refusal::Full.count();
         }
+        if stream.get_ref().1.alpn_protocol() != Some(link::PROTOCOL) {
+            return Box::pin(self.serve_requests(stream, peer, visit)).await;
+        }
+        drop(visit);
+        match peer.filter(|peer| clock::now() < peer.not_after) {
+            Some(peer) => session::run(&self.state, tls, peer, stream).await,
+            None => Refusal::UnknownCaller.count(),
+        }
+    }
+
+    async fn serve_requests(&self, stream: Box<TlsStream<TcpStream>>, peer: Option<Peer>, visit: Visit) {
         let connection = Connection {
             state: &self.state,
             known_callers: &self.known_callers,
             peer,
-            seat: Mutex::new(ConnectionSeat::Unknown { _seat: seat }),
-            deadline: Mutex::new(deadline),
-            eviction: eviction.clone(),
+            seat: Mutex::new(ConnectionSeat::Unknown { _seat: visit.seat }),
+            deadline: Mutex::new(visit.deadline),
+            eviction: visit.eviction.clone(),
         };
-        connection.serve(stream).await;
-        None
+        if visit.eviction.run_until_cancelled(connection.serve(stream)).await.is_none() {
+            Refusal::Evicted.count();
+        }
     }
 }
 
+/// Has this runtime watch the socket. Otherwise each of its packets would wait for the thread that accepted it.
+fn adopt(socket: &mut TcpStream) -> io::Result<()> {
+    *socket = TcpStream::from_std(socket.as_fd().try_clone_to_owned()?.into())?;
+    Ok(())
+}
+
+async fn greet(state: &State, stream: TcpStream, visit: Visit) -> Result<Arrival, Refusal> {
+    let tls = state.tls.borrow().clone().ok_or(Refusal::Handshake)?;
+    let handshake = timeout_at(visit.deadline, at_half_speed(shake_hands(state, &tls, stream)));
+    let outcome = visit.eviction.run_until_cancelled(handshake).await.ok_or(Refusal::Evicted)?;
+    let (peer, stream) = outcome.ok().flatten().ok_or(Refusal::Handshake)?;
+    Ok(Arrival { stream, peer, tls, visit })
+}
+
 async fn shake_hands(
-    state: Arc<State>,
-    tls: Arc<Tls>,
+    state: &State,
+    tls: &Tls,
     stream: TcpStream,
 ) -> Option<(Option<Peer>, Box<TlsStream<TcpStream>>)> {
     stream.set_nodelay(true).ok()?;

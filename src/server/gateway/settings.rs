@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use kube::{Api, Client, api::ListParams};
 use strum::IntoEnumIterator;
 use tokio::net::TcpListener;
@@ -70,12 +70,15 @@ impl Gateway {
     pub async fn run(self, socket: TcpListener) -> Result<(), BoxError> {
         let (client, hosts) = (self.client.clone(), Arc::new(Cache::default()));
         let replica = self.replica(hosts.clone())?;
-        tokio::join!(
-            clock::keep_in_sync(client.clone()),
-            hosts.follow(Api::all(client), ListParams::default()),
-            replica.serve(socket),
-            replica.lead(),
-        );
+        let upkeep = async {
+            tokio::join!(
+                clock::keep_in_sync(client.clone()),
+                hosts.follow(Api::all(client), ListParams::default()),
+                replica.lead(),
+            );
+            Ok(())
+        };
+        tokio::try_join!(replica.serve(socket), upkeep)?;
         Ok(())
     }
 
@@ -108,20 +111,25 @@ impl Replica {
     }
 
     /// What every replica does.
-    pub async fn serve(&self, socket: TcpListener) {
+    pub async fn serve(&self, socket: TcpListener) -> Result<()> {
         let state = &*self.state;
         // A counter that starts at zero shows its first refusal as an increase.
         Refusal::iter().for_each(|refusal| _ = METRICS.gateway_refusals(refusal.into()));
         let _subscription = state.links.follow(&state.hosts);
         // The webhooks know the gateway's reports by it.
         whoami::own_account(&state.client).await;
-        tokio::join!(
-            self.listener.clone().run(socket),
-            keeper::run(state, &self.url, self.direct_access),
-            lease::keep_renewing(state, &self.lease),
-            state.tokens.follow(&state.client),
-            state.csrs.follow(&state.client),
-        );
+        let upkeep = async {
+            tokio::join!(
+                keeper::run(state, &self.url, self.direct_access),
+                lease::keep_renewing(state, &self.lease),
+                state.tokens.follow(&state.client),
+                state.csrs.follow(&state.client),
+            );
+            Ok(())
+        };
+        tokio::try_join!(self.listener.clone().run(socket), upkeep)
+            .map(drop)
+            .context("the gateway has stopped")
     }
 
     /// What one replica is enough for.

@@ -98,12 +98,13 @@ impl Server {
         if let Some(gateway) = self.controllers.gateway.clone() {
             let (socket, stopping) =
                 (bind(self.gateway_listen, "--gateway-listen")?, lifecycle.stopping.clone());
-            // Off the controllers' thread. The task here ends, and so fails the replica, only if that one panics.
+            // Off the controllers' thread. The task here ends, and so fails the replica, only if that one fails.
             let serving =
                 tokio::spawn(async move { stopping.run_until_cancelled(gateway.serve(socket)).await });
             tasks.spawn("links", async {
-                if serving.await.is_ok() {
-                    pending::<()>().await;
+                match serving.await {
+                    Ok(None) => pending().await,
+                    outcome => tracing::error!(?outcome, "the gateway has failed"),
                 }
             });
         } else {
