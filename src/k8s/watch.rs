@@ -187,8 +187,11 @@ fn number(revision: &Option<String>) -> Option<u128> {
 
 /// Whether `object` is an earlier revision than `than`. Unknown counts as no.
 pub fn is_older(object: &impl Resource, than: &impl Resource) -> bool {
-    let revisions = number(&object.meta().resource_version).zip(number(&than.meta().resource_version));
-    revisions.is_some_and(|(object, than)| object < than)
+    is_earlier(&object.meta().resource_version, &than.meta().resource_version)
+}
+
+pub fn is_earlier(revision: &Option<String>, than: &Option<String>) -> bool {
+    number(revision).zip(number(than)).is_some_and(|(revision, than)| revision < than)
 }
 
 /// Every readable object.

@@ -5,7 +5,6 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Context, Result, bail, ensure};
 use axum::{body::Bytes, http::Request};
 use h2::client::{Builder, Connection, ResponseFuture, SendRequest};
-use kube::api::ObjectMeta;
 use serde_json::json;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -13,7 +12,6 @@ use tokio::{
 };
 
 use super::{
-    account::Account,
     limits::{Metered, Rate},
     links::Registration,
     refusal::{self, Outcome, Refusal},
@@ -27,7 +25,7 @@ use crate::{
         identity::sha256_hex,
         link::{MAX_BYTES_TO_GATEWAY, MESSAGES, SILENCE_LIMIT, SentHost, ToAgent, ToGateway},
     },
-    k8s::{clock, watch::is_older},
+    k8s::{clock, watch::is_earlier},
     link::{Receiver, Sender, TooLarge},
 };
 
@@ -158,9 +156,8 @@ fn digest(host: &Host) -> String {
     sha256_hex(json!(host.status.report).to_string().as_bytes())
 }
 
-fn is_behind(host: &Host, revision: Option<&String>) -> bool {
-    let metadata = ObjectMeta { resource_version: revision.cloned(), ..ObjectMeta::default() };
-    is_older(host, &Host { metadata, ..Host::default() })
+fn is_behind(host: &Host, revision: &Option<String>) -> bool {
+    is_earlier(&host.metadata.resource_version, revision)
 }
 
 /// Whether a report would change nothing but its time. A Host that is not ready gets it anyway, to count at once.
@@ -204,17 +201,14 @@ impl Session<'_> {
         self.accepted.as_ref().is_some_and(|accepted| accepted.is_settled)
     }
 
-    fn account(&self) -> Account {
-        self.state.account(&self.peer.caller())
-    }
-
     async fn store(&self, mut report: Report, revision: Option<String>) -> Outcome<Arc<Host>> {
         let (State { client, hosts, .. }, peer) = (self.state, self.peer);
-        self.state.charge(&self.account()).await?;
+        let cached = hosts.get(&peer.host);
+        self.state.charge(&peer.account(cached.as_deref())).await?;
         report.agent.iter_mut().for_each(|agent| agent.is_linked = true);
         // So a replica's death costs the API server nothing, however many links move.
-        if let Some(host) = hosts.get(&peer.host)
-            && !is_behind(&host, revision.as_ref())
+        if let Some(host) = cached
+            && !is_behind(&host, &revision)
             && is_stored_already(&host, peer, &report)
         {
             return Ok(host);
@@ -248,15 +242,15 @@ impl Session<'_> {
 
     /// Passes on a change to the Host. An error closes the link, and the agent's next report learns why.
     async fn push_changes(&mut self, trust: Trust) -> Result<()> {
-        let (account, Self { state, peer, sender, accepted, .. }) = (self.account(), self);
+        let Self { state, peer, sender, accepted, .. } = self;
         let Some(accepted) = accepted else { return Ok(()) };
         accepted.is_settled = false;
         let mut host = state.hosts.get(&peer.host).context("the Host is gone")?;
-        if is_behind(&host, accepted.revision.as_ref()) {
+        if is_behind(&host, &accepted.revision) {
             if trust == Trust::Cache {
                 return Ok(());
             }
-            state.charge(&account).await?;
+            state.charge(&peer.account(Some(&host))).await?;
             host = Arc::new(Host::salvaged(state.call(|| reports::read(&state.client, &peer.host)).await?));
         }
         ensure!(peer.may_report_for(&host), "the Host no longer accepts this certificate");

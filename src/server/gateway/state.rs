@@ -44,9 +44,17 @@ impl Peer {
         Caller::Host { host: self.host.clone(), credential_id: self.credential_id.clone() }
     }
 
+    pub fn account(&self, host: Option<&Host>) -> Account {
+        Account::of(&self.caller(), host.is_some_and(|host| holds(host, &self.credential_id)))
+    }
+
     pub fn may_report_for(&self, host: &Host) -> bool {
         guard::accepts(host, Some(&self.credential_id)).is_ok()
     }
+}
+
+fn holds(host: &Host, credential_id: &str) -> bool {
+    host.identity().is_some_and(|identity| identity.certificate(credential_id).is_some())
 }
 
 pub struct State {
@@ -82,8 +90,7 @@ impl State {
 
     /// As far as the cache knows, and even if the Host is revoked.
     pub fn is_held(&self, host: &ObjectKey, credential_id: &str) -> bool {
-        let identity = self.hosts.get(host).and_then(|host| host.identity());
-        identity.is_some_and(|identity| identity.certificate(credential_id).is_some())
+        self.hosts.get(host).is_some_and(|host| holds(&host, credential_id))
     }
 
     pub fn account(&self, caller: &Caller) -> Account {
