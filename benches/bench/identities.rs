@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use rcgen::{CertificateParams, DnType, ExtendedKeyUsagePurpose, Issuer, KeyPair};
+use rcgen::{CertificateParams, DnType, ExtendedKeyUsagePurpose, Issuer, KeyPair, PKCS_ECDSA_P256_SHA256};
 use rustls::{
     ClientConfig, RootCertStore,
     client::Resumption,
@@ -37,7 +37,7 @@ impl Identities {
             .with_root_certificates(roots)
             .with_no_client_auth();
         (tls.alpn_protocols, tls.resumption) = (vec![b"hostgate/1".into()], Resumption::disabled());
-        let key = KeyPair::generate().unwrap();
+        let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).unwrap();
         Self {
             issuer: Issuer::from_ca_cert_pem(&certificate, KeyPair::from_pem(&ca_key).unwrap()).unwrap(),
             signer: any_ecdsa_type(&PrivateKeyDer::Pkcs8(key.serialize_der().into())).unwrap(),
