@@ -8,8 +8,9 @@ use std::{
 };
 
 /// Each may import only from those before it.
-const LAYERS: &str = "api crypto k8s link store server::limiter server::pool server::plans server::observe server::gate \
-                      server::provider server::approver server::admission server::gateway server::serve agent cli";
+const LAYERS: &str = "api crypto k8s link store server::limiter server::thread server::pool server::plans server::observe \
+                      server::gate server::provider server::approver server::admission server::gateway \
+                      server::serve agent cli";
 /// All that `k8s` may know of `api`, which is no kind.
 const FOR_K8S: [&str; 6] =
     ["api::gateway", "api::names", "api::selector", "api::subject", "api::syntax", "api::text"];

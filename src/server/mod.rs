@@ -10,3 +10,4 @@ pub mod plans;
 pub mod pool;
 mod provider;
 pub mod serve;
+mod thread;

@@ -22,7 +22,6 @@ use tokio_util::sync::CancellationToken;
 use super::{
     account::Account,
     ca,
-    handshakes::{HandshakeThread, at_half_speed},
     limits::{Seat, Seats},
     refusal::Refusal,
     requests::{Connection, ConnectionSeat},
@@ -33,6 +32,7 @@ use super::{
 use crate::{
     api::{identity::credential_id, link},
     k8s::clock,
+    server::thread::{Thread, with_pauses},
 };
 
 /// Connections whose caller is not known yet.
@@ -48,7 +48,8 @@ pub struct Listener {
     state: Arc<State>,
     unknown_callers: Seats<IpAddr>,
     known_callers: Seats<Account>,
-    thread: HandshakeThread,
+    /// Anyone can make a handshake cost CPU, so its thread has a low priority, and takes a third of a core at most.
+    handshakes: Thread,
 }
 
 /// A connection after its handshake.
@@ -77,7 +78,12 @@ fn source(address: IpAddr) -> IpAddr {
 impl Listener {
     pub fn new(state: Arc<State>) -> Result<Arc<Self>> {
         let (unknown_callers, known_callers) = (Seats::new(MAX_UNKNOWN), Seats::new(MAX_KNOWN));
-        Ok(Arc::new(Self { state, unknown_callers, known_callers, thread: HandshakeThread::start()? }))
+        Ok(Arc::new(Self {
+            state,
+            unknown_callers,
+            known_callers,
+            handshakes: Thread::start("handshakes", 10)?,
+        }))
     }
 
     /// Serves until it is dropped, which closes every connection.
@@ -88,7 +94,7 @@ impl Listener {
         self.state.links.until_open().await;
         // Each arrival holds a seat, which bounds them.
         let (arrived, mut arrivals) = mpsc::unbounded_channel();
-        let mut accepting = self.thread.spawn(self.clone().accept(socket.into_std()?, arrived));
+        let mut accepting = self.handshakes.spawn(self.clone().accept(socket.into_std()?, arrived));
         let mut connections = JoinSet::new();
         loop {
             tokio::select! {
@@ -176,7 +182,7 @@ fn adopt(socket: &mut TcpStream) -> io::Result<()> {
 
 async fn greet(state: &State, stream: TcpStream, visit: Visit) -> Result<Arrival, Refusal> {
     let tls = state.tls.borrow().clone().ok_or(Refusal::Handshake)?;
-    let handshake = timeout_at(visit.deadline, at_half_speed(shake_hands(state, &tls, stream)));
+    let handshake = timeout_at(visit.deadline, with_pauses(shake_hands(state, &tls, stream)));
     let outcome = visit.eviction.run_until_cancelled(handshake).await.ok_or(Refusal::Evicted)?;
     let (peer, stream) = outcome.ok().flatten().ok_or(Refusal::Handshake)?;
     Ok(Arrival { stream, peer, tls, visit })

@@ -2,7 +2,7 @@
 //!
 //! | Part | Does |
 //! |---|---|
-//! | `listener`, `handshakes` | Ends TLS, and finds out who calls |
+//! | `listener` | Ends TLS, and finds out who calls |
 //! | `requests`, `csrs`, `signer` | Files a caller's request for the approver, and signs it once that is admitted |
 //! | `session`, `reports` | Holds a link: reports go up, changes to the Host come down |
 //! | `links`, `lease` | Says which Hosts are alive, without writing them |
@@ -11,7 +11,6 @@
 mod account;
 pub(crate) mod ca;
 mod csrs;
-mod handshakes;
 mod keeper;
 mod lease;
 mod limits;

@@ -23,7 +23,7 @@ use self::{
 };
 use crate::{
     k8s::{clock, whoami},
-    server::admission,
+    server::{admission, thread::Thread},
 };
 
 const MAX_CONNECTIONS: usize = 1024;
@@ -98,10 +98,12 @@ impl Server {
         if let Some(gateway) = self.controllers.gateway.clone() {
             let (socket, stopping) =
                 (bind(self.gateway_listen, "--gateway-listen")?, lifecycle.stopping.clone());
-            // Off the controllers' thread. The task here ends, and so fails the replica, only if that one fails.
+            // Links wait for the caches' locks, which a controller can hold for a fifth of a second.
+            let thread = Thread::start("links", 0)?;
             let serving =
-                tokio::spawn(async move { stopping.run_until_cancelled(gateway.serve(socket)).await });
-            tasks.spawn("links", async {
+                thread.spawn(async move { stopping.run_until_cancelled(gateway.serve(socket)).await });
+            tasks.spawn("links", async move {
+                let _thread = thread;
                 match serving.await {
                     Ok(None) => pending().await,
                     outcome => tracing::error!(?outcome, "the gateway has failed"),

@@ -1,5 +1,4 @@
-//! The thread that accepts connections and does their TLS handshakes. Anyone can make one cost CPU, so it has a low
-//! priority, and takes half a core at most.
+//! A thread with a runtime of its own, for work that must not hold up the webhooks.
 
 use std::{future::poll_fn, pin::pin, time::Duration};
 
@@ -11,25 +10,24 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-const NICENESS: i32 = 10;
-
-pub struct HandshakeThread {
+/// It ends when this is dropped.
+pub struct Thread {
     runtime: Handle,
     _stop: oneshot::Sender<()>,
 }
 
-impl HandshakeThread {
-    pub fn start() -> Result<Self> {
+impl Thread {
+    pub fn start(name: &str, niceness: i32) -> Result<Self> {
         let runtime = Builder::new_current_thread().enable_all().build()?;
         let (handle, (stop, stopped)) = (runtime.handle().clone(), oneshot::channel::<()>());
         let run = move || {
             // Only Linux has a priority for each thread.
             if cfg!(target_os = "linux") {
-                let _ = rustix::process::nice(NICENESS);
+                let _ = rustix::process::nice(niceness);
             }
             let _ = runtime.block_on(stopped);
         };
-        std::thread::Builder::new().name("handshakes".into()).spawn(run).context("cannot start a thread")?;
+        std::thread::Builder::new().name(name.into()).spawn(run).context("cannot start a thread")?;
         Ok(Self { runtime: handle, _stop: stop })
     }
 
@@ -41,14 +39,14 @@ impl HandshakeThread {
     }
 }
 
-/// After each step of `work`, the thread sleeps for as long as it has computed. Whatever its priority, the kernel
+/// After each step of `work`, the thread sleeps twice as long as it has computed. Whatever its priority, the kernel
 /// would let it finish a time slice of milliseconds while a review waits.
-pub async fn at_half_speed<T>(work: impl Future<Output = T>) -> T {
+pub async fn with_pauses<T>(work: impl Future<Output = T>) -> T {
     let mut work = pin!(work);
     poll_fn(|context| {
         let before = cpu_time();
         let progress = work.as_mut().poll(context);
-        std::thread::sleep(cpu_time().saturating_sub(before));
+        std::thread::sleep(cpu_time().saturating_sub(before) * 2);
         progress
     })
     .await
