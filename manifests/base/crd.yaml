@@ -176,6 +176,36 @@ spec:
                     type: string
                 type: object
                 x-kubernetes-map-type: atomic
+              logRequest:
+                description: Asks the agent for the end of a log. `hostgate host logs` writes this, and removes it.
+                nullable: true
+                properties:
+                  id:
+                    maxLength: 64
+                    type: string
+                  lines:
+                    format: uint32
+                    minimum: 0
+                    type: integer
+                  recipient:
+                    description: The public key that the answer is sealed to. Only the command that asks has the other half.
+                    maxLength: 256
+                    type: string
+                  unit:
+                    description: The systemd unit whose journal is wanted. Without one, it is the bootstrap's output.
+                    maxLength: 255
+                    nullable: true
+                    type: string
+                  until:
+                    description: After this, the request is not answered.
+                    format: date-time
+                    type: string
+                required:
+                - id
+                - lines
+                - recipient
+                - until
+                type: object
               machine:
                 description: The Machine that has claimed this Host. Written by hostgate.
                 nullable: true
@@ -346,6 +376,34 @@ spec:
                   recipient:
                     description: The sealing key that it was sealed to.
                     type: string
+                  site:
+                    description: A Machine's part in a site with a tunnel or with lasting addresses.
+                    nullable: true
+                    properties:
+                      address:
+                        description: The Machine's lasting address, with the length of `nodeCIDR`.
+                        nullable: true
+                        type: string
+                      tunnel:
+                        nullable: true
+                        properties:
+                          apiServerPort:
+                            description: Where each control-plane box's API server listens.
+                            format: uint16
+                            maximum: 65535
+                            minimum: 0
+                            type: integer
+                          isControlPlane:
+                            type: boolean
+                          name:
+                            description: The endpoint's name.
+                            type: string
+                        required:
+                        - apiServerPort
+                        - isControlPlane
+                        - name
+                        type: object
+                    type: object
                 required:
                 - ciphertext
                 - id
@@ -382,6 +440,11 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              controlPlanes:
+                description: The addresses of the control-plane boxes of a site with a tunnel. Written by hostgate.
+                items:
+                  type: string
+                type: array
               displacedAgents:
                 description: The agent processes whose reports another has lately replaced. Written by hostgate.
                 items:
@@ -501,6 +564,11 @@ spec:
                     description: The part of a report that counts only as the host itself last sent it. Admission undoes anyone else's edit.
                     nullable: true
                     properties:
+                      apiServerError:
+                        description: What is wrong with the API server of a control-plane box behind a tunnel.
+                        maxLength: 256
+                        nullable: true
+                        type: string
                       attemptedPlan:
                         description: The hash of the plan that the provisioner was last given.
                         maxLength: 128
@@ -571,6 +639,32 @@ spec:
                         default: false
                         description: The last bootstrap failed, even if the machine has been cleaned since.
                         type: boolean
+                      lastingAddress:
+                        description: The lasting address of the run, with the length of its range.
+                        maxLength: 18
+                        nullable: true
+                        type: string
+                      log:
+                        description: The answer to the Host's `logRequest`.
+                        nullable: true
+                        properties:
+                          ciphertext:
+                            description: Sealed, in base64.
+                            maxLength: 40000
+                            nullable: true
+                            type: string
+                          error:
+                            description: Why there is none.
+                            maxLength: 1024
+                            nullable: true
+                            type: string
+                          id:
+                            description: That of the request.
+                            maxLength: 64
+                            type: string
+                        required:
+                        - id
+                        type: object
                       mainAddress:
                         description: The source address of the default route.
                         maxLength: 64
@@ -614,6 +708,9 @@ spec:
                       runsBootstrap:
                         default: false
                         description: The agent was started with `--run-bootstrap`.
+                        type: boolean
+                      runsSites:
+                        description: The box can run the service that `tunnel` and `nodeCIDR` need.
                         type: boolean
                       sealingKey:
                         description: The public half of the key that this agent process opens sealed data with, in base64.

@@ -226,7 +226,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations:
-              summary: "2 released Cluster(s) lack hosts that they need"
+              summary: "2 released Cluster(s) lack hosts that they need, or cannot be reached"
               description: "Find them with `hostgate status -A --unhealthy`."
       - {alertname: HostgateSiteDark, eval_time: 95m, exp_alerts: []}
 

@@ -99,11 +99,11 @@ groups:
 
       - alert: HostgateSiteDark
         # A site has lost hosts that it needs, after --host-timeout has passed already.
-        expr: max(hostgate_clusters_by_health{health="HostsMissing"}) > 0
+        expr: sum(max by (health) (hostgate_clusters_by_health{health=~"HostsMissing|SiteUnreachable"})) > 0
         for: 15m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $value }} released Cluster(s) lack hosts that they need"
+          summary: "{{ $value }} released Cluster(s) lack hosts that they need, or cannot be reached"
           description: "Find them with `hostgate status -A --unhealthy`."
 
       - alert: HostgatePlanFailed
@@ -116,7 +116,7 @@ groups:
           description: "`hostgate status -A --unhealthy` has the error."
 
       - alert: HostgateSiteBroken
-        expr: sum(max by (health) (hostgate_clusters_by_health{health=~"NodeMissing|NoEndpoint|NoProvisioner|NoInitialHost"})) > 0
+        expr: sum(max by (health) (hostgate_clusters_by_health{health=~"NodeMissing|NoEndpoint|NoAddress|NoProvisioner|NoInitialHost"})) > 0
         for: 15m
         labels: {severity: warning}
         annotations:

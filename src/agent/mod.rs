@@ -17,6 +17,7 @@ mod plan;
 mod properties;
 mod run;
 mod settings;
+pub(crate) mod site;
 mod state;
 pub(crate) mod status;
 mod status_file;

@@ -1,14 +1,11 @@
 //! The agent's two ways to run: for ever, or once.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use tokio::{
-    sync::Notify,
-    time::{Instant, sleep, timeout},
-};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{
-    credential::Driver,
+    credential::{Driver, LinkHooks},
     error::{AgentError, Kind, fatal},
     job::runner,
     kubeconfig_reporter::KubeconfigReporter,
@@ -57,14 +54,14 @@ struct Reporter<'a> {
     status: Recorder<'a>,
     /// `None` if it runs only once.
     interval: Option<Duration>,
-    /// The last report went over a link, which announces each change to the Host in `news`.
+    /// The last report went over a link, which announces each change to the Host.
     is_linked: bool,
-    news: Arc<Notify>,
+    hooks: LinkHooks,
 }
 
 impl<'a> Reporter<'a> {
     fn new(agent: &'a Agent, folder: &'a Folder, interval: Option<Duration>) -> Result<Self, AgentError> {
-        let news = Arc::new(Notify::new());
+        let hooks = LinkHooks::default();
         let route = match &agent.access {
             Access::Token { bootstrap_kubeconfig } => Route::Certified(
                 Driver::new(
@@ -72,7 +69,7 @@ impl<'a> Reporter<'a> {
                     folder,
                     bootstrap_kubeconfig.as_deref(),
                     interval.is_none(),
-                    news.clone(),
+                    hooks.clone(),
                 )?
                 .into(),
             ),
@@ -88,7 +85,7 @@ impl<'a> Reporter<'a> {
             status: Recorder::start(&agent.state_dir, folder, agent.interval),
             interval,
             is_linked: false,
-            news,
+            hooks,
         })
     }
 
@@ -126,8 +123,9 @@ impl<'a> Reporter<'a> {
             let failure = match outcome {
                 Ok(host) => {
                     self.status.accepted(&host);
-                    self.is_linked = host.agent().is_some_and(|agent| agent.is_linked);
+                    self.is_linked = host.is_linked();
                     machine.offer(&host);
+                    self.hooks.door.set(machine.opening());
                     provisioning.offer(&host);
                     last.take().inspect(|_| tracing::info!("reporting again"));
                     // Someone is waiting for the confirmation.
@@ -177,7 +175,7 @@ impl<'a> Reporter<'a> {
                 delay = delay.min(machine.pace()).min(provisioning.pace());
             }
             tokio::select! {
-                () = self.news.notified() => {}
+                () = self.hooks.news.notified() => {}
                 () = sleep(delay.mul_f64(1.0 - fastrand::f64() / 10.0)) => {}
                 () = provisioning.finished.notified() => {}
                 () = machine.news.notified() => {}

@@ -68,6 +68,7 @@ pub struct Cluster {
     pub(crate) control_plane: Option<Reference>,
     pub(crate) pod_cidrs: Vec<String>,
     pub(crate) service_cidrs: Vec<String>,
+    pub(crate) api_server_port: Option<u16>,
     /// Of all annotations, also those that a cache drops.
     annotations_digest: u64,
     is_v1beta1: bool,
@@ -296,8 +297,9 @@ struct StoredSpec {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Network {
+    api_server_port: Option<i64>,
     pods: Ranges,
     services: Ranges,
 }
@@ -366,6 +368,7 @@ impl From<Stored> for Cluster {
             is_infrastructure_provisioned: status.initialization.infrastructure_provisioned,
             endpoint: spec.control_plane_endpoint,
             control_plane: spec.control_plane_ref,
+            api_server_port: spec.cluster_network.api_server_port.and_then(|port| port.try_into().ok()),
             pod_cidrs: spec.cluster_network.pods.cidr_blocks,
             service_cidrs: spec.cluster_network.services.cidr_blocks,
             infrastructure_name: spec

@@ -10,6 +10,12 @@ use x509_parser::x509::X509Name;
 /// The organization in the name of the gateway's CA. By it the agent tells a gateway from an API server.
 pub const CA_ORGANIZATION: &str = "hostgate.dev/gateway";
 
+/// A known caller gets the agent below this path.
+pub const AGENT_PATH: &str = "/agent/";
+/// What `uname -m` prints, and the file for that.
+pub const AGENT_FILES: [(&str, &str); 2] =
+    [("x86_64", "hostgate-linux-amd64"), ("aarch64", "hostgate-linux-arm64")];
+
 /// The common name, if this is the name of a gateway's CA.
 pub fn authority_name<'a>(name: &'a X509Name<'_>) -> Option<&'a str> {
     name.iter_organization().find(|organization| organization.as_str() == Ok(CA_ORGANIZATION))?;

@@ -12,6 +12,7 @@ use super::{
     handover::Handover,
     hardware::HardwareInfo,
     identity::Identity,
+    logs::LogRequest,
     machine::{AgentReport, BootstrapData, CleanupOrder, Finding, MachineRef, Run},
     names::{annotation, label},
     plan::{Plan, Role},
@@ -91,6 +92,8 @@ pub struct HostSpec {
     /// The time of `hostgate host reset`. Requests made up to that second are denied. Written by hostgate.
     #[serde(default, deserialize_with = "super::time::optional", skip_serializing_if = "Option::is_none")]
     pub reset_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub log_request: Option<LogRequest>,
 }
 
 /// In the CRD, and not in a webhook, so that they also hold while hostgate is down.
@@ -126,6 +129,9 @@ pub struct HostStatus {
     /// The bootstrap data of the Machine with this id, until the agent has taken it. Written by hostgate.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bootstrap: Option<BootstrapData>,
+    /// The addresses of the control-plane boxes of a site with a tunnel. Written by hostgate.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub control_planes: Vec<String>,
     /// The secret of the Cluster with this UID, while the agent needs it. Written by hostgate.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plan_secret: Option<Sealed>,
@@ -390,6 +396,15 @@ impl Host {
     /// Whether the host consents to be a Machine.
     pub fn runs_bootstrap(&self) -> bool {
         self.spec.identity.is_some() && self.agent().is_some_and(|agent| agent.runs_bootstrap)
+    }
+
+    /// What the box says that its run was given.
+    pub fn lasting_address(&self) -> Option<ipnet::Ipv4Net> {
+        self.agent()?.lasting_address.as_ref()?.parse().ok()
+    }
+
+    pub fn is_linked(&self) -> bool {
+        self.agent().is_some_and(|agent| agent.is_linked)
     }
 
     pub fn findings(&self) -> &[Finding] {

@@ -1,5 +1,6 @@
 //! The kinds that make hostgate a Cluster API infrastructure provider. Doc comments are the CRDs' descriptions.
 
+use ipnet::Ipv4Net;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, OwnerReference};
 use kube::{CustomResource, Resource, ResourceExt};
 use schemars::JsonSchema;
@@ -7,8 +8,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    cluster, condition::Condition, endpoint::ApiEndpoint, names::annotation::ENDPOINT_HOST,
+    cluster,
+    condition::Condition,
+    endpoint::ApiEndpoint,
+    names::annotation::ENDPOINT_HOST,
+    site::{Leg, SITE_REACHABLE},
     subject::ObjectKey,
+    tunnel,
 };
 
 pub const FINALIZER: &str = "hostgate.dev/cleanup";
@@ -38,6 +44,7 @@ pub const DRAIN_REQUIRED: &str = "DrainRequired";
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = site_rules()))]
 pub struct HostgateClusterSpec {
     /// A load balancer or virtual address. Without a host, hostgate fills in the initial Host's address, and the
     /// cluster can have only one control-plane Machine. A hosted control plane brings its own.
@@ -47,6 +54,23 @@ pub struct HostgateClusterSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253))]
     pub endpoint_host_name: Option<String>,
+    /// Reach the cluster through its hosts' links to the gateway. hostgate fills in the endpoint.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tunnel: Option<bool>,
+    /// Each Machine gets a lasting IPv4 address from this range, beside whatever DHCP gives its box.
+    #[serde(rename = "nodeCIDR", skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64))]
+    pub node_cidr: Option<String>,
+}
+
+fn site_rules() -> Value {
+    json!([{
+        "rule": "(has(self.tunnel) && self.tunnel) == (has(oldSelf.tunnel) && oldSelf.tunnel)",
+        "message": "tunnel cannot change, since certificates name the endpoint; make a new Cluster",
+    }, {
+        "rule": "(has(self.nodeCIDR) ? self.nodeCIDR : '') == (has(oldSelf.nodeCIDR) ? oldSelf.nodeCIDR : '')",
+        "message": "nodeCIDR cannot change, since Nodes have its addresses; make a new Cluster",
+    }])
 }
 
 /// A Cluster API Machine that runs on a Host.
@@ -115,12 +139,17 @@ pub struct ClaimRecord {
     /// The bootstrap has succeeded.
     #[serde(default)]
     pub provisioned: bool,
+    /// The Machine's lasting address, with the length of `nodeCIDR`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", length(max = 18))]
+    pub address: Option<Ipv4Net>,
 }
 
 fn claim_rules() -> Value {
     json!([{
         "rule": "!has(oldSelf.claim) || (has(self.claim) && self.claim.id == oldSelf.claim.id && \
                  self.claim.disk == oldSelf.claim.disk && (self.claim.provisioned || !oldSelf.claim.provisioned) && \
+                 (!has(oldSelf.claim.address) || (has(self.claim.address) && self.claim.address == oldSelf.claim.address)) && \
                  (!has(oldSelf.hostName) || (has(self.hostName) && self.hostName == oldSelf.hostName)) && \
                  (!has(oldSelf.providerID) || (has(self.providerID) && self.providerID == oldSelf.providerID)))",
         "message": "hostName, providerID and claim cannot change once a Host is claimed; delete the Machine instead",
@@ -164,6 +193,7 @@ impl InfrastructureStatus {
 pub enum MachineReason {
     WaitingForCluster,
     WaitingForBootstrapData,
+    WaitingForAddress,
     WaitingForHost,
     Bootstrapping,
     BootstrapFailed,
@@ -207,6 +237,28 @@ impl HostgateCluster {
         self.spec.control_plane_endpoint.as_ref()?.host()
     }
 
+    pub fn has_a_tunnel(&self) -> bool {
+        self.spec.tunnel == Some(true)
+    }
+
+    /// The endpoint's name, if it is one that hostgate has made for the Cluster that owns this.
+    pub fn tunnel_name(&self) -> Option<&str> {
+        let cluster = ObjectKey::new(self.namespace()?, &owner(self, "Cluster")?.name);
+        self.endpoint_address().filter(|name| self.has_a_tunnel() && tunnel::is_name_of(name, &cluster))
+    }
+
+    /// As it was written. An empty one is none, as a template's unset variable gives it.
+    pub fn node_cidr(&self) -> Option<&str> {
+        self.spec.node_cidr.as_deref().filter(|range| !range.is_empty())
+    }
+
+    /// Why the tunnel does not lead to a cluster that has been built.
+    pub fn site_obstacle(&self) -> Option<String> {
+        let condition = self.status.as_ref()?.condition(SITE_REACHABLE)?;
+        (condition.status == "False" && condition.reason != <&str>::from(Leg::NoControlPlane))
+            .then(|| condition.message.clone())
+    }
+
     pub fn has_a_hosted_control_plane(&self) -> bool {
         self.ready_condition().is_some_and(|ready| ready.reason == HOSTED_CONTROL_PLANE)
     }
@@ -228,6 +280,10 @@ impl HostgateMachine {
 
     pub fn host_key(&self) -> Option<ObjectKey> {
         Some(ObjectKey::new(self.namespace()?, self.host_name()?))
+    }
+
+    pub fn address(&self) -> Option<Ipv4Net> {
+        self.spec.claim.as_ref()?.address
     }
 
     pub fn is_provisioned(&self) -> bool {

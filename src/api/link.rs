@@ -17,6 +17,10 @@ use super::host::{Host, HostSpec, HostStatus, Report};
 /// Offered by ALPN, so that the version is in the first bytes of a connection.
 pub const PROTOCOL: &[u8] = b"hostgate/1";
 pub const MESSAGES: &str = "/messages";
+/// A stream that carries one connection to the box's own API server. Its authority is the Cluster's tunnel name, and
+/// the header [`MACHINE`] has the id of the claim. The agent answers 200 only if both are its own.
+pub const API_SERVER: &str = "/api-server";
+pub const MACHINE: &str = "hostgate-machine";
 
 /// The schema keeps a report well below this.
 pub const MAX_BYTES_TO_GATEWAY: usize = 64 * 1024;

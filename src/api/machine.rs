@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::sealed::Sealed;
+use super::{logs::LogAnswer, sealed::Sealed, site::Site};
 
 /// The Machine that has claimed this Host. Written by hostgate.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -40,6 +40,8 @@ pub struct BootstrapData {
     pub kubernetes_version: Option<String>,
     #[serde(default)]
     pub network: ClusterNetwork,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub site: Option<Site>,
 }
 
 /// A Cluster's addresses. They never go through a proxy, and a cleaning takes them off the box.
@@ -130,6 +132,20 @@ pub struct AgentReport {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub findings: Vec<Finding>,
+    /// The box can run the service that `tunnel` and `nodeCIDR` need.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub runs_sites: bool,
+    /// The lasting address of the run, with the length of its range.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 18))]
+    pub lasting_address: Option<String>,
+    /// What is wrong with the API server of a control-plane box behind a tunnel.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 256))]
+    pub api_server_error: Option<String>,
+    /// The answer to the Host's `logRequest`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub log: Option<LogAnswer>,
 }
 
 /// The reason of a finding that keeps a Host from being claimed.

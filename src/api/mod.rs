@@ -15,6 +15,7 @@ pub(crate) mod identity;
 pub(crate) mod infrastructure;
 pub(crate) mod join_token;
 pub(crate) mod link;
+pub(crate) mod logs;
 pub(crate) mod machine;
 pub(crate) mod manual_approval;
 pub(crate) mod names;
@@ -29,10 +30,12 @@ pub(crate) mod sealed;
 pub(crate) mod selector;
 pub(crate) mod serial;
 pub(crate) mod settings;
+pub(crate) mod site;
 pub(crate) mod subject;
 pub(crate) mod syntax;
 pub(crate) mod text;
 pub(crate) mod time;
+pub(crate) mod tunnel;
 
 #[cfg(test)]
 pub(crate) mod fixtures;

@@ -28,6 +28,8 @@ pub mod label {
     pub const IGNORE: &str = "hostgate.dev/ignore";
     /// On the Lease of each replica of the gateway.
     pub const GATEWAY: &str = "hostgate.dev/gateway";
+    /// On the Service that makes a Cluster's tunnel name resolve.
+    pub const TUNNEL: &str = "hostgate.dev/tunnel";
     /// On a Namespace, for an installation with `--opt-in`.
     pub const ENABLED: &str = "hostgate.dev/enabled";
     /// `clusterctl move` takes along whatever has this label. hostgate adds and removes only its own value.
@@ -87,6 +89,8 @@ pub mod annotation {
 
     /// On the Lease of a replica of the gateway, which has no field for it: the Hosts that it has lately heard.
     pub const LINKED_HOSTS: &str = "hostgate.dev/linked-hosts";
+    /// Beside it: where the other replicas reach this one's tunnel.
+    pub const TUNNEL_ADDRESS: &str = "hostgate.dev/tunnel-address";
 
     /// Cluster API's pause, and its mark on infrastructure that something else looks after.
     pub const PAUSED: &str = "cluster.x-k8s.io/paused";

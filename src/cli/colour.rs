@@ -20,7 +20,8 @@ pub fn state(word: &str) -> String {
         | "CleaningUp" => Yellow,
         "HostsMissing" | "PlanFailed" | "BootstrapFailed" | "NoProvisioner" | "NoInitialHost"
         | "WaitTimedOut" | "ReleaseFailed" | "NotReady" | "Revoked" | "Denied" | "NotReporting"
-        | "Stopped" | "Cloned" | "NodeMissing" | "NoEndpoint" | "Unreadable" => Red,
+        | "Stopped" | "Cloned" | "NodeMissing" | "NoEndpoint" | "NoAddress" | "WaitingForAddress"
+        | "SiteUnreachable" | "Unreadable" => Red,
         _ => return word.into(),
     }
     .on_default();

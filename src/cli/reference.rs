@@ -116,13 +116,15 @@ fn the_reference_lists_exactly_the_names_reasons_and_metrics_that_exist() {
         METRICS.review_seconds(""),
         METRICS.verdicts("", ""),
         METRICS.gateway_refusals(""),
+        METRICS.tunnel_bytes(""),
+        METRICS.tunnel_refusals(""),
         queue::ERRORS.get_or_create(&[("", "")]).get(),
     );
     METRICS.breakdowns().iter().for_each(|breakdown| breakdown.set([(String::new(), 0)].into()));
     let page = METRICS.encode().replace(" counter\n", "_total counter\n");
     let metrics = page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
     for (heading, names) in [
-        ("Labels", vec![label::GATE, label::IGNORE, label::ENABLED, label::GATEWAY]),
+        ("Labels", vec![label::GATE, label::IGNORE, label::ENABLED, label::GATEWAY, label::TUNNEL]),
         (
             "Cluster annotations",
             [&annotation::ON_CLUSTERS[..], &[annotation::MEMBERS_JOINED, annotation::SECRET_DIGEST]].concat(),

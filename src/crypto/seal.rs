@@ -32,6 +32,8 @@ pub enum Purpose<'a> {
     Handover { id: &'a str },
     /// The secret for the plans of the Cluster with this UID.
     PlanSecret { cluster_uid: &'a str },
+    /// The answer to the request for a log with this id. It goes the other way, to the command that asks.
+    Log { id: &'a str },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
@@ -103,6 +105,7 @@ fn context(host: &ObjectKey, purpose: Purpose) -> Vec<u8> {
         Purpose::Bootstrap { id } => ("bootstrap", id),
         Purpose::Handover { id } => ("handover", id),
         Purpose::PlanSecret { cluster_uid } => ("plan-secret", cluster_uid),
+        Purpose::Log { id } => ("log", id),
     };
     ["hostgate.dev/seal/v1", &host.namespace, &host.name, purpose, id]
         .iter()

@@ -1,6 +1,6 @@
 //! What objects are filed under, and what a selector needs of them.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, net::Ipv4Addr};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
@@ -27,6 +27,16 @@ impl Term {
     /// A Host whose box runs a Machine that it has no record of.
     pub fn runs_a_stray(namespace: &str) -> Self {
         Self::new(namespace, "stray", "")
+    }
+
+    /// A Machine with this lasting address, or a Host whose box has it.
+    pub fn has_address(namespace: &str, address: Ipv4Addr) -> Self {
+        Self::new(namespace, "address", &address.to_string())
+    }
+
+    /// A HostgateCluster, of any namespace, whose tunnel name is this Service's.
+    pub fn has_tunnel(service: &str) -> Self {
+        Self::new("", "tunnel", service)
     }
 
     pub fn in_pool(namespace: &str, part: Pool) -> Self {

@@ -1,6 +1,4 @@
-//! Lines of JSON on one stream of a link, as both its ends use them. `api::link` has the messages.
-
-use std::future::poll_fn;
+//! Lines of JSON on one stream of a link. `api::link` has the messages.
 
 use anyhow::{Context, Result};
 use axum::body::Bytes;
@@ -8,6 +6,7 @@ use h2::{RecvStream, SendStream};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::timeout;
 
+use super::pipe;
 use crate::api::link::SILENCE_LIMIT;
 
 #[derive(Debug, thiserror::Error)]
@@ -71,22 +70,12 @@ impl Receiver {
 pub struct Sender(pub SendStream<Bytes>);
 
 impl Sender {
-    /// It waits for room, since h2 would buffer without limit for a peer that does not read.
     pub async fn send(&mut self, message: impl Serialize) -> Result<()> {
         let mut line = serde_json::to_vec(&message)?;
         drop(message);
         line.push(b'\n');
-        let mut line = Bytes::from(line);
-        while !line.is_empty() {
-            self.0.reserve_capacity(line.len());
-            if self.0.capacity() == 0 {
-                let room = timeout(SILENCE_LIMIT, poll_fn(|context| self.0.poll_capacity(context))).await;
-                room.context("the other side of the link does not read")?
-                    .context("the link was closed")??;
-            }
-            self.0.send_data(line.split_to(self.0.capacity().min(line.len())), false)?;
-        }
-        Ok(())
+        let sent = timeout(SILENCE_LIMIT, pipe::send_all(&mut self.0, line.into())).await;
+        sent.context("the other side of the link does not read")?
     }
 }
 

@@ -5,6 +5,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    net::SocketAddr,
     sync::{Arc, OnceLock},
     time::Duration,
 };
@@ -21,7 +22,10 @@ use tokio::time::Instant;
 use crate::{
     api::{
         host::Host,
-        names::{annotation::LINKED_HOSTS, label},
+        names::{
+            annotation::{LINKED_HOSTS, TUNNEL_ADDRESS},
+            label,
+        },
         subject::ObjectKey,
     },
     k8s::{
@@ -55,6 +59,8 @@ pub fn selector() -> ListParams {
 pub struct Heartbeats {
     /// The Host was alive at this time or later.
     heard: Mutex<HashMap<HostHash, Timestamp>>,
+    /// Where each replica has its tunnel, and until when its Lease vouches for that.
+    tunnels: Mutex<HashMap<SocketAddr, Timestamp>>,
     /// Unset without the gateway.
     leases: OnceLock<Api<Lenient<Lease>>>,
     last_list: tokio::sync::Mutex<Option<Instant>>,
@@ -64,6 +70,13 @@ impl Heartbeats {
     pub fn of(&self, host: &Host) -> Option<Timestamp> {
         let heard = self.heard.lock();
         if heard.is_empty() { None } else { heard.get(&hash(&ObjectKey::of(host))).copied() }
+    }
+
+    /// Those of the replicas that are alive, or lately were.
+    pub fn tunnels(&self) -> Vec<SocketAddr> {
+        let (mut tunnels, now) = (self.tunnels.lock(), clock::now());
+        tunnels.retain(|_, until| *until > now);
+        tunnels.keys().copied().collect()
     }
 
     /// Keeps them up to date, until it is dropped.
@@ -108,6 +121,10 @@ impl Heartbeats {
         let spec = lease.spec.as_ref()?;
         let window = SignedDuration::from_secs(spec.lease_duration_seconds?.max(0).into());
         let time = spec.renew_time.as_ref()?.0.min(now).checked_sub(window).ok()?;
+        if let Some(address) = lease.annotations().get(TUNNEL_ADDRESS).and_then(|it| it.parse().ok()) {
+            let (mut tunnels, until) = (self.tunnels.lock(), time.checked_add(window * 2).ok()?);
+            tunnels.entry(address).and_modify(|known| *known = until.max(*known)).or_insert(until);
+        }
         let listed = BASE64_STANDARD.decode(lease.annotations().get(LINKED_HOSTS)?).ok()?;
         let (mut heard, mut back) = (self.heard.lock(), HashSet::new());
         for host in listed.as_chunks().0 {

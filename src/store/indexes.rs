@@ -1,5 +1,6 @@
 //! What each kind is indexed by.
 
+use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 
 use super::packing;
@@ -10,6 +11,7 @@ use crate::{
         infrastructure::{self, HostgateCluster, HostgateMachine},
         join_token::JoinToken,
         owner_machine::{self, Machine},
+        tunnel,
     },
     k8s::{
         indexed::{Indexed, Packing},
@@ -32,6 +34,7 @@ impl Indexed for Host {
     fn terms(&self) -> Vec<Term> {
         let namespace = self.namespace().unwrap_or_default();
         let mut terms = Vec::from_iter(self.runs_a_stray().then(|| Term::runs_a_stray(&namespace)));
+        terms.extend(self.lasting_address().map(|address| Term::has_address(&namespace, address.addr())));
         if self.cluster_name().is_some() {
             return terms;
         }
@@ -61,6 +64,16 @@ impl Indexed for HostgateCluster {
     fn parent_name(&self) -> &str {
         infrastructure::owner(self, "Cluster").map_or("", |owner| &owner.name)
     }
+
+    fn terms(&self) -> Vec<Term> {
+        Vec::from_iter(self.tunnel_name().and_then(tunnel::service_of).map(Term::has_tunnel))
+    }
+}
+
+impl Indexed for Service {
+    fn parent_name(&self) -> &str {
+        ""
+    }
 }
 
 impl Indexed for HostgateMachine {
@@ -69,7 +82,9 @@ impl Indexed for HostgateMachine {
     }
 
     fn terms(&self) -> Vec<Term> {
-        self.host_key().iter().map(Term::names_host).collect()
+        let namespace = self.metadata.namespace.as_deref().unwrap_or_default();
+        let address = self.address().map(|address| Term::has_address(namespace, address.addr()));
+        self.host_key().iter().map(Term::names_host).chain(address).collect()
     }
 }
 

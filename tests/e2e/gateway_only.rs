@@ -44,7 +44,8 @@ leases.coordination.k8s.io [] [] [create delete get list patch watch]
 leases.coordination.k8s.io [] [hostgate] [get patch]
 secrets [] [] [create]
 secrets [] [hostgate-ca] [get]
-secrets [] [hostgate-tls] [get update]";
+secrets [] [hostgate-tls] [get update]
+services [] [] [create delete list watch]";
 
 /// Applied over an installation with direct access, whose rights must not outlast that. No gateway runs.
 fn switched_over() -> Installation {
@@ -96,6 +97,29 @@ fn the_account_has_these_rights_and_hosts_and_tokens_have_none() {
     let mut at_home = rights(plane, ACCOUNT, "hostgate-system");
     at_home.retain(|line| !EVERYWHERE.lines().any(|known| known == line));
     assert_eq!(at_home, Vec::from_iter(IN_ITS_NAMESPACE.lines()));
+}
+
+#[test]
+fn the_account_makes_and_deletes_no_service_but_an_alias_of_the_tunnel() {
+    let hostgate = switched_over();
+    let services = "/api/v1/namespaces/hostgate-system/services";
+    let alias = json!({
+        "metadata": {"name": "tunnel-a"},
+        "spec": {"type": "ExternalName", "externalName": "hostgate-tunnel.hostgate-system.svc.cluster.local"},
+    });
+    let create =
+        |change| hostgate.account.create(&format!("{services}?dryRun=All"), &merged(alias.clone(), change));
+    for change in [
+        json!({"metadata": {"name": "hostgate"}}),
+        json!({"spec": {"externalName": "thief.test"}}),
+        json!({"spec": {"externalIPs": ["192.0.2.1"]}}),
+        json!({"spec": {"type": "ClusterIP", "externalName": null, "ports": [{"port": 443}]}}),
+    ] {
+        await_refusal("only aliases of hostgate-tunnel", || create(change.clone()));
+    }
+    create(json!({})).ok();
+    hostgate.plane.admin.create(services, &merged(alias, json!({"metadata": {"name": "other"}}))).ok();
+    hostgate.account.delete(&format!("{services}/other")).refused(403, "only aliases of hostgate-tunnel");
 }
 
 #[test]

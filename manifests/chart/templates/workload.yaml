@@ -107,6 +107,13 @@ spec:
             {{- if .Values.featureGates.Gateway }}
             - name: gateway
               containerPort: 8443
+            - name: tunnel
+              containerPort: 7445
+          env:
+            - name: POD_IP
+              valueFrom:
+                fieldRef:
+                  fieldPath: status.podIP
             {{- end }}
           readinessProbe:
             httpGet:

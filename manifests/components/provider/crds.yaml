@@ -61,7 +61,21 @@ spec:
                 maxLength: 253
                 nullable: true
                 type: string
+              nodeCIDR:
+                description: Each Machine gets a lasting IPv4 address from this range, beside whatever DHCP gives its box.
+                maxLength: 64
+                nullable: true
+                type: string
+              tunnel:
+                description: Reach the cluster through its hosts' links to the gateway. hostgate fills in the endpoint.
+                nullable: true
+                type: boolean
             type: object
+            x-kubernetes-validations:
+            - message: tunnel cannot change, since certificates name the endpoint; make a new Cluster
+              rule: (has(self.tunnel) && self.tunnel) == (has(oldSelf.tunnel) && oldSelf.tunnel)
+            - message: nodeCIDR cannot change, since Nodes have its addresses; make a new Cluster
+              rule: "(has(self.nodeCIDR) ? self.nodeCIDR : '') == (has(oldSelf.nodeCIDR) ? oldSelf.nodeCIDR : '')"
           status:
             description: What hostgate last observed.
             nullable: true
@@ -194,7 +208,21 @@ spec:
                         maxLength: 253
                         nullable: true
                         type: string
+                      nodeCIDR:
+                        description: Each Machine gets a lasting IPv4 address from this range, beside whatever DHCP gives its box.
+                        maxLength: 64
+                        nullable: true
+                        type: string
+                      tunnel:
+                        description: Reach the cluster through its hosts' links to the gateway. hostgate fills in the endpoint.
+                        nullable: true
+                        type: boolean
                     type: object
+                    x-kubernetes-validations:
+                    - message: tunnel cannot change, since certificates name the endpoint; make a new Cluster
+                      rule: (has(self.tunnel) && self.tunnel) == (has(oldSelf.tunnel) && oldSelf.tunnel)
+                    - message: nodeCIDR cannot change, since Nodes have its addresses; make a new Cluster
+                      rule: "(has(self.nodeCIDR) ? self.nodeCIDR : '') == (has(oldSelf.nodeCIDR) ? oldSelf.nodeCIDR : '')"
                 type: object
             required:
             - template
@@ -252,6 +280,11 @@ spec:
                 description: hostgate's record of the claim. It is in the spec, so that it survives a move or a restore.
                 nullable: true
                 properties:
+                  address:
+                    description: The Machine's lasting address, with the length of `nodeCIDR`.
+                    maxLength: 18
+                    nullable: true
+                    type: string
                   begun:
                     default: false
                     description: The Host has reported that it runs the data, which is therefore not sent again.
@@ -338,7 +371,7 @@ spec:
             type: object
             x-kubernetes-validations:
             - message: hostName, providerID and claim cannot change once a Host is claimed; delete the Machine instead
-              rule: "!has(oldSelf.claim) || (has(self.claim) && self.claim.id == oldSelf.claim.id && self.claim.disk == oldSelf.claim.disk && (self.claim.provisioned || !oldSelf.claim.provisioned) && (!has(oldSelf.hostName) || (has(self.hostName) && self.hostName == oldSelf.hostName)) && (!has(oldSelf.providerID) || (has(self.providerID) && self.providerID == oldSelf.providerID)))"
+              rule: "!has(oldSelf.claim) || (has(self.claim) && self.claim.id == oldSelf.claim.id && self.claim.disk == oldSelf.claim.disk && (self.claim.provisioned || !oldSelf.claim.provisioned) && (!has(oldSelf.claim.address) || (has(self.claim.address) && self.claim.address == oldSelf.claim.address)) && (!has(oldSelf.hostName) || (has(self.hostName) && self.hostName == oldSelf.hostName)) && (!has(oldSelf.providerID) || (has(self.providerID) && self.providerID == oldSelf.providerID)))"
           status:
             description: What hostgate last observed.
             nullable: true

@@ -12,6 +12,7 @@ use super::{
     handover::{self, Follower},
     keys::{self, Keys},
     lifecycle::{self, Action, Answer, Event, Facts, Lifecycle, Receipt, Reply, Request, Wait},
+    link::LinkHooks,
     request,
     send::Connections,
 };
@@ -66,7 +67,7 @@ impl<'a> Driver<'a> {
         folder: &'a Folder,
         bootstrap_path: Option<&'a Path>,
         runs_once: bool,
-        news: Arc<Notify>,
+        hooks: LinkHooks,
     ) -> Result<Self, AgentError> {
         let (keys, mut credentials) = (Keys::new(agent.tpm.as_deref()), folder.state().credentials());
         if keys.has_tpm() {
@@ -90,7 +91,7 @@ impl<'a> Driver<'a> {
             connections: if runs_once {
                 Connections::default()
             } else {
-                Connections::with_links(news.clone())
+                Connections::with_links(hooks.clone())
             },
             new_key: Tasks::default(),
             requests: Tasks::default(),
@@ -100,7 +101,7 @@ impl<'a> Driver<'a> {
             handover_error: None,
             door_error: None,
             clock_error: None,
-            news,
+            news: hooks.news,
             started: Instant::now(),
             logged: Vec::new(),
         })

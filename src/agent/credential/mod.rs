@@ -17,3 +17,4 @@ mod tpm_key;
 
 pub use bootstrap::Bootstrap;
 pub use driver::Driver;
+pub use link::LinkHooks;

@@ -7,7 +7,7 @@ use axum::http::{Request, Response, header::DATE};
 use jiff::Timestamp;
 use kube::{Client, client::Body, core::Status};
 use tokio::{
-    sync::{Notify, OnceCell},
+    sync::OnceCell,
     time::{Instant, timeout},
 };
 
@@ -15,7 +15,7 @@ use super::{
     background::{Patience, Tasks},
     keys::{self, Keys, damaged},
     lifecycle::{Receipt, Reply, Wait},
-    link::Link,
+    link::{Link, LinkHooks},
     renewal::Validity,
     request::{PATIENCE, pause_between_polls},
 };
@@ -52,14 +52,14 @@ pub struct Connections {
     opening: Vec<Connection>,
     /// By certificate and endpoint.
     handshakes: Tasks<(Option<String>, Endpoint), ()>,
-    /// Where links announce their news. Without it, a gateway is asked as an API server is.
-    news: Option<Arc<Notify>>,
+    /// Without them, a gateway is asked as an API server is.
+    hooks: Option<LinkHooks>,
 }
 
 impl Connections {
     /// Keeps a link for each certificate of a gateway.
-    pub fn with_links(news: Arc<Notify>) -> Self {
-        Self { news: Some(news), ..Self::default() }
+    pub fn with_links(hooks: LinkHooks) -> Self {
+        Self { hooks: Some(hooks), ..Self::default() }
     }
 
     /// The CA that the gateway has named to this credential.
@@ -84,7 +84,7 @@ impl Connections {
         }
         let connection = match self.opening.iter().position(|opening| opening.is_for(credential)) {
             Some(place) => self.opening.swap_remove(place),
-            None => Connection::new(keys, credential, self.news.clone()).await?,
+            None => Connection::new(keys, credential, self.hooks.clone()).await?,
         };
         if credential.key.tpm_blob().is_some() {
             let (key, Connection { client, link, .. }) = (keys.open(&credential.key)?, connection.clone());
@@ -154,19 +154,15 @@ impl Connections {
 }
 
 impl Connection {
-    async fn new(
-        keys: &Keys,
-        credential: &Credential,
-        news: Option<Arc<Notify>>,
-    ) -> Result<Self, AgentError> {
+    async fn new(keys: &Keys, credential: &Credential, hooks: Option<LinkHooks>) -> Result<Self, AgentError> {
         let key = keys.open(&credential.key)?;
         let public_key = key.signer().subject_public_key_info();
         let validity = credential.certificate.as_deref().and_then(|pem| Validity::read(pem, &public_key));
         let validity = validity.ok_or_else(|| damaged("certificate"))?;
-        let link = match news.filter(|_| credential.endpoint.is_gateway()) {
-            Some(news) => {
+        let link = match hooks.filter(|_| credential.endpoint.is_gateway()) {
+            Some(hooks) => {
                 let dialer = keys::dialer(credential, keys.open(&credential.key)?)?;
-                Some(Arc::new(Link::new(dialer, credential.key.tpm_blob().is_some(), news)))
+                Some(Arc::new(Link::new(dialer, credential.key.tpm_blob().is_some(), hooks)))
             }
             None => None,
         };

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, path::PathBuf};
 use anyhow::{Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::api::{Plan, machine::RunPhase};
+use crate::api::{Plan, machine::RunPhase, site::Site};
 
 const FORMAT: u32 = 2;
 
@@ -63,6 +63,8 @@ pub struct Bootstrap {
     /// It has made the success file, which a reboot removes.
     #[serde(default)]
     pub has_succeeded: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub site: Option<Site>,
 }
 
 impl Bootstrap {
@@ -77,6 +79,7 @@ impl Bootstrap {
             created: Vec::new(),
             outlives_agent: false,
             has_succeeded: false,
+            site: None,
         }
     }
 

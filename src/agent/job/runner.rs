@@ -51,9 +51,14 @@ pub fn a_job_may_outlive_the_agent() -> bool {
     LazyLock::get(&USES_SCOPES) == Some(&true)
 }
 
+/// Where [`offer_own_program`] puts it.
+pub fn own_program(state_dir: &Path) -> PathBuf {
+    state_dir.join(PROGRAMS).join("hostgate")
+}
+
 /// Lets jobs call this program as `hostgate`, wherever it is and whatever it is called.
 pub fn offer_own_program(state_dir: &Path, program: &Path) -> io::Result<()> {
-    let link = state_dir.join(PROGRAMS).join("hostgate");
+    let link = own_program(state_dir);
     if link.read_link().is_ok_and(|target| target == program) {
         return Ok(());
     }

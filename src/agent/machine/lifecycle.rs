@@ -16,8 +16,9 @@ use tokio::{
 use super::{
     cloud_config::{self, Variables},
     decide::{Facts, JobStep, admits_plans, decide},
+    logs::{Logs, Sources},
     pace::{self, Outlook},
-    registration,
+    registration, tunnel,
     work::Worker,
 };
 use crate::{
@@ -28,6 +29,7 @@ use crate::{
             route::main_address,
             system::System,
         },
+        site::door::Opening,
         state::folder::Folder,
     },
     api::{
@@ -59,6 +61,8 @@ pub struct Machine<'a> {
     /// As the last report returned it.
     host: watch::Sender<Option<Host>>,
     memory: Mutex<Memory>,
+    logs: Logs,
+    tunnel: tunnel::Watcher,
     /// Held while the provisioner or a cleaning runs.
     turn: tokio::sync::Mutex<()>,
     /// There is something to report at once.
@@ -97,6 +101,8 @@ impl<'a> Machine<'a> {
                 failure: None,
                 survey: None,
             }),
+            logs: Logs::default(),
+            tunnel: tunnel::Watcher::default(),
             turn: tokio::sync::Mutex::default(),
             news: Notify::new(),
         })
@@ -142,6 +148,13 @@ impl<'a> Machine<'a> {
             // Data must not be promised to an id that a restart would lose.
             disk: self.folder.error().is_none().then_some(journal.disk),
             main_address: main_address().map(|address| address.to_string()),
+            runs_sites: self.settings.run_bootstrap && self.worker.can_run_a_site(),
+            lasting_address: journal
+                .run
+                .as_ref()
+                .and_then(|run| Some(run.site.as_ref()?.address?.to_string())),
+            api_server_error: self.tunnel.api_server_error(),
+            log: self.logs.answer(),
             run: journal.run.map(|Bootstrap { id, phase, message, .. }| Run { id, phase, message }),
             last_run_failed: journal.last_run_failed,
             found_nothing: cleaned.is_some() && cleaned == journal.dismissed,
@@ -149,6 +162,11 @@ impl<'a> Machine<'a> {
             cleanup_error,
             ..AgentReport::default()
         }
+    }
+
+    /// What the link's streams may be for.
+    pub fn opening(&self) -> Option<Opening> {
+        self.ask(|facts| tunnel::opening(facts.host, facts.journal))?
     }
 
     fn is_free(&self) -> bool {
@@ -275,7 +293,21 @@ impl<'a> Machine<'a> {
 
     /// Takes each step as it comes due, for ever.
     pub async fn run(&self) {
-        tokio::join!(self.take_steps(), self.keep_surveying(), self.settle_registrations());
+        let system = &self.worker.system;
+        let sources = Sources {
+            system: system.clone(),
+            bootstrap_output: self.worker.bootstrap_output(),
+            consents: self.settings.run_bootstrap,
+        };
+        let mut hosts = self.host.subscribe();
+        hosts.mark_changed();
+        tokio::join!(
+            self.take_steps(),
+            self.keep_surveying(),
+            self.settle_registrations(),
+            self.logs.serve(sources, hosts.clone(), &self.news),
+            self.tunnel.run(system, self.folder, hosts, &self.news),
+        );
     }
 
     async fn take_steps(&self) {
@@ -377,17 +409,17 @@ impl<'a> Machine<'a> {
 
     async fn carry_out(&self, id: &str, host: &Host) -> Result<()> {
         const REFUSED: &str = "the bootstrap data is refused, and nothing was changed";
-        let (given, host) = (host.status.bootstrap.as_ref().context(REFUSED)?, ObjectKey::of(host));
+        let (given, key) = (host.status.bootstrap.as_ref().context(REFUSED)?, ObjectKey::of(host));
         let data =
-            self.key.open(&host, Purpose::Bootstrap { id }, &given.sealed.ciphertext).context(REFUSED)?;
+            self.key.open(&key, Purpose::Bootstrap { id }, &given.sealed.ciphertext).context(REFUSED)?;
         let version = given.kubernetes_version.as_ref();
         let kubernetes_version = version.and_then(|version| version.trim_start_matches('v').parse().ok());
-        let local_ipv4 =
-            main_address().and_then(|main| if let IpAddr::V4(v4) = main { Some(v4) } else { None });
-        let variables = Variables { host: host.clone(), local_ipv4, kubernetes_version };
+        let main = main_address().and_then(|main| if let IpAddr::V4(v4) = main { Some(v4) } else { None });
+        let lasting = given.site.as_ref().and_then(|site| Some(site.address?.addr()));
+        let variables = Variables { host: key, local_ipv4: lasting.or(main), kubernetes_version };
         let config = tokio::task::spawn_blocking(move || cloud_config::parse(&data, &variables)).await;
         let config = config.map_err(|_| anyhow!(REFUSED))?.context(REFUSED)?;
-        self.worker.bootstrap(config, &host.name, given.network.clone(), self.folder).await
+        self.worker.bootstrap(config, host, given.clone(), self.folder).await
     }
 
     async fn undo_run(&self, id: &str) -> Result<()> {

@@ -3,12 +3,14 @@
 pub(crate) mod cloud_config;
 mod decide;
 mod lifecycle;
+mod logs;
 mod output;
 pub(super) mod pace;
 mod registration;
 mod setup;
 #[cfg(test)]
 mod tests;
+mod tunnel;
 mod work;
 
 pub use lifecycle::{Machine, Settings};

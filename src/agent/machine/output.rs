@@ -43,7 +43,7 @@ pub fn trim(path: &Path) -> io::Result<()> {
     file.write_all(&kept)
 }
 
-fn tail(path: &Path, bytes: u64) -> io::Result<Vec<u8>> {
+pub fn tail(path: &Path, bytes: u64) -> io::Result<Vec<u8>> {
     let (mut file, mut tail) = (File::open(path)?, Vec::new());
     file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(bytes)))?;
     file.take(bytes).read_to_end(&mut tail)?;

@@ -26,7 +26,7 @@ pub fn main_address() -> Option<IpAddr> {
 }
 
 /// Connecting a UDP socket only looks the route up, and sends no packet.
-fn source_for(destination: IpAddr) -> Option<IpAddr> {
+pub fn source_for(destination: IpAddr) -> Option<IpAddr> {
     let any: IpAddr =
         if destination.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     let socket = UdpSocket::bind((any, 0)).ok()?;

@@ -18,6 +18,7 @@ pub enum Action {
     CleanupOrdered,
     Cleaned,
     NeverCleaned,
+    LogsRequested,
     Deleted,
 }
 

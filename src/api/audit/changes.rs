@@ -27,7 +27,7 @@ pub fn between(old: Option<&Host>, new: Option<&Host>) -> Vec<Change> {
         return vec![Action::Restored.saying("it was created with an identity, as from a backup")];
     }
     let blank = Host::default();
-    let rules = [reset, ban, certificate, binding, plan, claim, order, cleaning];
+    let rules = [reset, ban, certificate, binding, plan, claim, order, cleaning, logs];
     rules.iter().filter_map(|rule| rule(old.unwrap_or(&blank), new)).collect()
 }
 
@@ -94,6 +94,15 @@ fn claim(old: &Host, new: &Host) -> Option<Change> {
 fn order(old: &Host, new: &Host) -> Option<Change> {
     (new.spec.cleanup.is_some() && old.spec.cleanup != new.spec.cleanup)
         .then(|| Action::CleanupOrdered.saying("it is ordered to wipe what it ran"))
+}
+
+fn logs(old: &Host, new: &Host) -> Option<Change> {
+    let request = new.spec.log_request.as_ref().filter(|_| old.spec.log_request != new.spec.log_request)?;
+    let log = request
+        .unit
+        .as_ref()
+        .map_or("the bootstrap's output".into(), |unit| format!("the journal of {unit}"));
+    Some(Action::LogsRequested.saying(format!("it is asked for {log}")))
 }
 
 fn cleaning(old: &Host, new: &Host) -> Option<Change> {

@@ -15,6 +15,7 @@ use crate::{
             proxy::Proxy,
             system::System,
         },
+        site::{files::Settings, service},
     },
     api::{syntax, text::printable},
     cli::output::{Format, print, say},
@@ -26,6 +27,13 @@ pub enum Command {
     Check(Format),
     /// On the host, as root: install containerd, kubeadm and the kubelet, and set up the kernel. It can be repeated
     Prepare(Prepare),
+    /// The service hostgate-site, which a Machine's bootstrap installs
+    #[command(hide = true)]
+    Site {
+        /// Only put the name and the address in place
+        #[arg(long)]
+        once: bool,
+    },
 }
 
 #[derive(clap::Args)]
@@ -60,6 +68,10 @@ pub async fn run(command: Command) -> Result<()> {
     match command {
         Command::Check(format) => check(&system, &format),
         Command::Prepare(args) => prepare(system, args).await.context(prepare::FAILURE),
+        Command::Site { once: true } => service::mend(&system, &Settings::read(&system)?),
+        Command::Site { once: false } => {
+            match service::run(system.clone(), Settings::read(&system)?).await? {}
+        }
     }
 }
 

@@ -1,6 +1,11 @@
 //! `hostgate serve`.
 
-use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    net::{IpAddr, SocketAddr},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
@@ -37,6 +42,15 @@ pub struct Args {
     #[arg(long, default_value_t = DEFAULT_MAX_LINKS, value_name = "NUMBER")]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_HOSTS_IN_A_LEASE as u64))]
     gateway_max_links: usize,
+    /// The folder with hostgate-linux-amd64 and hostgate-linux-arm64, for boxes to fetch [default: only this program]
+    #[arg(long, value_name = "FOLDER")]
+    agent_dir: Option<PathBuf>,
+    /// Where Cluster API and `hostgate connect` reach the sites that have a tunnel
+    #[arg(long, default_value = "[::]:7445", value_name = "ADDRESS")]
+    tunnel_listen: SocketAddr,
+    /// The address at which the other replicas reach --tunnel-listen, if that names none
+    #[arg(long, env = "POD_IP", value_name = "IP")]
+    pod_ip: Option<IpAddr>,
     #[command(flatten)]
     gates: FeatureGates,
     /// Serve this certificate instead of hostgate's own, and leave the caBundle alone
@@ -87,16 +101,21 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
         .direct_access(features.direct_access());
     let caches = Caches::default();
     let gateway = args.gates.gateway_url.map(|url| {
-        let gateway = Gateway::new(client.clone(), url)
+        let mut gateway = Gateway::new(client.clone(), url)
             .host_timeout(args.host_timeout)
             .direct_access(features.direct_access());
-        gateway.max_links(args.gateway_max_links).replica(caches.hosts.clone()).map(Arc::new)
+        if let Some(folder) = args.agent_dir {
+            gateway = gateway.agent_dir(folder);
+        }
+        gateway.max_links(args.gateway_max_links).replica(caches.hosts.clone(), true).map(Arc::new)
     });
     let server = Server {
         namespace: if has_own_namespace { client.default_namespace() } else { SYSTEM_NAMESPACE }.into(),
         listen: args.listen,
         metrics_listen: args.metrics_listen,
         gateway_listen: args.gateway_listen,
+        tunnel_listen: args.tunnel_listen,
+        pod_ip: args.pod_ip,
         certificate: match args.tls_cert.zip(args.tls_key) {
             Some((certificate, key)) => Certificate::Files(Files { certificate, key }),
             None => Certificate::Own { lifetime: args.tls_lifetime },

@@ -30,8 +30,12 @@ const OF_THE_ACCOUNT: [Right; 7] = [
 ];
 const APPROVE: Right = ("approve", CERTIFICATES, "signers", "approve client certificates");
 const BIND: Right = ("create", RBAC, "rolebindings", "");
-const POLICIES: [&str; 3] =
-    ["hostgate-only-ca-bundle", "hostgate-only-own-secrets", "hostgate-only-own-signer"];
+const POLICIES: [&str; 4] = [
+    "hostgate-only-ca-bundle",
+    "hostgate-only-own-secrets",
+    "hostgate-only-own-signer",
+    "hostgate-only-tunnel-names",
+];
 const POLICIES_ON_BINDING: [&str; 2] = ["hostgate-only-secrets-binding", "hostgate-secrets-need-a-cluster"];
 
 pub async fn check(client: &Client, findings: &mut Findings<'_>) -> Result<()> {

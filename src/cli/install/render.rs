@@ -8,6 +8,7 @@ use crate::{
     api::{
         gateway::Origin,
         names::{GATEWAY, label},
+        tunnel,
     },
     k8s::yaml,
     store::webhooks::{FOR_HOSTS, FOR_THE_AUDIT},
@@ -29,6 +30,7 @@ const PROVIDER_POLICIES: &str = include_str!("../../../manifests/components/prov
 const BYOH: &str = include_str!("../../../manifests/components/byoh/rbac.yaml");
 const GATEWAY_RIGHTS: &str = include_str!("../../../manifests/components/gateway/rbac.yaml");
 const GATEWAY_SERVICE: &str = include_str!("../../../manifests/components/gateway/service.yaml");
+const TUNNEL: &str = include_str!("../../../manifests/components/gateway/tunnel.yaml");
 const ACCOUNT_POLICIES: &str = include_str!("../../../manifests/components/gateway-only/policies.yaml");
 const SECRETS_POLICIES: &str =
     include_str!("../../../manifests/components/gateway-only-provider/policies.yaml");
@@ -59,6 +61,7 @@ impl Installation {
             (self.features.direct_access(), FLOW_CONTROL),
             (self.features.gateway(), GATEWAY_RIGHTS),
             (self.features.gateway(), GATEWAY_SERVICE),
+            (self.features.gateway(), TUNNEL),
             (self.features.byoh(), BYOH),
             (self.features.provider(), PROVIDER),
             (self.features.provider(), PROVIDER_POLICIES),
@@ -122,6 +125,9 @@ impl Installation {
             }
             append(&mut container["args"], json!(format!("--gateway-url={url}")));
             append(&mut container["ports"], json!({ "name": "gateway", "containerPort": 8443 }));
+            append(&mut container["ports"], json!({ "name": "tunnel", "containerPort": tunnel::PORT }));
+            container["env"] =
+                json!([{ "name": "POD_IP", "valueFrom": { "fieldRef": { "fieldPath": "status.podIP" } } }]);
             // For 12,000 links.
             container["resources"]["limits"]["memory"] = json!("1Gi");
         }

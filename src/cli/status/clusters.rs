@@ -103,7 +103,8 @@ impl Inventory {
     }
 
     pub fn infrastructure_of(&self, cluster: &Cluster) -> &Infrastructure {
-        static NONE: Infrastructure = Infrastructure { machines: Vec::new(), endpoint_obstacle: None };
+        static NONE: Infrastructure =
+            Infrastructure { machines: Vec::new(), endpoint_obstacle: None, site_obstacle: None };
         self.machines.as_ref().ok().and_then(|all| all.get(&ObjectKey::of(cluster))).unwrap_or(&NONE)
     }
 

@@ -69,11 +69,10 @@ pub async fn read(client: &Client, namespace: Option<&str>, cluster: Option<&str
             by_cluster.entry(machine.parent()).or_default().machines.push(MachineState::of(machine, &owners));
         }
     }
-    // A Cluster that has a Machine with a Host has an endpoint.
-    if cluster.is_none() || machines.iter().all(|machine| machine.spec.claim.is_none()) {
-        for own in machines::list::<HostgateCluster>(client, namespace, ListParams::default()).await? {
-            by_cluster.entry(own.parent()).or_default().endpoint_obstacle = own.endpoint_obstacle();
-        }
+    for own in machines::list::<HostgateCluster>(client, namespace, ListParams::default()).await? {
+        let infrastructure = by_cluster.entry(own.parent()).or_default();
+        infrastructure.endpoint_obstacle = own.endpoint_obstacle();
+        infrastructure.site_obstacle = own.site_obstacle();
     }
     Ok(by_cluster)
 }

@@ -39,6 +39,14 @@ impl Dialer {
         stream.map(TokioIo::new).with_context(|| format!("no answer from {}", self.server))
     }
 
+    /// That to the server, or to the proxy.
+    pub fn socket_of(stream: &Stream) -> &TcpStream {
+        match stream.inner() {
+            MaybeHttpsStream::Http(plain) => plain.inner(),
+            MaybeHttpsStream::Https(tls) => tls.inner().get_ref().0.inner().inner(),
+        }
+    }
+
     /// A step of its own, since it blocks while a TPM signs.
     pub async fn start_tls(&self, stream: Stream, protocol: &[u8]) -> Result<TlsStream<Stream>> {
         self.tls.start(self.server.host().unwrap_or_default(), protocol, stream).await

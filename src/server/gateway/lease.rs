@@ -1,6 +1,6 @@
 //! This replica's Lease, which says whom it has heard. `store::heartbeats` reads it.
 
-use std::time::Duration;
+use std::{net::SocketAddr, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
@@ -13,7 +13,11 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{state::State, timing::Timing};
 use crate::{
-    api::names::{GATEWAY, SYSTEM_NAMESPACE, annotation::LINKED_HOSTS, label},
+    api::names::{
+        GATEWAY, SYSTEM_NAMESPACE,
+        annotation::{LINKED_HOSTS, TUNNEL_ADDRESS},
+        label,
+    },
     k8s::{clock, queue::note_failure, written_by},
     store::heartbeats,
 };
@@ -24,12 +28,13 @@ fn api(client: &Client) -> Api<Lease> {
     Api::namespaced(client.clone(), SYSTEM_NAMESPACE)
 }
 
-pub async fn keep_renewing(state: &State, name: &str) {
+/// `tunnel` is where the other replicas reach this one.
+pub async fn keep_renewing(state: &State, name: &str, tunnel: Option<SocketAddr>) {
     let Timing { renew_every, give_up_after, .. } = state.timing;
     let mut renewed = Instant::now();
     state.hosts.synced().await;
     loop {
-        let outcome = timeout(give_up_after / 2, renew(state, name)).await;
+        let outcome = timeout(give_up_after / 2, renew(state, name, tunnel)).await;
         match outcome.context("no answer").flatten().context("cannot renew the gateway's Lease") {
             Ok(()) => {
                 renewed = Instant::now();
@@ -47,17 +52,21 @@ pub async fn keep_renewing(state: &State, name: &str) {
     }
 }
 
-async fn renew(state: &State, name: &str) -> Result<()> {
+async fn renew(state: &State, name: &str, tunnel: Option<SocketAddr>) -> Result<()> {
     // Orders and revocations would not reach the links.
     ensure!(state.hosts.is_synced(), "the watch of Hosts is not up to date");
     let (now, window) = (clock::synced_now(&state.client).await?, state.timing.window);
+    let mut annotations = json!({ LINKED_HOSTS: heartbeats::encode(&state.links.lately_heard(window)) });
+    if let Some(address) = tunnel {
+        annotations[TUNNEL_ADDRESS] = json!(address);
+    }
     let lease = json!({
         "apiVersion": "coordination.k8s.io/v1",
         "kind": "Lease",
         "metadata": {
             "name": name,
             "labels": { label::GATEWAY: "" },
-            "annotations": { LINKED_HOSTS: heartbeats::encode(&state.links.lately_heard(window)) },
+            "annotations": annotations,
         },
         "spec": {
             "holderIdentity": sysinfo::System::host_name().ok(),

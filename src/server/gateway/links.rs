@@ -8,7 +8,7 @@ use tokio::{
     time::Instant,
 };
 
-use super::{account::Account, refusal::Refusal};
+use super::{account::Account, refusal::Refusal, streams::Streams};
 use crate::{
     api::{host::Host, subject::ObjectKey},
     k8s::{
@@ -43,6 +43,7 @@ struct LinkTable {
 pub struct Signals {
     pub host_changed: Notify,
     pub close: Notify,
+    pub streams: Arc<Streams>,
     is_former_host: bool,
 }
 
@@ -105,6 +106,19 @@ impl Links {
         METRICS.links.inc();
         METRICS.links_opened.inc();
         Some(Registration { links: self, host: host.clone(), signals })
+    }
+
+    /// Of each link of this Host, the newest first: an older one may have died unnoticed.
+    pub fn streams_of(&self, host: &ObjectKey) -> Vec<Arc<Streams>> {
+        self.held
+            .lock()
+            .by_host
+            .get(host)
+            .into_iter()
+            .flatten()
+            .rev()
+            .map(|link| link.streams.clone())
+            .collect()
     }
 
     pub fn is_open(&self) -> bool {

@@ -32,6 +32,7 @@ use super::{
 use crate::{
     api::{identity::credential_id, link},
     k8s::clock,
+    link::pipe::keep_the_queue_short,
     server::thread::{Thread, with_pauses},
 };
 
@@ -193,7 +194,7 @@ async fn shake_hands(
     tls: &Tls,
     stream: TcpStream,
 ) -> Option<(Option<Peer>, Box<TlsStream<TcpStream>>)> {
-    stream.set_nodelay(true).ok()?;
+    keep_the_queue_short(&stream);
     let stream = Box::new(tls.acceptor.accept(stream).await.ok()?);
     let peer = stream.get_ref().1.peer_certificates().and_then(<[_]>::first).and_then(|der| {
         let (certificate, credential_id) = (ca::recognise(&tls.authorities, der)?, credential_id(der));

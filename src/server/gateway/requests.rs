@@ -5,13 +5,13 @@
 use std::{net::IpAddr, time::Duration};
 
 use axum::{
-    body::Bytes,
+    body::{Body, Bytes},
     http::{
         Method, Request, Response, StatusCode,
-        header::{AUTHORIZATION, CONNECTION, CONTENT_TYPE, DATE},
+        header::{AUTHORIZATION, CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, DATE},
     },
 };
-use http_body_util::{BodyExt, Full, Limited};
+use http_body_util::{BodyExt, Limited};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use jiff::fmt::rfc2822::DateTimePrinter;
@@ -33,7 +33,12 @@ use super::{
     state::{Peer, State},
 };
 use crate::{
-    api::{caller::Caller, gateway::About, link::MAX_BYTES_TO_GATEWAY, subject::ObjectKey},
+    api::{
+        caller::Caller,
+        gateway::{AGENT_PATH, About},
+        link::MAX_BYTES_TO_GATEWAY,
+        subject::ObjectKey,
+    },
     k8s::clock,
 };
 
@@ -44,6 +49,8 @@ const MAX_OBJECTS: usize = 1024;
 const BODY_TIMEOUT: Duration = Duration::from_secs(15);
 /// Longer than a client's 90 s, so that it closes first.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+/// Enough for the agent at 100 kbit/s.
+const DOWNLOAD_TIMEOUT: Duration = Duration::from_mins(30);
 const CSRS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
 
 pub enum ConnectionSeat {
@@ -99,11 +106,22 @@ impl Connection<'_> {
         }
     }
 
-    async fn respond(&self, request: Request<Incoming>) -> axum::http::Result<Response<Full<Bytes>>> {
+    async fn respond(&self, request: Request<Incoming>) -> axum::http::Result<Response<Body>> {
         let caller = self.caller(&request);
         let is_known = caller.is_some();
         let success = if request.method() == Method::POST { StatusCode::CREATED } else { StatusCode::OK };
         let outcome = match caller {
+            Some(caller) if let Some(name) = request.uri().path().strip_prefix(AGENT_PATH) => {
+                match self.download(&caller, name).await {
+                    Ok((length, file)) => {
+                        return Response::builder()
+                            .header(CONTENT_LENGTH, length)
+                            .header(CONNECTION, "close")
+                            .body(file);
+                    }
+                    Err(status) => Err(status),
+                }
+            }
             Some(caller) => self.answer(caller, request).await,
             // For `doctor`, and for a box that needs the time to tell whether its certificate has ended.
             None if request.uri().path() == "/version" => Ok(json!({})),
@@ -137,10 +155,20 @@ impl Connection<'_> {
         self.state.tokens.find(token, now).map(Caller::Token)
     }
 
-    async fn answer(&self, caller: Caller, request: Request<Incoming>) -> Outcome<Value> {
-        let (state, client, account) = (self.state, &self.state.client, self.state.account(&caller));
+    async fn charge(&self, caller: &Caller) -> Outcome<Account> {
+        let account = self.state.account(caller);
         self.admit(&account).ok_or_else(|| Refusal::Evicted.answer())?;
-        state.charge(&account).await?;
+        self.state.charge(&account).await.map(|()| account)
+    }
+
+    async fn download(&self, caller: &Caller, name: &str) -> Outcome<(u64, Body)> {
+        self.charge(caller).await?;
+        *self.deadline.lock() = Instant::now() + DOWNLOAD_TIMEOUT;
+        self.state.downloads.open(name).await
+    }
+
+    async fn answer(&self, caller: Caller, request: Request<Incoming>) -> Outcome<Value> {
+        let (state, client, account) = (self.state, &self.state.client, self.charge(&caller).await?);
         let (method, path) = (request.method().clone(), request.uri().path().to_owned());
         let csr_name = path.strip_prefix(CSRS).and_then(|rest| rest.strip_prefix('/'));
         match (method, &caller, csr_name) {

@@ -1,6 +1,6 @@
 //! One link: it takes the agent's reports, and tells it of each change to its Host.
 
-use std::{sync::Arc, time::Duration};
+use std::{future::poll_fn, pin::Pin, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use axum::{body::Bytes, http::Request};
@@ -17,6 +17,7 @@ use super::{
     refusal::{self, Outcome, Refusal},
     reports,
     state::{Peer, State},
+    streams::Streams,
     tls::Tls,
 };
 use crate::{
@@ -26,11 +27,13 @@ use crate::{
         link::{MAX_BYTES_TO_GATEWAY, MESSAGES, SILENCE_LIMIT, SentHost, ToAgent, ToGateway},
     },
     k8s::{clock, watch::is_earlier},
-    link::{Receiver, Sender, TooLarge},
+    link::{Receiver, Sender, TooLarge, pipe},
 };
 
 /// 256 KiB at once, and then about 32 KiB a second.
 const BYTE_RATE: Rate = Rate { burst: 256 * 1024, every: Duration::from_micros(30) };
+/// In its place, on a link that carries a tunnel.
+const MESSAGE_RATE: Rate = Rate { burst: 100, every: Duration::from_millis(50) };
 /// For the agent to read why it gets no link, and to close.
 const TURNING_AWAY_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -51,11 +54,12 @@ pub async fn run(state: &State, tls: Arc<Tls>, peer: Peer, stream: impl AsyncRea
             state.tls.borrow().as_ref().is_some_and(|present| Arc::ptr_eq(present, &tls)),
             "the CA has changed"
         );
-        let (streams, connection) = Box::pin(start_http2(stream)).await?;
+        let tunnel = &registration.signals.streams;
+        let (streams, connection) = Box::pin(start_http2(stream, tunnel.clone())).await?;
         tokio::select! {
             biased;
             outcome = converse(state, &tls, &peer, &registration, streams) => outcome,
-            outcome = connection => Ok(outcome?),
+            outcome = drive(connection, tunnel) => Ok(outcome?),
         }
     };
     let outcome = tokio::select! {
@@ -72,10 +76,28 @@ pub async fn run(state: &State, tls: Arc<Tls>, peer: Peer, stream: impl AsyncRea
 
 async fn start_http2(
     stream: impl AsyncRead + AsyncWrite + Unpin,
+    tunnel: Arc<Streams>,
 ) -> Result<(SendRequest<Bytes>, Connection<impl AsyncRead + AsyncWrite + Unpin>)> {
     let (reader, writer) = tokio::io::split(stream);
-    let stream = tokio::io::join(Metered::new(reader, BYTE_RATE), writer);
-    Ok(Builder::new().enable_push(false).max_header_list_size(1024).handshake(stream).await?)
+    let stream = tokio::io::join(Metered::new(reader, BYTE_RATE, move || tunnel.are_in_use()), writer);
+    let mut builder = Builder::new();
+    builder.enable_push(false).max_header_list_size(1024).max_send_buffer_size(pipe::SEND_BUFFER);
+    Ok(builder.handshake(stream).await?)
+}
+
+/// Only a link that carries a tunnel gets the wide windows, since its host may fill them.
+fn drive(
+    mut connection: Connection<impl AsyncRead + AsyncWrite + Unpin>,
+    tunnel: &Streams,
+) -> impl Future<Output = Result<(), h2::Error>> {
+    let mut is_wide = false;
+    poll_fn(move |context| {
+        if !is_wide && tunnel.are_in_use() {
+            connection.set_target_window_size(pipe::LINK_WINDOW);
+            is_wide = connection.set_initial_window_size(pipe::STREAM_WINDOW).is_ok();
+        }
+        Pin::new(&mut connection).poll(context)
+    })
 }
 
 fn open_messages(streams: &mut SendRequest<Bytes>) -> Result<(ResponseFuture, Sender)> {
@@ -86,7 +108,7 @@ fn open_messages(streams: &mut SendRequest<Bytes>) -> Result<(ResponseFuture, Se
 
 /// Has the agent dial again. If the link just ended, it would report by request, and so write its Host or hang here.
 async fn turn_away(stream: impl AsyncRead + AsyncWrite + Unpin) -> Result<()> {
-    let (mut streams, connection) = start_http2(stream).await?;
+    let (mut streams, connection) = start_http2(stream, Arc::default()).await?;
     let (_response, mut sender) = open_messages(&mut streams)?;
     let refusal = sender.send(ToAgent::Refused { status: refusal::unavailable() });
     tokio::try_join!(refusal, async { Ok(connection.await?) }).map(drop)
@@ -100,7 +122,7 @@ async fn converse(
     mut streams: SendRequest<Bytes>,
 ) -> Result<()> {
     let (response, sender) = open_messages(&mut streams)?;
-    let mut session = Session { state, peer, registration, sender, accepted: None };
+    let mut session = Session { state, peer, registration, sender, streams, accepted: None };
     let ping_every_millis = state.timing.ping_every.as_millis().try_into()?;
     session
         .sender
@@ -109,11 +131,18 @@ async fn converse(
     let body = timeout(SILENCE_LIMIT, response).await??.into_body();
     let (mut receiver, mut deadline) =
         (Receiver::new(body, MAX_BYTES_TO_GATEWAY), Instant::now() + SILENCE_LIMIT);
+    let mut full_at = Instant::now();
     loop {
         tokio::select! {
             biased;
             () = registration.signals.host_changed.notified() => Box::pin(session.push_changes(Trust::Cache)).await?,
             message = receiver.receive() => {
+                if registration.signals.streams.are_in_use()
+                    && MESSAGE_RATE.take(&mut full_at, 1, Instant::now(), Duration::ZERO).is_none()
+                {
+                    Refusal::TooManyRequests.count();
+                    bail!("the peer sends too many messages");
+                }
                 Box::pin(session.take(message?)).await?;
                 if session.accepted.is_some() {
                     deadline = Instant::now() + SILENCE_LIMIT;
@@ -129,6 +158,7 @@ struct Session<'a> {
     peer: &'a Peer,
     registration: &'a Registration<'a>,
     sender: Sender,
+    streams: SendRequest<Bytes>,
     /// `None` until a report is accepted. Before that, the agent learns nothing of its Host.
     accepted: Option<Accepted>,
 }
@@ -181,6 +211,8 @@ impl Session<'_> {
                         ToAgent::Refused { status }
                     }
                 };
+                let opener = self.accepted.is_some().then(|| self.streams.clone());
+                self.registration.signals.streams.set_opener(opener);
                 self.sender.send(answer).await
             }
             ToGateway::Ping => {

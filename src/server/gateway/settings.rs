@@ -1,6 +1,6 @@
 //! The gateway's settings, and the start of its parts.
 
-use std::{sync::Arc, time::Duration};
+use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use kube::{Api, Client, api::ListParams};
@@ -8,14 +8,20 @@ use strum::IntoEnumIterator;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use super::{keeper, lease, listener::Listener, refusal::Refusal, signer, state::State, timing::Timing};
+use super::{
+    download::Downloads, keeper, lease, listener::Listener, refusal::Refusal, signer, state::State,
+    timing::Timing, tunnel,
+};
 use crate::{
     BoxError,
     api::{gateway::Origin, host::Host, names::GATEWAY},
     crypto::random::random_text,
     k8s::{cache::Cache, clock, whoami},
     server::observe::metrics::METRICS,
-    store::heartbeats::MAX_HOSTS_IN_A_LEASE,
+    store::{
+        caches::{Caches, MachineCaches},
+        heartbeats::MAX_HOSTS_IN_A_LEASE,
+    },
 };
 
 /// What fits the shipped Pod's memory.
@@ -36,6 +42,7 @@ pub struct Gateway {
     host_timeout: Duration,
     max_links: usize,
     direct_access: bool,
+    agent_dir: Option<PathBuf>,
 }
 
 impl Gateway {
@@ -48,6 +55,7 @@ impl Gateway {
             host_timeout: Duration::from_mins(2),
             max_links: DEFAULT_MAX_LINKS,
             direct_access: true,
+            agent_dir: None,
         }
     }
 
@@ -66,10 +74,15 @@ impl Gateway {
         Self { direct_access, ..self }
     }
 
+    /// The folder with `hostgate-linux-amd64` and `hostgate-linux-arm64`, for `hostgate token create -o script`.
+    pub fn agent_dir(self, folder: impl Into<PathBuf>) -> Self {
+        Self { agent_dir: Some(folder.into()), ..self }
+    }
+
     /// Runs until it is dropped, and retries every error but a failure to start. Several may run at once.
     pub async fn run(self, socket: TcpListener) -> Result<(), BoxError> {
         let (client, hosts) = (self.client.clone(), Arc::new(Cache::default()));
-        let replica = self.replica(hosts.clone())?;
+        let replica = self.replica(hosts.clone(), false)?;
         let upkeep = async {
             tokio::join!(
                 clock::keep_in_sync(client.clone()),
@@ -78,12 +91,15 @@ impl Gateway {
             );
             Ok(())
         };
-        tokio::try_join!(replica.serve(socket), upkeep)?;
+        tokio::try_join!(replica.serve(socket, None), upkeep)?;
         Ok(())
     }
 
-    pub(crate) fn replica(self, hosts: Arc<Cache<Host>>) -> Result<Replica> {
-        let state = Arc::new(State::new(self.client, hosts, Timing::new(self.host_timeout), self.max_links));
+    /// `is_the_agent` unless another program has this as a library.
+    pub(crate) fn replica(self, hosts: Arc<Cache<Host>>, is_the_agent: bool) -> Result<Replica> {
+        let (timing, downloads) =
+            (Timing::new(self.host_timeout), Downloads::new(self.agent_dir, is_the_agent));
+        let state = Arc::new(State::new(self.client, hosts, timing, self.max_links, downloads));
         let lease = format!("{GATEWAY}-{}", random_text(10)?);
         Ok(Replica {
             listener: Listener::new(state.clone())?,
@@ -93,6 +109,15 @@ impl Gateway {
             lease,
         })
     }
+}
+
+/// What a replica needs to pass connections to sites.
+pub struct Tunnel {
+    pub socket: std::net::TcpListener,
+    /// Where the other replicas reach that socket.
+    pub own_address: Option<SocketAddr>,
+    pub caches: Caches,
+    pub machines: MachineCaches,
 }
 
 pub struct Replica {
@@ -111,23 +136,31 @@ impl Replica {
     }
 
     /// What every replica does.
-    pub async fn serve(&self, socket: TcpListener) -> Result<()> {
+    pub async fn serve(&self, socket: TcpListener, tunnel: Option<Tunnel>) -> Result<()> {
         let state = &*self.state;
         // A counter that starts at zero shows its first refusal as an increase.
         Refusal::iter().for_each(|refusal| _ = METRICS.gateway_refusals(refusal.into()));
         let _subscription = state.links.follow(&state.hosts);
         // The webhooks know the gateway's reports by it.
         whoami::own_account(&state.client).await;
+        let own_address = tunnel.as_ref().and_then(|tunnel| tunnel.own_address);
+        let tunnel = async {
+            if let Some(Tunnel { socket, caches, machines, .. }) = tunnel {
+                let router = tunnel::Router { links: state.links.clone(), caches, machines, own_address };
+                tunnel::Listener::new(router).run(TcpListener::from_std(socket)?).await;
+            }
+            Ok(())
+        };
         let upkeep = async {
             tokio::join!(
                 keeper::run(state, &self.url, self.direct_access),
-                lease::keep_renewing(state, &self.lease),
+                lease::keep_renewing(state, &self.lease, own_address),
                 state.tokens.follow(&state.client),
                 state.csrs.follow(&state.client),
             );
             Ok(())
         };
-        tokio::try_join!(self.listener.clone().run(socket), upkeep)
+        tokio::try_join!(self.listener.clone().run(socket), tunnel, upkeep)
             .map(drop)
             .context("the gateway has stopped")
     }

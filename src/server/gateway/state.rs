@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     account::Account,
     csrs::Csrs,
+    download::Downloads,
     limits::RateLimiter,
     links::Links,
     refusal::{Outcome, Refusal},
@@ -66,6 +67,7 @@ pub struct State {
     pub tokens: Tokens,
     pub csrs: Csrs,
     pub links: Arc<Links>,
+    pub downloads: Downloads,
     /// The first try at loading and publishing the CA is over.
     pub started: CancellationToken,
     rates: RateLimiter<Account>,
@@ -73,7 +75,13 @@ pub struct State {
 }
 
 impl State {
-    pub fn new(client: Client, hosts: Arc<Cache<Host>>, timing: Timing, max_links: usize) -> Self {
+    pub fn new(
+        client: Client,
+        hosts: Arc<Cache<Host>>,
+        timing: Timing,
+        max_links: usize,
+        downloads: Downloads,
+    ) -> Self {
         Self {
             client,
             timing,
@@ -82,6 +90,7 @@ impl State {
             tokens: Tokens::default(),
             csrs: Csrs::default(),
             links: Arc::new(Links::new(max_links)),
+            downloads,
             started: CancellationToken::new(),
             rates: RateLimiter::default(),
             calls: Semaphore::new(CALLS_AT_ONCE),

@@ -26,6 +26,10 @@ pub struct Metrics {
     review_seconds: Family<Labels<1>, Histogram>,
     verdicts: Family<Labels<2>, Counter>,
     gateway_refusals: Family<Labels<1>, Counter>,
+    tunnel_bytes: Family<Labels<1>, Counter>,
+    tunnel_refusals: Family<Labels<1>, Counter>,
+    pub tunnel_streams: Gauge,
+    pub tunnel_cluster_bytes: Histogram,
     pub links: Gauge,
     pub max_links: Gauge,
     pub links_opened: Counter,
@@ -100,6 +104,25 @@ impl Metrics {
                 "Connections and requests that the gateway refused",
                 Family::default(),
             ),
+            tunnel_bytes: register(
+                r,
+                "tunnel_bytes",
+                "Bytes through the tunnels of all Clusters",
+                Family::default(),
+            ),
+            tunnel_refusals: register(
+                r,
+                "tunnel_refusals",
+                "Connections that a tunnel refused or cut",
+                Family::default(),
+            ),
+            tunnel_streams: gauge(r, "tunnel_streams", "Connections that go down this replica's links"),
+            tunnel_cluster_bytes: register(
+                r,
+                "tunnel_cluster_minute_bytes",
+                "Bytes through one Cluster's tunnel in one minute",
+                Histogram::new(exponential_buckets(16_384.0, 4.0, 9)),
+            ),
             links: gauge(r, "gateway_links", "Links that this replica holds"),
             max_links: gauge(r, "gateway_max_links", "Links that this replica may hold"),
             links_opened: register(r, "gateway_links_opened", "Links opened", Counter::default()),
@@ -146,6 +169,14 @@ impl Metrics {
 
     pub fn gateway_refusals(&self, reason: &'static str) -> Counter {
         self.gateway_refusals.get_or_create(&[("reason", reason)]).clone()
+    }
+
+    pub fn tunnel_bytes(&self, direction: &'static str) -> Counter {
+        self.tunnel_bytes.get_or_create(&[("direction", direction)]).clone()
+    }
+
+    pub fn tunnel_refusals(&self, reason: &'static str) -> Counter {
+        self.tunnel_refusals.get_or_create(&[("reason", reason)]).clone()
     }
 
     /// A replica that has stopped leading no longer knows these.

@@ -6,7 +6,11 @@ use anyhow::Result;
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::{context::Provider, status};
+use super::{
+    context::Provider,
+    site::{addresses, members, reach, routes},
+    status,
+};
 use crate::{
     api::{
         Cluster,
@@ -15,9 +19,13 @@ use crate::{
         host::{Host, READY},
         infrastructure::{DEFAULT_PORT, HOSTED_CONTROL_PLANE, HostgateCluster},
         names::annotation::{ENDPOINT_HOST, INITIAL_HOST, MANAGED_BY},
+        site::SITE_REACHABLE,
         subject::ObjectKey,
+        text::quoted,
+        tunnel,
     },
-    k8s::{clock, indexed::Indexed},
+    crypto::random::random_text,
+    k8s::{clock, error::explain, indexed::Indexed},
     store::control_planes,
 };
 
@@ -37,7 +45,47 @@ enum EndpointAction {
     LeaveToTheControlPlane,
     /// With the Host whose own address it is, if any.
     Fill(ApiEndpoint, Option<String>),
+    NameTheTunnel,
     Wait(String),
+    /// With a reason, for a spec that cannot work.
+    Refuse(&'static str, String),
+}
+
+/// `None` if `tunnel` and `nodeCIDR` leave the endpoint to [`decide`].
+fn decide_on_a_site(own: &HostgateCluster, cluster: &Cluster, has_a_gateway: bool) -> Option<EndpointAction> {
+    if let Some(Err(fault)) = own.node_cidr().map(|range| addresses::range(range, cluster)) {
+        return Some(EndpointAction::Refuse("InvalidNodeCIDR", fault));
+    }
+    if !own.has_a_tunnel() {
+        return None;
+    }
+    // Cluster API copies an endpoint only once, so one that the Cluster has is final.
+    let copied = cluster.endpoint.as_ref().and_then(ApiEndpoint::host);
+    let given = Vec::from_iter(copied.into_iter().chain(own.endpoint_address()));
+    let foreign = given.iter().find(|name| !tunnel::is_name_of(name, &ObjectKey::of(cluster)));
+    Some(match (foreign, given.first()) {
+        _ if !has_a_gateway => EndpointAction::Refuse(
+            "GatewayOff",
+            "tunnel needs the gateway; install hostgate with the feature gate Gateway=true".into(),
+        ),
+        (Some(name), _) => EndpointAction::Refuse(
+            "ForeignEndpoint",
+            format!(
+                "with tunnel, hostgate fills in controlPlaneEndpoint, and {} is not this Cluster's; make the Cluster \
+                 again without one",
+                quoted(name)
+            ),
+        ),
+        (None, None) => EndpointAction::NameTheTunnel,
+        (None, Some(name)) if own.spec.control_plane_endpoint == Some(tunnel_endpoint(name)) => {
+            EndpointAction::Ready
+        }
+        (None, Some(name)) => EndpointAction::Fill(tunnel_endpoint(name), None),
+    })
+}
+
+fn tunnel_endpoint(name: &str) -> ApiEndpoint {
+    ApiEndpoint { host: Some(name.into()), port: Some(tunnel::PORT.into()) }
 }
 
 fn decide(
@@ -101,7 +149,10 @@ async fn control_plane(
     cluster: &Cluster,
 ) -> Result<ControlPlane> {
     let kind = cluster.control_plane.as_ref().and_then(|reference| reference.kind.as_deref());
-    if own.endpoint_address().is_some() || kind.is_none_or(|kind| kind == "KubeadmControlPlane") {
+    if own.endpoint_address().is_some()
+        || own.has_a_tunnel()
+        || kind.is_none_or(|kind| kind == "KubeadmControlPlane")
+    {
         return Ok(ControlPlane::OnMachines);
     }
     if own.has_a_hosted_control_plane() {
@@ -123,7 +174,13 @@ pub async fn reconcile(provider: &Provider, key: &ObjectKey) -> Result<Option<Du
     let initial = initial.and_then(|name| caches.hosts.get(&ObjectKey::new(&key.namespace, name)));
     let is_paused = status::is_paused(&*own, Some(&cluster));
     let control_plane = control_plane(provider, &own, &cluster).await?;
-    let ready = match decide(&own, &cluster, control_plane, initial.as_deref()) {
+    let action = decide_on_a_site(&own, &cluster, provider.tunnel_names.is_some())
+        .unwrap_or_else(|| decide(&own, &cluster, control_plane, initial.as_deref()));
+    let (mut named, tunnel) = (Ok(()), own.tunnel_name().zip(provider.tunnel_names.as_ref()));
+    if let Some((name, names)) = tunnel {
+        named = names.ensure(name).await;
+    }
+    let ready = match action {
         _ if is_paused => None,
         EndpointAction::LeaveToTheControlPlane => Some(Condition::new(
             READY,
@@ -131,6 +188,15 @@ pub async fn reconcile(provider: &Provider, key: &ObjectKey) -> Result<Option<Du
             HOSTED_CONTROL_PLANE,
             "the control plane brings the endpoint".into(),
         )),
+        EndpointAction::Refuse(reason, why) => Some(Condition::new(READY, false, reason, why)),
+        EndpointAction::NameTheTunnel => {
+            let name = tunnel::name(&own.parent(), &random_text(tunnel::NONCE_LENGTH)?);
+            let change = json!({ "spec": { "controlPlaneEndpoint": tunnel_endpoint(&name) } });
+            return status::patch(client, cache, &own, change).await.map(|_| None);
+        }
+        EndpointAction::Ready if let Err(error) = &named => {
+            Some(Condition::new(READY, false, "WaitingForEndpoint", explain(error)))
+        }
         EndpointAction::Ready => Some(Condition::new(READY, true, "Provisioned", String::new())),
         EndpointAction::Wait(why) => Some(Condition::new(READY, false, "WaitingForEndpoint", why)),
         EndpointAction::Fill(endpoint, host) => {
@@ -144,12 +210,28 @@ pub async fn reconcile(provider: &Provider, key: &ObjectKey) -> Result<Option<Du
     };
     let (old, is_ready) =
         (own.status.clone().unwrap_or_default(), ready.as_ref().is_some_and(Condition::is_true));
-    let conditions = ready.into_iter().chain([status::paused_condition(is_paused)]);
+    let site = tunnel.filter(|_| !is_paused).map(|(name, _)| {
+        (name, routes::control_planes(&own.parent(), &provider.machines, &provider.owners, &caches.hosts))
+    });
+    let judged = site.as_ref().map(|(name, control_planes)| {
+        let lost_at = cluster
+            .reach
+            .as_ref()
+            .filter(|_| cluster.is_out_of_reach())
+            .and_then(|it| it.last_transition_time);
+        let stored = old.condition(SITE_REACHABLE);
+        reach::condition(&reach::Facts { name, control_planes, lost_at, stored, rule: &provider.rule() })
+    });
+    let (reach, recheck) = judged.unzip();
+    let conditions = ready.into_iter().chain(reach).chain([status::paused_condition(is_paused)]);
     let new = status::updated(&old, is_ready, conditions, None, clock::now());
     if new != old {
         status::write(client, cache, &own, &new).await?;
     }
-    Ok((control_plane == ControlPlane::Missing).then_some(RECHECK))
+    if let Some((_, boxes)) = &site {
+        members::tell(provider, &own.parent(), boxes).await?;
+    }
+    named.map(|()| (control_plane == ControlPlane::Missing).then_some(RECHECK).or(recheck.flatten()))
 }
 
 #[cfg(test)]
@@ -158,6 +240,28 @@ mod tests {
 
     use super::*;
     use crate::api::fixtures::{cluster, consenting};
+
+    #[test]
+    fn a_tunnel_takes_no_name_but_one_made_for_its_cluster() {
+        let own_name = tunnel::name(&ObjectKey::of(&cluster(json!({}))), "a1b2c3");
+        let foreign = tunnel::name(&ObjectKey::new("other", "edge"), "a1b2c3");
+        let action = |given: Option<&str>, copied: Option<&str>, has_a_gateway| {
+            let spec = json!({"tunnel": true, "controlPlaneEndpoint": given.map(tunnel_endpoint)});
+            let cluster = cluster(json!({"spec": {"controlPlaneEndpoint": copied.map(tunnel_endpoint)}}));
+            let own = HostgateCluster::new("edge", serde_json::from_value(spec).unwrap());
+            decide_on_a_site(&own, &cluster, has_a_gateway).unwrap()
+        };
+        assert_eq!(action(None, None, true), EndpointAction::NameTheTunnel);
+        assert_eq!(action(Some(&own_name), None, true), EndpointAction::Ready);
+        assert_eq!(
+            action(None, Some(&own_name), true),
+            EndpointAction::Fill(tunnel_endpoint(&own_name), None)
+        );
+        assert!(matches!(action(None, None, false), EndpointAction::Refuse("GatewayOff", _)));
+        for (given, copied) in [(Some(&*foreign), None), (Some(&*own_name), Some("lb.test"))] {
+            assert!(matches!(action(given, copied, true), EndpointAction::Refuse("ForeignEndpoint", _)));
+        }
+    }
 
     #[test]
     fn the_endpoint_is_the_users_or_else_the_initial_hosts_address() {

@@ -4,7 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use kube::Client;
 
-use super::under_way::{Deliveries, Reservations};
+use super::{
+    site::{addresses::Promises, names::Names},
+    under_way::{Deliveries, Reservations},
+};
 use crate::{
     api::{
         infrastructure::{HostgateCluster, HostgateMachine},
@@ -28,6 +31,9 @@ pub struct Provider {
     pub refusals: Refusals,
     pub reservations: Reservations,
     pub deliveries: Deliveries,
+    pub promised_addresses: Promises,
+    /// `None` without the gateway.
+    pub tunnel_names: Option<Names>,
 }
 
 impl Provider {
@@ -47,7 +53,14 @@ impl Provider {
             refusals: Refusals::default(),
             reservations: Reservations::default(),
             deliveries: Deliveries::default(),
+            promised_addresses: Promises::default(),
+            tunnel_names: None,
         }
+    }
+
+    /// Whether there is a gateway, and so there can be tunnels.
+    pub fn gateway(self, is_on: bool) -> Self {
+        Self { tunnel_names: is_on.then(|| Names::new(&self.client)), ..self }
     }
 
     pub fn rule(&self) -> ReadyRule {

@@ -59,6 +59,9 @@ pub async fn reconcile(provider: &Provider, key: &ObjectKey) -> Result<()> {
     if has_stale_data(&host) {
         host = cache.refresh(hosts::patch_status_of(client, &host, json!({ "bootstrap": null })).await?);
     }
+    if host.spec.machine.is_none() && !host.status.control_planes.is_empty() {
+        host = cache.refresh(hosts::patch_status_of(client, &host, json!({ "controlPlanes": null })).await?);
+    }
     let fate = match &host.spec.machine {
         Some(claim) => {
             let name = ObjectKey::new(&key.namespace, &claim.name);

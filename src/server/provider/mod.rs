@@ -15,6 +15,7 @@ mod plan_secret;
 #[cfg(test)]
 mod properties;
 mod secrets;
+pub mod site;
 mod status;
 mod under_way;
 mod wake;
@@ -44,6 +45,12 @@ pub async fn run(provider: Provider) {
         match task {
             Task::Cluster(key) => cluster::reconcile(provider, &key).await,
             Task::Machine(key) => machine::reconcile(provider, &key).await,
+            Task::Service(key) => match &provider.tunnel_names {
+                Some(names) => {
+                    names.remove_if_unused(&key, &provider.infrastructure_clusters).await.map(|()| None)
+                }
+                None => Ok(None),
+            },
             Task::Offer(key) => {
                 waker.offer(&key);
                 Ok(None)
@@ -54,5 +61,10 @@ pub async fn run(provider: Provider) {
             }
         }
     };
-    queue.run(CONTROLLER, WORKERS, reconcile).await;
+    let follow_names = async {
+        if let Some(names) = &provider.tunnel_names {
+            names.follow(&provider.client).await;
+        }
+    };
+    tokio::join!(queue.run(CONTROLLER, WORKERS, reconcile), follow_names);
 }

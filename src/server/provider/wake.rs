@@ -11,8 +11,10 @@ use crate::{
         Cluster,
         host::{Host, MACHINE_GONE, READY},
         infrastructure::{HostgateCluster, HostgateMachine, LIMITED_BY_SHARE},
+        names::SYSTEM_NAMESPACE,
         owner_machine,
         subject::ObjectKey,
+        tunnel,
     },
     k8s::{
         cache::{Cache, Subscription},
@@ -33,18 +35,24 @@ pub enum Task {
     Cluster(ObjectKey),
     Machine(ObjectKey),
     Host(ObjectKey),
+    /// That of a tunnel name.
+    Service(ObjectKey),
     /// Tell the Machines that wait of this Host, if none has taken it meanwhile.
     Offer(ObjectKey),
 }
 
 impl Key for Task {
     fn namespace(&self) -> &str {
-        let (Self::Cluster(key) | Self::Machine(key) | Self::Host(key) | Self::Offer(key)) = self;
+        let (Self::Cluster(key)
+        | Self::Machine(key)
+        | Self::Host(key)
+        | Self::Service(key)
+        | Self::Offer(key)) = self;
         &key.namespace
     }
 }
 
-pub fn subscribe(provider: &Provider, queue: &Arc<Queue<Task>>) -> (Waker, [Subscription; 5]) {
+pub fn subscribe(provider: &Provider, queue: &Arc<Queue<Task>>) -> (Waker, Vec<Subscription>) {
     let waker = Waker {
         queue: queue.clone(),
         waiters: Arc::default(),
@@ -59,10 +67,16 @@ pub fn subscribe(provider: &Provider, queue: &Arc<Queue<Task>>) -> (Waker, [Subs
         let [was, is] = [old, new].map(|cluster| cluster.map(|it| it.is_infrastructure_provisioned));
         let changed = Cluster::changed(old, new).or(new.filter(|_| was != is));
         changed.inspect(|cluster| wake.for_cluster(&ObjectKey::of(*cluster)));
+        if let Some((_, new)) = old.zip(new).filter(|(old, new)| old.reach != new.reach) {
+            wake.for_endpoint(&ObjectKey::of(new));
+        }
     });
     let wake = waker.clone();
     let endpoints = provider.infrastructure_clusters.subscribe(move |old, new| {
         new.or(old).inspect(|changed| wake.for_cluster(&changed.parent()));
+        if let Some(service) = old.and_then(HostgateCluster::tunnel_name).and_then(tunnel::service_of) {
+            wake.queue.add(Task::Service(ObjectKey::new(SYSTEM_NAMESPACE, service)));
+        }
     });
     let wake = waker.clone();
     let machines = provider.machines.subscribe(move |old, new| {
@@ -74,6 +88,9 @@ pub fn subscribe(provider: &Provider, queue: &Arc<Queue<Task>>) -> (Waker, [Subs
             selector.map(|it| HostRequirement { needs: Needs::of_machine(&key.namespace, it), count: 1 });
         wake.waiters.lock().set(key.clone(), requirement);
         wake.for_machine(&key, &machine.parent());
+        if old.and_then(|it| it.spec.claim.as_ref()) != new.and_then(|it| it.spec.claim.as_ref()) {
+            wake.for_endpoint(&machine.parent());
+        }
         if new.is_none() {
             wake.for_released(machine.host_key());
         }
@@ -95,12 +112,25 @@ pub fn subscribe(provider: &Provider, queue: &Arc<Queue<Task>>) -> (Waker, [Subs
         if let Some(owner) = new.or(old).filter(|owner| !owner.parent_name().is_empty()) {
             let cluster = ObjectKey::new(owner.namespace().unwrap_or_default(), &owner.spec.cluster_name);
             wake.for_machine(&owner.parent(), &cluster);
+            if old.map(owner_machine::is_control_plane) != new.map(owner_machine::is_control_plane) {
+                wake.for_endpoint(&cluster);
+            }
             if new.is_none() {
                 wake.for_released(owner_machine::host_key(owner));
             }
         }
     });
-    (waker, [hosts, clusters, endpoints, machines, owners])
+    let wake = waker.clone();
+    let services = provider.tunnel_names.as_ref().map(|names| {
+        names.services.subscribe(move |old, new| {
+            let Some(service) = new.or(old).map(ObjectKey::of) else { return };
+            for user in wake.infrastructure_clusters.under(&Term::has_tunnel(&service.name)) {
+                wake.queue.add(Task::Cluster(ObjectKey::of(&*user)));
+            }
+            wake.queue.add(Task::Service(service));
+        })
+    });
+    (waker, [hosts, clusters, endpoints, machines, owners].into_iter().chain(services).collect())
 }
 
 /// Whether the Host has, or asks for, anything that the provider writes.
@@ -108,6 +138,7 @@ fn has_dealings(host: &Host) -> bool {
     let status = &host.status;
     host.spec.machine.is_some()
         || status.bootstrap.is_some()
+        || !status.control_planes.is_empty()
         || status.plan_secret.is_some()
         || status.plan_secret_error.is_some()
         || status.conditions.iter().any(|condition| condition.kind == MACHINE_GONE)

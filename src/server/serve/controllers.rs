@@ -85,7 +85,7 @@ impl Controllers {
         if let Some(machines) = self.machine_caches.clone() {
             let provider =
                 Provider::new(self.client.clone(), self.caches.clone(), machines, self.host_timeout);
-            tasks.spawn("provider", provider::run(provider));
+            tasks.spawn("provider", provider::run(provider.gateway(self.gateway.is_some())));
         }
         self.spawn(&mut tasks, "health", async |all| {
             let gate = &all.gate;

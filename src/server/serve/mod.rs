@@ -8,7 +8,13 @@ mod probes;
 mod tasks;
 pub mod tls;
 
-use std::{future::pending, net::SocketAddr, rc::Rc, sync::Arc, time::Duration};
+use std::{
+    future::pending,
+    net::{IpAddr, SocketAddr},
+    rc::Rc,
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use tokio::{net::TcpListener, sync::watch, task::LocalSet};
@@ -23,7 +29,7 @@ use self::{
 };
 use crate::{
     k8s::{clock, whoami},
-    server::{admission, thread::Thread},
+    server::{admission, gateway::Tunnel, thread::Thread},
 };
 
 const MAX_CONNECTIONS: usize = 1024;
@@ -40,6 +46,9 @@ pub struct Server {
     pub listen: SocketAddr,
     pub metrics_listen: SocketAddr,
     pub gateway_listen: SocketAddr,
+    pub tunnel_listen: SocketAddr,
+    /// Where the other replicas reach this one, if `tunnel_listen` does not say.
+    pub pod_ip: Option<IpAddr>,
     pub certificate: Certificate,
     pub controllers: Controllers,
     pub leader_elect: bool,
@@ -57,6 +66,19 @@ impl Server {
     /// Serves until `stop`, then drains.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<()> {
         LocalSet::new().run_until(self.serve(stop)).await
+    }
+
+    /// `None` without the provider.
+    fn tunnel(&self) -> Result<Option<Tunnel>> {
+        let Some(machines) = self.controllers.machine_caches.clone() else { return Ok(None) };
+        let socket = bind(self.tunnel_listen, "--tunnel-listen")?.into_std()?;
+        let bound = socket.local_addr()?;
+        let ip = Some(bound.ip()).filter(|ip| !ip.is_unspecified()).or(self.pod_ip);
+        if ip.is_none() {
+            tracing::warn!("other replicas cannot pass on a tunnel's connections to this one; set --pod-ip");
+        }
+        let own_address = ip.map(|ip| SocketAddr::new(ip, bound.port()));
+        Ok(Some(Tunnel { socket, own_address, caches: self.controllers.caches.clone(), machines }))
     }
 
     async fn serve(self, stop: impl Future<Output = ()>) -> Result<()> {
@@ -99,9 +121,9 @@ impl Server {
             let (socket, stopping) =
                 (bind(self.gateway_listen, "--gateway-listen")?, lifecycle.stopping.clone());
             // Links wait for the caches' locks, which a controller can hold for a fifth of a second.
-            let thread = Thread::start("links", 0)?;
-            let serving =
-                thread.spawn(async move { stopping.run_until_cancelled(gateway.serve(socket)).await });
+            let (thread, tunnel) = (Thread::start("links", 0)?, self.tunnel()?);
+            let serving = thread
+                .spawn(async move { stopping.run_until_cancelled(gateway.serve(socket, tunnel)).await });
             tasks.spawn("links", async move {
                 let _thread = thread;
                 match serving.await {

@@ -176,6 +176,9 @@ impl Installation {
             let listen = if is_reached { self.gateway_port } else { free_port() };
             command += &format!(" --gateway-listen=127.0.0.1:{listen}");
         }
+        if !flags.contains("--tunnel-listen") {
+            command += " --tunnel-listen=127.0.0.1:0";
+        }
         if !flags.contains("--kubeconfig") {
             command += &format!(" --kubeconfig={}", Self::KUBECONFIG);
         }

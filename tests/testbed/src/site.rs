@@ -52,7 +52,8 @@ impl<'a> Site<'a> {
 
     #[track_caller]
     pub fn cli(&self, arguments: &str) -> Ran {
-        self.hostgate.cli(&format!("{arguments} -n {}", self.name)).run()
+        let (own, command) = arguments.split_at(arguments.find(" -- ").unwrap_or(arguments.len()));
+        self.hostgate.cli(&format!("{own} -n {} {command}", self.name)).run()
     }
 
     pub fn kubectl(&self, arguments: &str) -> Task<'a> {
@@ -283,7 +284,13 @@ impl<'a> Site<'a> {
 
     /// The token of a bootstrap kubeconfig.
     pub fn token_in(&self, kubeconfig: &str) -> Token {
-        let config = documents(kubeconfig).remove(0);
+        let mut config = documents(kubeconfig).remove(0);
+        // Only the lab's boxes know that name.
+        let cluster = &mut config["clusters"][0]["cluster"];
+        if text(&cluster["server"]).contains("gateway.test") && cluster["tls-server-name"].is_null() {
+            cluster["tls-server-name"] = json!("gateway.test");
+            cluster["server"] = json!(format!("https://127.0.0.1:{}", self.hostgate.door_port()));
+        }
         let whole = text(&config["users"][0]["user"]["token"]);
         let ((id, secret), api) = (whole.split_once('.').unwrap(), Api::new(&config));
         until("the token authenticates", || api.read("/api").code == 200);

@@ -10,11 +10,12 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::{
     runtime::Handle,
-    sync::{Notify, mpsc, oneshot},
+    sync::{mpsc, oneshot},
     time::{Instant, timeout},
 };
 use tokio_util::task::AbortOnDropHandle;
 
+pub use self::session::LinkHooks;
 use self::session::{Memory, Session};
 use super::background;
 use crate::{
@@ -24,6 +25,7 @@ use crate::{
         link::PROTOCOL,
     },
     k8s::client::Dialer,
+    link::pipe::keep_the_queue_short,
 };
 
 /// A load balancer goes on sending dials to a dead replica for a while. So the first gets little time, and each
@@ -39,7 +41,7 @@ pub struct Link {
     /// The agent's own, and not that of a thread for the TPM: an agent that hangs must fall silent.
     runtime: Handle,
     memory: Arc<Mutex<Memory>>,
-    news: Arc<Notify>,
+    hooks: LinkHooks,
     open: Mutex<Option<Open>>,
     dial_timeout: Mutex<Duration>,
 }
@@ -50,15 +52,14 @@ struct Open {
 }
 
 impl Link {
-    /// `news` is told when the Host has changed, or a report is needed.
-    pub fn new(dialer: Dialer, is_key_in_tpm: bool, news: Arc<Notify>) -> Self {
+    pub fn new(dialer: Dialer, is_key_in_tpm: bool, hooks: LinkHooks) -> Self {
         let (dialer, runtime) = (Arc::new(dialer), Handle::current());
         Self {
             dialer,
             is_key_in_tpm,
             runtime,
             memory: Arc::default(),
-            news,
+            hooks,
             open: Mutex::default(),
             dial_timeout: Mutex::new(FIRST_DIAL_TIMEOUT),
         }
@@ -96,12 +97,13 @@ impl Link {
             return Ok(Some(open.reports.clone()));
         }
         let (dialer, is_key_in_tpm) = (self.dialer.clone(), self.is_key_in_tpm);
-        let (memory, news) = (self.memory.clone(), self.news.clone());
+        let (memory, hooks) = (self.memory.clone(), self.hooks.clone());
         let dial = async move {
             let stream = dialer.connect().await?;
+            keep_the_queue_short(Dialer::socket_of(&stream));
             let handshake = async move { dialer.start_tls(stream, PROTOCOL).await };
             let stream = if is_key_in_tpm { background::run(handshake).await?? } else { handshake.await? };
-            let session = match Session::accept(stream, memory, news).await {
+            let session = match Session::accept(stream, memory, hooks).await {
                 Ok(session) => session,
                 // This replica cannot serve now, and the next try may reach another.
                 Err(refusal) if refusal.is::<kube::Error>() => return Err(refusal),

@@ -3,28 +3,27 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
-use axum::{
-    body::Bytes,
-    http::{Response, StatusCode},
-};
-use h2::server::Connection;
+use axum::{body::Bytes, http::Response};
+use h2::server::{Builder, Connection};
 use jiff::Timestamp;
 use kube::core::Status;
 use parking_lot::Mutex;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     sync::{Notify, mpsc, oneshot},
+    task::JoinSet,
     time::{Instant, sleep, sleep_until},
 };
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
+    agent::site::door::Door,
     api::{
         host::{Host, Report},
         link::{MAX_BYTES_TO_AGENT, MESSAGES, SILENCE_LIMIT, ToAgent, ToGateway},
     },
     k8s::error::explain,
-    link::{Receiver, Sender},
+    link::{Receiver, Sender, pipe},
 };
 
 const SHORTEST_PING_PAUSE: Duration = Duration::from_millis(100);
@@ -36,6 +35,14 @@ const LONGEST_PAUSE_AFTER_A_LOSS: Duration = Duration::from_secs(1);
 
 type Answer = oneshot::Sender<Result<(), Box<Status>>>;
 pub type Request = (Report, Answer);
+
+/// Where a link meets the rest of the agent.
+#[derive(Clone, Default)]
+pub struct LinkHooks {
+    /// Told when the Host has changed, or a report is needed.
+    pub news: Arc<Notify>,
+    pub door: Door,
+}
 
 /// What outlasts a connection.
 #[derive(Default)]
@@ -68,12 +75,15 @@ pub struct Session {
     _connection: AbortOnDropHandle<()>,
 }
 
-/// Keeps the connection going. This release knows no stream but the first.
-async fn refuse_other_streams(mut connection: Connection<impl AsyncRead + AsyncWrite + Unpin, Bytes>) {
-    while let Some(Ok((_, mut respond))) = connection.accept().await {
-        let mut response = Response::new(());
-        *response.status_mut() = StatusCode::NOT_FOUND;
-        let _ = respond.send_response(response, true);
+/// Keeps the connection going. Its streams end with it.
+async fn serve_other_streams(
+    mut connection: Connection<impl AsyncRead + AsyncWrite + Unpin, Bytes>,
+    door: Door,
+) {
+    let mut streams = JoinSet::new();
+    while let Some(Ok((request, respond))) = connection.accept().await {
+        while streams.try_join_next().is_some() {}
+        streams.spawn(door.clone().serve(request, respond));
     }
 }
 
@@ -82,14 +92,20 @@ impl Session {
     pub async fn accept(
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         memory: Arc<Mutex<Memory>>,
-        news: Arc<Notify>,
+        LinkHooks { news, door }: LinkHooks,
     ) -> Result<Self> {
-        let mut connection = h2::server::handshake(stream).await?;
+        let mut connection = Builder::new()
+            .initial_window_size(pipe::STREAM_WINDOW)
+            .initial_connection_window_size(pipe::LINK_WINDOW)
+            .max_concurrent_streams(pipe::MAX_STREAMS)
+            .max_send_buffer_size(pipe::SEND_BUFFER)
+            .handshake(stream)
+            .await?;
         let first =
             connection.accept().await.transpose()?.filter(|(request, _)| request.uri().path() == MESSAGES);
         let (request, mut respond) = first.context("the gateway has opened no stream for messages")?;
         let sender = Sender(respond.send_response(Response::new(()), false)?);
-        let _connection = AbortOnDropHandle::new(tokio::spawn(refuse_other_streams(connection)));
+        let _connection = AbortOnDropHandle::new(tokio::spawn(serve_other_streams(connection, door)));
         let mut receiver = Receiver::new(request.into_body(), MAX_BYTES_TO_AGENT);
         let (ping_every_millis, authority) = match receiver.receive().await? {
             ToAgent::Welcome { ping_every_millis, authority } => (ping_every_millis, authority),

@@ -3,7 +3,10 @@
 use std::{convert::Infallible, process::ExitStatus, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
-use tokio::time::{sleep, timeout};
+use tokio::{
+    task::spawn_blocking,
+    time::{sleep, timeout},
+};
 
 use super::{BOOTSTRAP_OUTPUT, CHANGES, KUBEADM_WRAPPER, LOOK_EVERY, SCRIPT, SUCCESS_FILE, Worker};
 use crate::{
@@ -17,9 +20,10 @@ use crate::{
             proxy::{self, Proxy},
             workloads,
         },
+        site::install,
         state::folder::Folder,
     },
-    api::machine::ClusterNetwork,
+    api::{host::Host, machine::BootstrapData},
     crypto::private_file::{remove_file, write_private, write_with_mode},
 };
 
@@ -34,8 +38,8 @@ impl Worker {
     pub async fn bootstrap(
         &self,
         config: CloudConfig,
-        instance_id: &str,
-        network: ClusterNetwork,
+        host: &Host,
+        BootstrapData { network, site, .. }: BootstrapData,
         folder: &Folder,
     ) -> Result<()> {
         let (root, output) = (&self.system.root, self.state_dir.join(BOOTSTRAP_OUTPUT));
@@ -48,6 +52,10 @@ impl Worker {
                 "this box holds another cluster, and nothing was changed: it has {trace}; remove that first"
             );
         }
+        let system = self.system.clone();
+        let checked =
+            spawn_blocking(move || site.map(|site| install::check(&system, site)).transpose()).await?;
+        let site = checked.context("nothing was changed")?;
         let note = |change: &dyn Fn(&mut Bootstrap)| {
             folder.record(|journal| journal.run.iter_mut().for_each(change))
         };
@@ -56,9 +64,13 @@ impl Worker {
         note(&|run| {
             run.has_changed = true;
             run.began_clean = true;
+            run.site = site.as_ref().map(|settings| settings.site.clone());
         })?;
         let mut proxy = Proxy::of_the_box(&self.system).await;
-        proxy.iter_mut().for_each(|proxy| proxy.exempt_cluster(&network));
+        if let Some(proxy) = &mut proxy {
+            proxy.exempt_cluster(&network);
+            proxy.exempt(site.iter().filter_map(|settings| Some(settings.site.address?.trunc().to_string())));
+        }
         let steps = async {
             let baseline = self.change(|changes| {
                 let baseline = Baseline::take(&changes.system, network)?;
@@ -66,7 +78,13 @@ impl Worker {
                 workloads::save_folders(changes).map(|()| baseline)
             });
             let baseline = baseline.await?;
-            let instance = ("INSTANCE_ID", instance_id.to_owned());
+            if let Some(settings) = site {
+                let (control_planes, agent) =
+                    (host.status.control_planes.clone(), runner::own_program(&self.state_dir));
+                self.change(move |changes| install::apply(changes, &settings, &control_planes, &agent))
+                    .await?;
+            }
+            let instance = ("INSTANCE_ID", host.name().to_owned());
             let ending = self.script(config.bootcmd.as_deref(), Some(&instance), proxy.as_ref()).await?;
             if ending.is_some_and(is_killed) {
                 return Ok(ending);

@@ -25,7 +25,7 @@ use tokio::{
 use super::output::{self, summary};
 use crate::{
     agent::{
-        job::runner::Runner,
+        job::runner::{self, Runner},
         node::{
             changes::Changes,
             distributions::{self, Trace},
@@ -128,6 +128,15 @@ impl Worker {
         let file = file.with_context(|| format!("cannot write {}", output.display()))?;
         command.current_dir(&self.system.root).stdout(file.try_clone()?).stderr(file);
         runner.run(command, b"").await
+    }
+
+    pub fn bootstrap_output(&self) -> PathBuf {
+        self.state_dir.join(BOOTSTRAP_OUTPUT)
+    }
+
+    /// Whether it has what the service of a site needs.
+    pub fn can_run_a_site(&self) -> bool {
+        self.system.has_systemd() && runner::own_program(&self.state_dir).exists()
     }
 
     /// A sign that the box holds a cluster's keys or data.

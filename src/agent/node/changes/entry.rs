@@ -51,6 +51,10 @@ pub enum Change {
     SwapOff,
     /// A unit that was not enabled.
     Enabled(String),
+    /// A unit of hostgate's own.
+    Started(String),
+    /// The Machine's lasting address.
+    Address(ipnet::Ipv4Net),
     /// The changes after this one are a unit's settings.
     Configured(String),
     /// The changes after this one are to files that systemd reads.

@@ -72,6 +72,12 @@ pub fn undo(system: &System, change: &Change, saved: &Path) -> Result<()> {
             // It is not stopped, since something of the owner's may be using it.
             system.systemctl(&["disable", unit]).map(drop)
         }
+        // systemd cannot stop a unit that someone has removed already.
+        Change::Started(unit) => match system.systemctl(&["stop", unit]) {
+            Err(error) if system.systemctl(&["is-active", unit]).is_ok() => Err(error),
+            _ => Ok(()),
+        },
+        Change::Address(address) => network::lasting::remove(system, *address),
         Change::Configured(unit) if system.has_systemd() => {
             system.systemctl(&["daemon-reload"])?;
             // The unit may have gone with its settings, and the owner's own may never have worked.

@@ -1,5 +1,6 @@
 //! Takes a cluster's network off the box: what kube-proxy, the network plugin and a virtual address have left.
 
+pub mod lasting;
 mod leftovers;
 mod snapshot;
 

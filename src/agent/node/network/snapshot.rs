@@ -83,7 +83,7 @@ impl Snapshot {
     }
 }
 
-fn ip<T: DeserializeOwned>(system: &System, arguments: &[&str]) -> Result<Vec<T>> {
+pub fn ip<T: DeserializeOwned>(system: &System, arguments: &[&str]) -> Result<Vec<T>> {
     if system.find("ip").is_none() {
         return Ok(Vec::new());
     }

@@ -143,6 +143,7 @@ impl<'a> Controller<'a> {
             machines: owners
                 .read(|owners| machines.iter().map(|machine| MachineState::of(machine, owners)).collect()),
             endpoint_obstacle: clusters.children_of(cluster).iter().find_map(|own| own.endpoint_obstacle()),
+            site_obstacle: clusters.children_of(cluster).iter().find_map(|own| own.site_obstacle()),
         }
     }
 }

@@ -31,11 +31,13 @@ const NAMED_IN_MESSAGE: usize = 5;
     strum::EnumIter,
 )]
 pub enum Reason {
+    SiteUnreachable,
     HostsMissing,
     PlanFailed,
     BootstrapFailed,
     NodeMissing,
     NoEndpoint,
+    NoAddress,
     NoProvisioner,
     NoInitialHost,
     PlanPending,
@@ -94,11 +96,13 @@ pub struct Infrastructure {
     pub machines: Vec<MachineState>,
     /// Why its HostgateCluster has no endpoint, if it waits for one.
     pub endpoint_obstacle: Option<String>,
+    /// Why its tunnel does not lead to it.
+    pub site_obstacle: Option<String>,
 }
 
 /// `hosts` are those that are bound to the Cluster.
 pub fn assess(cluster: &Cluster, hosts: &[Arc<Host>], infrastructure: &Infrastructure) -> Health {
-    let Infrastructure { machines, endpoint_obstacle } = infrastructure;
+    let Infrastructure { machines, endpoint_obstacle, site_obstacle } = infrastructure;
     let planned: Vec<&Host> = roll::line(hosts).into_iter().map(|(host, _)| &**host).collect();
     let mut problems = Vec::from_iter(too_few(cluster, hosts));
     problems.extend(hosts.iter().filter_map(|host| of_defect(host)));
@@ -110,10 +114,14 @@ pub fn assess(cluster: &Cluster, hosts: &[Arc<Host>], infrastructure: &Infrastru
     problems.extend(
         endpoint_obstacle.iter().map(|why| Reason::NoEndpoint.because(format!("it has no endpoint: {why}"))),
     );
+    problems.extend(site_obstacle.iter().map(|why| Reason::SiteUnreachable.because(why)));
     // Hosts go to the first Machines, so a message that names the last ones stays the same while boxes arrive.
     problems.extend(machines.iter().rev().filter_map(|machine| of_machine(cluster, machine)));
     // Cluster API goes on showing the Nodes as it last saw them, for minutes.
-    if cluster.is_out_of_reach() && machines.iter().any(|machine| machine.node != Node::Unmatched) {
+    if cluster.is_out_of_reach()
+        && site_obstacle.is_none()
+        && machines.iter().any(|machine| machine.node != Node::Unmatched)
+    {
         problems.push(Reason::NodeMissing.because("Cluster API no longer reaches the cluster's API server"));
     }
     if problems.is_empty() && planned.is_empty() && machines.is_empty() {
@@ -224,6 +232,9 @@ fn of_machine(cluster: &Cluster, machine: &MachineState) -> Option<Problem> {
         _ if machine.is_deleting => problem(Reason::PlanPending, "is being deleted"),
         (Some(MachineReason::WaitingForHost), _) => {
             problem(Reason::HostsMissing, &format!("has no Host: {message}"))
+        }
+        (Some(MachineReason::WaitingForAddress), _) => {
+            problem(Reason::NoAddress, &format!("has no address: {message}"))
         }
         _ if !machine.is_provisioned => problem(Reason::PlanPending, "is not bootstrapped yet"),
         // The network plugin is installed from afar, once the cluster is there.

@@ -95,7 +95,7 @@ fn each_machine_must_be_provisioned_on_the_version_and_have_a_host_that_reports(
         node_version: Some(version.into()),
         ..MachineState::default()
     };
-    let with = |machines| Infrastructure { machines, endpoint_obstacle: None };
+    let with = |machines| Infrastructure { machines, ..Infrastructure::default() };
     let running = machine(MachineReason::Provisioned, "v2.0.0");
     for (kind, status, expected) in [
         ("ScalingUp", "True", PlanPending),

@@ -64,6 +64,8 @@ pub struct Demand<'a> {
     pub is_control_plane: bool,
     /// The Host whose own address is the cluster's endpoint, if one is.
     pub endpoint_host: Option<&'a str>,
+    pub has_a_tunnel: bool,
+    pub has_a_lasting_address: bool,
     /// How many of the Cluster's Machines have no Host.
     pub waiting: usize,
     /// The Hosts that other Machines name, and wait for.
@@ -108,6 +110,14 @@ impl Demand<'_> {
             _ if host.lacks_proof() => "has yet to renew with a proof of its TPM".into(),
             _ if host.agent().is_none_or(|agent| agent.disk.is_none()) => {
                 "cannot write its state folder".into()
+            }
+            _ if self.has_a_tunnel && !host.is_linked() => {
+                "has no link, which the tunnel needs; run `hostgate host handover --gateway`".into()
+            }
+            _ if (self.has_a_tunnel || self.has_a_lasting_address)
+                && host.agent().is_none_or(|agent| !agent.runs_sites) =>
+            {
+                "has no systemd, or an agent that is too old for tunnel and nodeCIDR".into()
             }
             _ if is_endpoint && !self.is_control_plane => {
                 "is the endpoint, and kept for the control plane".into()
@@ -201,6 +211,8 @@ mod tests {
             host_name: None,
             is_control_plane: false,
             endpoint_host: None,
+            has_a_tunnel: false,
+            has_a_lasting_address: false,
             waiting: 1,
             claimed_by_others: &NONE,
             refused: &NONE,
@@ -251,6 +263,16 @@ mod tests {
         ] {
             assert_eq!(outcome(&demand(), std::slice::from_ref(&change)), expected, "{change}");
         }
+    }
+
+    #[test]
+    fn a_site_needs_a_box_that_can_run_its_service_and_a_tunnel_a_link() {
+        let (tunnel, address) =
+            (Demand { has_a_tunnel: true, ..demand() }, Demand { has_a_lasting_address: true, ..demand() });
+        assert_eq!(outcome(&tunnel, &[said(json!({"runsSites": true, "isLinked": true}))]), "a");
+        assert!(outcome(&tunnel, &[said(json!({"runsSites": true}))]).starts_with("a has no link"));
+        assert_eq!(outcome(&address, &[said(json!({"runsSites": true}))]), "a");
+        assert!(outcome(&address, &[json!({})]).contains("too old"));
     }
 
     #[test]

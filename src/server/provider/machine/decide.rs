@@ -74,6 +74,9 @@ fn follow(facts: &Facts, claim: &ClaimRecord) -> MachineStep {
     {
         return MachineStep::SaveHost(host.clone(), mended.into());
     }
+    if let Some(step) = restore::lost_address(facts, claim) {
+        return step;
+    }
     if claim.provisioned {
         let note = "its deletion waits for its Machine's, which drains the Node first";
         return rest(Reason::Provisioned, if facts.machine.is_deleting() { note } else { "" });

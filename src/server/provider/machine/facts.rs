@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use ipnet::Ipv4Net;
 use kube::{ResourceExt, core::Selector};
 
 use super::step::{MachineStep, rest};
@@ -9,16 +10,20 @@ use crate::{
     api::{
         Cluster,
         host::Host,
-        infrastructure::{ClaimRecord, HostgateCluster, HostgateMachine, MachineReason as Reason},
+        infrastructure::{
+            ClaimRecord, DEFAULT_PORT, HostgateCluster, HostgateMachine, MachineReason as Reason,
+        },
         machine::{BootstrapData, ClusterNetwork},
         owner_machine::{self, Machine},
         sealed::Sealed,
+        site::{Site, Tunnel},
     },
     server::pool::{
         claims::candidates::Demand,
         life::{self, Transition},
         state::ReadyRule,
     },
+    server::provider::site::addresses,
 };
 
 pub struct Facts {
@@ -52,10 +57,13 @@ impl Facts {
             return Err(waiting("its Machine or Cluster is being deleted"));
         }
         // The HostgateCluster says which Host is kept for the control plane.
-        let has_endpoint = self
-            .infrastructure_cluster
-            .as_ref()
-            .is_some_and(|own| own.endpoint_address().is_some() || own.has_a_hosted_control_plane());
+        let has_endpoint = self.infrastructure_cluster.as_ref().is_some_and(|own| {
+            if own.has_a_tunnel() {
+                own.tunnel_name().is_some()
+            } else {
+                own.endpoint_address().is_some() || own.has_a_hosted_control_plane()
+            }
+        });
         let lacks_endpoint = cluster.infrastructure_kind() == Some("HostgateCluster") && !has_endpoint;
         if !cluster.is_infrastructure_provisioned || lacks_endpoint {
             return Err(waiting("the Cluster's infrastructure is not provisioned yet"));
@@ -72,7 +80,22 @@ impl Facts {
             cidrs: [&cluster.pod_cidrs[..], &cluster.service_cidrs].concat(),
         });
         let kubernetes_version = self.owner.as_ref().and_then(|owner| owner.spec.version.clone());
-        BootstrapData { sealed, kubernetes_version, network: network.unwrap_or_default() }
+        BootstrapData { sealed, kubernetes_version, network: network.unwrap_or_default(), site: self.site() }
+    }
+
+    fn site(&self) -> Option<Site> {
+        let name = self.infrastructure_cluster.as_ref().and_then(|own| own.tunnel_name());
+        let tunnel = name.map(|name| Tunnel {
+            name: name.into(),
+            api_server_port: self.cluster.as_ref().and_then(|it| it.api_server_port).unwrap_or(DEFAULT_PORT),
+            is_control_plane: self.owner.as_deref().is_some_and(owner_machine::is_control_plane),
+        });
+        Some(Site { tunnel, address: self.machine.address() }).filter(|site| *site != Site::default())
+    }
+
+    /// `nodeCIDR`, or what is wrong with it.
+    pub fn node_range(&self) -> Option<Result<Ipv4Net, String>> {
+        Some(addresses::range(self.infrastructure_cluster.as_ref()?.node_cidr()?, self.cluster.as_ref()?))
     }
 
     pub fn demand(&self) -> Result<Demand<'_>, MachineStep> {
@@ -88,6 +111,8 @@ impl Facts {
             host_name: machine.host_name(),
             is_control_plane: self.owner.as_deref().is_some_and(owner_machine::is_control_plane),
             endpoint_host: self.infrastructure_cluster.as_ref().and_then(|own| own.endpoint_host_name()),
+            has_a_tunnel: self.infrastructure_cluster.as_ref().is_some_and(|own| own.has_a_tunnel()),
+            has_a_lasting_address: self.node_range().is_some(),
             waiting: 1 + unclaimed.clone().count(),
             named_by_others: unclaimed.filter_map(|other| other.host_name()).collect(),
             claimed_by_others: &self.claimed_by_others,

@@ -17,6 +17,7 @@ mod tests;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use ipnet::Ipv4Net;
 use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 
@@ -44,6 +45,7 @@ use crate::{
         error::Outdated,
         events::{self, EventType},
         queue::note_failure,
+        terms::Term,
     },
     server::pool::life::{self, Transition},
     store::hosts,
@@ -139,6 +141,12 @@ impl Work<'_> {
                 return self.deliver(stage, &host, &secret).await;
             }
             MachineStep::SaveHost(old, new) => self.save_host(&old, &new).await?,
+            MachineStep::RecordAddress(known) => {
+                match known.map(Ok).or_else(|| self.choose_address()).transpose() {
+                    Ok(address) => self.patch(json!({ "spec": { "claim": { "address": address } } })).await?,
+                    Err(why) => return Ok(Err((MachineReason::WaitingForAddress, why))),
+                }
+            }
             MachineStep::MarkBegun => self.patch(json!({ "spec": { "claim": { "begun": true } } })).await?,
             MachineStep::MarkProvisioned => {
                 self.patch(json!({ "spec": { "claim": { "provisioned": true } } })).await?
@@ -178,6 +186,13 @@ impl Work<'_> {
             Ok(both) => both,
             Err(obstacle) => return Ok(Err(obstacle)),
         };
+        let address = match stage {
+            Stage::Seal => None,
+            Stage::Reserve | Stage::Record => match self.choose_address().transpose() {
+                Ok(address) => address,
+                Err(why) => return Ok(Err((MachineReason::WaitingForAddress, why))),
+            },
+        };
         match stage {
             Stage::Reserve => {
                 let cluster = machine.cluster_name().unwrap_or_default();
@@ -194,7 +209,8 @@ impl Work<'_> {
                 let disk =
                     host.agent().and_then(|agent| agent.disk.clone()).context("the Host has no disk")?;
                 let machine_uid = self.facts.owner.as_ref().and_then(|owner| owner.uid()).unwrap_or_default();
-                self.record(host, ClaimRecord { id, disk, machine_uid, ..ClaimRecord::default() }).await?;
+                self.record(host, ClaimRecord { id, disk, machine_uid, address, ..ClaimRecord::default() })
+                    .await?;
                 if !data.mentions_provider_id(&key) {
                     self.publish(EventType::Warning, "ProviderIDMissing", NO_PROVIDER_ID).await;
                 }
@@ -209,11 +225,30 @@ impl Work<'_> {
         Ok(Ok(()))
     }
 
+    /// `None` without `nodeCIDR`.
+    fn choose_address(&self) -> Option<Result<Ipv4Net, String>> {
+        let key = ObjectKey::of(&*self.facts.machine);
+        // A box keeps its address until it is cleaned, also if it is off and its Machine is gone.
+        let is_taken = |address| {
+            let term = Term::has_address(&key.namespace, address);
+            !self.provider.machines.under(&term).is_empty()
+                || !self.provider.caches.hosts.under(&term).is_empty()
+        };
+        Some(self.facts.node_range()?.and_then(|range| {
+            self.provider.promised_addresses.take(&key, range, is_taken).ok_or(format!(
+                "nodeCIDR {range} is too small: other Machines of this namespace, or boxes that are not clean yet, have all its \
+                 addresses; free one, \
+                 or make the Cluster again with a larger range"
+            ))
+        }))
+    }
+
     async fn record(&self, host: &Host, claim: ClaimRecord) -> Result<()> {
         let key = ObjectKey::of(host);
         let spec = json!({ "hostName": key.name, "providerID": provider_id(&key), "claim": claim });
         let metadata = json!({ "annotations": { BLOCK_MOVE: moving::objection_on(host) } });
         self.patch(json!({ "metadata": metadata, "spec": spec })).await?;
+        self.provider.promised_addresses.keep(&ObjectKey::of(&*self.facts.machine));
         tracing::info!(machine = %ObjectKey::of(&*self.facts.machine), host = key.name, "claimed a Host");
         Ok(())
     }

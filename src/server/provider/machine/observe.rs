@@ -13,7 +13,9 @@ use crate::{
     api::{
         condition::Condition,
         host::{Host, Presence, READY},
-        infrastructure::{Address, DRAIN_REQUIRED, HOST_REPORTING, InfrastructureStatus, MachineReason},
+        infrastructure::{
+            Address, DRAIN_REQUIRED, HOST_REPORTING, HostgateMachine, InfrastructureStatus, MachineReason,
+        },
         owner_machine::is_drained,
         text::printable,
     },
@@ -41,7 +43,13 @@ pub fn status(facts: &Facts, ready: Option<(MachineReason, &str)>) -> Infrastruc
     old.conditions.retain(|condition| has_a_node || condition.kind != DRAIN_REQUIRED);
     let drain = has_a_node.then(|| Condition::new(DRAIN_REQUIRED, true, "Provisioned", String::new()));
     let conditions = ready.into_iter().chain(reporting).chain(drain).chain([paused]);
-    status::updated(&old, facts.machine.is_provisioned(), conditions, host.map(addresses), facts.rule.now)
+    status::updated(
+        &old,
+        facts.machine.is_provisioned(),
+        conditions,
+        host.map(|host| addresses(&facts.machine, host)),
+        facts.rule.now,
+    )
 }
 
 fn host_reporting(facts: &Facts) -> Option<Condition> {
@@ -69,10 +77,12 @@ fn has_forgotten(host: &Host, id: &str) -> bool {
     host.agent().is_some() && host.spec.cleanup.is_none() && host.run().is_none_or(|run| run.id != id)
 }
 
-fn addresses(host: &Host) -> Vec<Address> {
-    let main = host.main_address();
-    let all =
-        [("Hostname", Some(host.name().to_owned())), ("InternalIP", main.map(|address| address.to_string()))];
+fn addresses(machine: &HostgateMachine, host: &Host) -> Vec<Address> {
+    let all = [
+        ("Hostname", Some(host.name().to_owned())),
+        ("InternalIP", machine.address().map(|lasting| lasting.addr().to_string())),
+        ("InternalIP", host.main_address().map(|address| address.to_string())),
+    ];
     all.into_iter()
         .filter_map(|(kind, address)| Some(Address { kind: kind.into(), address: address? }))
         .collect()
@@ -91,6 +101,6 @@ pub fn hosts_to_alert(facts: &Facts) -> Option<(Timestamp, Vec<Arc<Host>>)> {
     let demand = Demand { host_name, ..facts.demand().ok()? };
     let enough = until.checked_sub(EXPECT_SLACK).ok()?;
     let next = demand.fitting(&facts.nearby, &facts.rule).take(EXPECTING_HOSTS);
-    let next = next.filter(|host| !host.agent().is_some_and(|agent| agent.is_linked));
+    let next = next.filter(|host| !host.is_linked());
     Some((until, next.filter(|host| host.status.machine_expected_until < Some(enough)).cloned().collect()))
 }

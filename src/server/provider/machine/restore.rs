@@ -5,7 +5,10 @@ use std::sync::Arc;
 use jiff::SignedDuration;
 use kube::{ResourceExt, core::SelectorExt};
 
-use super::facts::Facts;
+use super::{
+    facts::{Facts, is_on_its_disk},
+    step::MachineStep,
+};
 use crate::{
     api::{
         host::{Host, Presence},
@@ -39,6 +42,19 @@ pub fn lost_claim(facts: &Facts) -> Option<(Arc<Host>, ClaimRecord)> {
         };
         (!is_given_up && !is_a_copys).then(|| (host.clone(), claim))
     })
+}
+
+/// A claim that was taken up again has no address, until its box has said which it has.
+pub fn lost_address(facts: &Facts, claim: &ClaimRecord) -> Option<MachineStep> {
+    let range = facts.node_range()?.ok().filter(|_| claim.address.is_none())?;
+    let host = facts.host.as_ref().filter(|host| is_on_its_disk(host, claim))?;
+    match host.run() {
+        Some(run) => {
+            let address = host.lasting_address().filter(|it| run.id == claim.id && it.trunc() == range)?;
+            Some(MachineStep::RecordAddress(Some(address)))
+        }
+        None => (!claim.begun && !claim.provisioned).then_some(MachineStep::RecordAddress(None)),
+    }
 }
 
 /// Why the Machine may not claim yet, if a Host that could have run it has not said otherwise.

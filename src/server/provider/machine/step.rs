@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use ipnet::Ipv4Net;
+
 use crate::api::{
     host::Host,
     infrastructure::{ClaimRecord, MachineReason as Reason},
@@ -26,6 +28,8 @@ pub enum MachineStep {
         secret: String,
     },
     SaveHost(Arc<Host>, Box<Host>),
+    /// Give a claim that a restore has lost the address that its box has, or else a new one.
+    RecordAddress(Option<Ipv4Net>),
     MarkBegun,
     MarkProvisioned,
     RemoveFinalizer,

@@ -6,13 +6,13 @@ use super::{decide::decide, facts::Facts, step::MachineStep};
 use crate::{
     api::{
         fixtures::{cluster, consenting, merged, now},
-        infrastructure::FINALIZER,
+        infrastructure::{FINALIZER, HostgateCluster},
         names::annotation::DELETE_FOR_MOVE,
     },
     server::pool::state::ReadyRule,
 };
 
-/// `changes` are merge patches of `machine`, `owner`, `cluster` and `host`. A null one removes the object.
+/// `changes` are merge patches of `machine`, `owner`, `cluster`, `site` and `host`. A null one removes the object.
 fn step(changes: &[&Value]) -> String {
     let owner = json!({"apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Machine", "name": "m", "uid": "u"});
     let base = json!({
@@ -36,7 +36,9 @@ fn step(changes: &[&Value]) -> String {
             .get("owner")
             .map(|owner| serde_json::from_value(owner.clone()).map(std::sync::Arc::new).unwrap()),
         cluster: all.get("cluster").map(|change| cluster(change.clone()).into()),
-        infrastructure_cluster: None,
+        infrastructure_cluster: all
+            .get("site")
+            .map(|spec| HostgateCluster::new("edge", serde_json::from_value(spec.clone()).unwrap()).into()),
         siblings: Vec::new(),
         strays: Vec::new(),
         refused: Default::default(),
@@ -189,5 +191,19 @@ fn only_the_deletion_of_a_drained_machine_orders_a_wipe() {
         (&[&drained, &ordered, &host_spec(json!({"revoked": true}))], "RemoveFinalizer"),
     ] {
         assert_eq!(step(&[&[&claimed(), &stray], changes].concat()), expected, "{changes:?}");
+    }
+}
+
+#[test]
+fn a_claim_that_a_restore_has_left_without_an_address_gets_its_boxs_or_a_new_one_before_any_data() {
+    let site = json!({"site": {"nodeCIDR": "10.254.0.0/16"}});
+    let held = host_spec(json!({"machine": {"name": "m", "id": "1", "disk": "disk-1"}}));
+    let has = |address: &str| merged(ran("Running"), said(json!({"lastingAddress": address})));
+    for (report, expected) in [
+        (json!({}), "RecordAddress(None)"),
+        (has("10.254.0.7/16"), "RecordAddress(Some(10.254.0.7/16))"),
+        (has("192.0.2.7/16"), "MarkBegun"),
+    ] {
+        assert_eq!(step(&[&site, &recorded(), &held, &report]), expected);
     }
 }
