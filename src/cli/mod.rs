@@ -3,6 +3,7 @@
 mod check;
 mod colour;
 mod commands;
+mod connect;
 mod doctor;
 mod import;
 mod install;
@@ -22,7 +23,11 @@ use std::{io::Write, process::ExitCode};
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use self::{logging::LogFormat, process::Usage, target::Target};
+use self::{
+    logging::LogFormat,
+    process::{Exit, Usage},
+    target::Target,
+};
 use crate::k8s::client::install_crypto_provider;
 
 /// Keeps new Cluster API Clusters paused until their hosts report, and admits those hosts by bootstrap token
@@ -53,6 +58,8 @@ enum Command {
     TpmId(commands::tpm_id::Args),
     /// Show Clusters and their health; with a name, all about that one
     Status(commands::status::Args),
+    /// Run a command, or a shell, with a KUBECONFIG that reaches a Cluster through its tunnel
+    Connect(commands::connect::Args),
     /// Look after the pool of Hosts
     #[command(subcommand)]
     Host(commands::host::Command),
@@ -93,6 +100,9 @@ pub fn main() -> ExitCode {
     let outcome =
         runtime.enable_all().build().map_err(Into::into).and_then(|runtime| runtime.block_on(run(cli)));
     let Err(error) = outcome else { return ExitCode::SUCCESS };
+    if let Some(Exit(code)) = error.downcast_ref() {
+        return ExitCode::from(*code);
+    }
     if !output::is_closed_pipe(&error) {
         let _ = writeln!(std::io::stderr(), "error: {}", rights::explain_to_a_person(&error));
     }
@@ -108,6 +118,7 @@ async fn run(Cli { command, target }: Cli) -> Result<()> {
         Command::Node(command) => commands::node::run(command).await,
         Command::TpmId(args) => commands::tpm_id::run(&args),
         Command::Status(args) => commands::status::run(args, &target).await,
+        Command::Connect(args) => commands::connect::run(args, &target).await,
         Command::Host(command) => commands::host::run(command, &target).await,
         Command::Release(args) => commands::release::run(args, &target).await,
         Command::Check(args) => commands::check::run(&args),

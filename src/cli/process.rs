@@ -8,6 +8,11 @@ use tokio::signal::unix::{SignalKind, signal};
 #[error("{0}")]
 pub struct Usage(pub &'static str);
 
+/// The exit code of a program that a command has run. That has said why.
+#[derive(Debug, thiserror::Error)]
+#[error("exit code {0}")]
+pub struct Exit(pub u8);
+
 /// Resolves on SIGTERM or Ctrl-C.
 pub fn stop_signal() -> Result<impl Future<Output = ()>> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);

@@ -7,6 +7,7 @@ mod agent_status;
 pub mod ca;
 pub mod certs;
 pub mod check;
+pub mod connect;
 pub mod doctor;
 mod entrance;
 pub mod host;
