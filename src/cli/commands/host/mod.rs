@@ -5,6 +5,7 @@ mod get;
 mod handover;
 mod import;
 pub mod list;
+mod logs;
 mod names;
 mod requests;
 mod reset;
@@ -29,6 +30,8 @@ pub enum Command {
     List(list::Args),
     /// Show all about one Host
     Get(One),
+    /// Print the end of a box's log: the agent's journal, the bootstrap's output or a unit's journal
+    Logs(logs::Args),
     /// Make or update Hosts from a CSV file with the columns name (or serial), cluster, labels and tpm
     Import(import::Args),
     /// List the joins that are pending or were lately denied, with what each box says of itself
@@ -54,6 +57,7 @@ pub async fn run(command: Command, target: &Target) -> Result<()> {
     match command {
         Command::List(args) => list::run(&args, &client).await,
         Command::Get(args) => get::run(&args, &client).await,
+        Command::Logs(args) => logs::run(&args, &client).await,
         Command::Import(args) => import::run(&args, &client).await,
         Command::Requests(args) => requests::run(&args, &client).await,
         Command::Approve(args) => answer::run(Decision::Approve, &args.names, &args.choice, &client).await,
