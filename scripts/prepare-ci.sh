@@ -30,6 +30,7 @@ unpack_promtool() {
 missing=()
 have make || missing+=(make)
 have cc || missing+=(gcc libc6-dev)
+have curl || missing+=(curl)
 python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3 python3-venv ca-certificates)
 
 if ((${#missing[@]})) || ! have promtool; then

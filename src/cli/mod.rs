@@ -7,6 +7,7 @@ mod connect;
 mod doctor;
 mod import;
 mod install;
+mod join_script;
 mod logging;
 mod output;
 mod process;

@@ -16,6 +16,7 @@ use crate::{
         syntax,
     },
     cli::{
+        join_script,
         output::{Format, in_or_ago, json, print, remark, table},
         process::Usage,
         status::tokens::{self, Listing, TokenView},
@@ -82,6 +83,8 @@ enum Form {
     Kubeconfig,
     Token,
     Json,
+    /// A shell script that installs the agent from the gateway
+    Script,
 }
 
 /// How a new token reaches its host.
@@ -119,7 +122,7 @@ impl Handout {
     pub fn without_a_token(&self) -> Result<String> {
         match self.output {
             Form::Json => json(&json!({ "id": null, "token": null, "expires": null, "kubeconfig": null })),
-            Form::Kubeconfig | Form::Token => Ok(String::new()),
+            Form::Kubeconfig | Form::Token | Form::Script => Ok(String::new()),
         }
     }
 
@@ -137,6 +140,14 @@ impl Handout {
         let text = match self.output {
             Form::Token => token.reveal() + "\n",
             Form::Kubeconfig => kubeconfig()?,
+            Form::Script => match &entrance {
+                Entrance::Gateway(published) if self.server.is_none() => {
+                    join_script::render(published, &token.reveal(), &kubeconfig()?)?
+                }
+                _ => bail!(Usage(
+                    "-o script needs the gateway at its own address, and so neither --direct nor --server"
+                )),
+            },
             Form::Json => json(&json!({
                 "id": token.id, "token": token.reveal(), "expires": token.expires, "kubeconfig": kubeconfig()?,
             }))?,

@@ -101,3 +101,28 @@ fn with_both_doors_open_the_commands_see_both_and_hosts_change_between_them() {
     assert_eq!(column(&site.cli("host list -o json").json(), "state"), ["NotReady"; 2]);
     assert_eq!(text(&site.cli("status edge -o json").json()["problems"][0]["reason"]), "HostsMissing");
 }
+
+#[test]
+fn the_gateway_hands_the_agent_only_to_a_known_caller_and_a_script_needs_the_gateway() {
+    let (behind, direct) = (site_behind(Door::Gateway), site());
+    let token = behind.token("");
+    let own = if cfg!(target_arch = "x86_64") { "amd64" } else { "arm64" };
+    let fetch = |file: &str, secret: &str| {
+        let url = format!("https://127.0.0.1:{}/agent/{file}", behind.hostgate.gateway_port);
+        let curl = behind
+            .sandbox
+            .task("curl", &format!("-sk --path-as-is -o {} -w %{{http_code}} {url}", behind.name));
+        curl.arg(format!("-HAuthorization: Bearer {}.{secret}", token.id)).run().ok()
+    };
+    assert_eq!(fetch(&format!("hostgate-linux-{own}"), "0123456789abcdef"), "401");
+    assert_eq!(
+        ["hostgate-linux-riscv64", "../../proc/self/environ"].map(|file| fetch(file, &token.secret)),
+        ["404"; 2]
+    );
+    assert_eq!(fetch(&format!("hostgate-linux-{own}"), &token.secret), "200");
+    behind.sandbox.task("cmp", &behind.name).arg(&behind.hostgate.binary).run().ok();
+
+    behind.cli("token create -o script --server=https://edge.test").ends(2, "neither --direct nor --server");
+    direct.cli("token create -o script").ends(2, "needs the gateway");
+    assert_eq!(column(&direct.cli("token list -o json").json(), "id").len(), 0);
+}

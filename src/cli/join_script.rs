@@ -1,0 +1,25 @@
+//! `token create -o script`: a shell script that fetches the agent from the gateway, and installs it.
+
+use anyhow::{Result, ensure};
+
+use crate::api::gateway::{AGENT_PATH, Origin, Published};
+
+const TEMPLATE: &str = include_str!("join.sh");
+
+/// It runs as root, so nothing of the gateway's ConfigMap goes in as it was read.
+pub fn render(gateway: &Published, token: &str, kubeconfig: &str) -> Result<String> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-.:/[]".contains(c);
+    ensure!(
+        gateway.url.parse::<Origin>().is_ok() && gateway.url.chars().all(is_plain),
+        "the gateway's address is not https://HOST:PORT; run `hostgate doctor`"
+    );
+    let certificates = pem::parse_many(&gateway.authority)?.into_iter().map(pem::Pem::into_contents);
+    let blocks = Vec::from_iter(certificates.map(|der| pem::Pem::new("CERTIFICATE", der)));
+    let authority =
+        pem::encode_many_config(&blocks, pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF));
+    Ok(TEMPLATE
+        .replace("@URL@", &format!("{}{AGENT_PATH}", gateway.url))
+        .replace("@TOKEN@", token)
+        .replace("@AUTHORITY@", authority.trim_end())
+        .replace("@KUBECONFIG@", kubeconfig.trim_end()))
+}
