@@ -10,7 +10,7 @@ fi
 missing=()
 for pair in ip=iproute2 mmdebstrap=mmdebstrap musl-gcc=musl-tools runc=runc sysctl=procps swtpm=swtpm \
   tpm2=tpm2-tools apt-ftparchive=apt-utils dnsmasq=dnsmasq-base nft=nftables tinyproxy=tinyproxy-bin \
-  microsocks=microsocks; do
+  microsocks=microsocks curl=curl; do
   command -v "${pair%=*}" >/dev/null || missing+=("${pair#*=}")
 done
 ((${#missing[@]})) || exit 0

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use testbed::{Api, RUNTIME};
 use tokio::{
     io::copy_bidirectional,
-    net::TcpStream,
+    net::{TcpListener, TcpStream},
     sync::watch,
     task::{JoinHandle, JoinSet},
     time::{sleep, timeout},
@@ -34,7 +34,13 @@ pub struct Balancer {
 
 impl Lab {
     pub fn balancer(&self) -> Balancer {
-        let (listener, address) = self.listen();
+        Balancer::on(self.listen().0)
+    }
+}
+
+impl Balancer {
+    pub(crate) fn on(listener: TcpListener) -> Self {
+        let address = listener.local_addr().unwrap();
         let backends = Arc::<Mutex<Vec<Backend>>>::default();
         let shared = backends.clone();
         let task = RUNTIME.spawn(async move {
@@ -45,11 +51,9 @@ impl Lab {
                 connections.spawn(forward(client, healthy));
             }
         });
-        Balancer { address, backends, tasks: Mutex::new(vec![task]) }
+        Self { address, backends, tasks: Mutex::new(vec![task]) }
     }
-}
 
-impl Balancer {
     /// A backend that always counts as healthy.
     pub fn add(&self, backend: impl Into<SocketAddr>) {
         self.backends.lock().unwrap().push((backend.into(), watch::channel(true).1));

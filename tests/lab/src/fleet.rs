@@ -3,8 +3,8 @@
 use std::net::SocketAddr;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use serde_json::Value;
-use testbed::{Api, Door, Server, Site, Task, Token, condition, documents, text, tool, within};
+use serde_json::{Value, json};
+use testbed::{Api, Door, Process, Server, Site, Task, Token, condition, documents, text, tool, within};
 
 use crate::{Balancer, Boot, Debian, Lab, Management, Manager, Mirror, PATIENCE, Release, TestBox, template};
 
@@ -32,7 +32,7 @@ impl<'a> Fleet<'a> {
 
     pub fn start_behind(door: Door, lab: &'a Lab, release: &'a Release, flags: &str) -> Self {
         let management = Management::start(lab, Management::gates(door), Manager::ALL);
-        let server = management.hostgate.serve(flags);
+        let server = management.serve(flags);
         let mirror = lab.mirror();
         if release.version != lab.kubernetes.version {
             mirror.publish_release(release);
@@ -69,6 +69,15 @@ impl<'a> Fleet<'a> {
         host.enable_agent(&self.management.bootstrap_kubeconfig(token), &format!("--run-bootstrap {flags}"));
     }
 
+    /// Gives the box nothing but the script of `token create`. Returns all that it says.
+    pub fn join_by_script(&self, host: &TestBox<'_>, cluster: &str) -> String {
+        host.write(
+            "/run/join.sh",
+            &self.site().cli(&format!("token create --cluster {cluster} -o script")).ok(),
+        );
+        host.sh("sh /run/join.sh 2>&1").ok()
+    }
+
     /// The shipped template's objects, as a List. More than one control-plane Node goes behind the balancer.
     ///
     /// Flags for `clusterctl generate cluster` may follow the name.
@@ -93,6 +102,30 @@ impl<'a> Fleet<'a> {
     ) -> Value {
         let more = [&[("KUBERNETES_RELEASE_URL", self.mirror.https_url.as_str())], more].concat();
         self.generate_with(name, control_planes, workers, &more, template::for_stock_boxes)
+    }
+
+    /// What `clusterctl generate cluster NAME --flavor FLAVOR --kubernetes-version VERSION` prints, for stock boxes. The
+    /// network plugin's ConfigMap is made first.
+    pub fn generate_shop(&self, name: &str, flavor: &str) -> Value {
+        let manifest = self.lab.network_plugin("10.244.0.0/16").map(|object| object.to_string());
+        self.management.hostgate.plane.apply(json!({
+            "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": "network-plugin" },
+            "data": { "plugin.json": format!("[{}]", manifest.join(",")) },
+        }));
+        self.lab.publish_images(self.release);
+        let arguments = format!("{name} --flavor {flavor} --kubernetes-version {}", self.release.version);
+        let variables = [("KUBERNETES_RELEASE_URL", self.mirror.https_url.clone())];
+        template::generate(&self.management, &arguments, &variables, template::for_stock_boxes)
+    }
+
+    /// The Cluster's own API through `hostgate connect`, for as long as the process lives.
+    #[track_caller]
+    pub fn connect(&self, cluster: &str) -> (Process, Workload<'a>) {
+        let connect = self.management.hostgate.cli(&format!("connect {cluster} -- sh -c"));
+        let process = connect.arg(r#"cat "$KUBECONFIG"; echo shown >&2; exec sleep infinity"#).spawn();
+        process.says("shown");
+        let workload = Workload::new(self.lab, &process.stdout());
+        (process, workload)
     }
 
     fn generate_with(
@@ -143,7 +176,16 @@ impl<'a> Fleet<'a> {
             Some(admin.read(&path)).filter(|reply| reply.code == 200)
         });
         let kubeconfig = BASE64_STANDARD.decode(text(&secret.body["data"]["value"])).unwrap();
-        let workload = Workload::new(self.lab, &String::from_utf8(kubeconfig).unwrap());
+        let mut kubeconfig = documents(&String::from_utf8(kubeconfig).unwrap()).remove(0);
+        let server = &mut kubeconfig["clusters"][0]["cluster"];
+        // The test has no cluster DNS.
+        if let Some(name) =
+            text(&server["server"]).strip_suffix(":7445").and_then(|it| it.strip_prefix("https://"))
+        {
+            server["tls-server-name"] = json!(name);
+            server["server"] = json!(format!("https://{}", self.management.tunnel_address()));
+        }
+        let workload = Workload::new(self.lab, &kubeconfig.to_string());
         within(PATIENCE, &format!("{cluster}'s API answers"), || {
             (workload.admin.read("/api/v1/namespaces/kube-system").code == 200).then_some(())
         });
@@ -154,7 +196,10 @@ impl<'a> Fleet<'a> {
 impl Drop for Fleet<'_> {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let shown = self.site().kubectl("get clusters,kubeadmcontrolplanes,machines,hosts,events").run();
+            let shown = self
+                .site()
+                .kubectl("get clusters,kubeadmcontrolplanes,machines,hostgatemachines,hosts,events")
+                .run();
             eprintln!("--- the management cluster has:\n{}", shown.stdout);
         }
     }

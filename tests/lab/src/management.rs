@@ -1,14 +1,23 @@
 //! The management cluster: a control plane with Cluster API's managers and hostgate, each under its shipped RBAC.
 
-use std::{fs, net::Ipv4Addr, sync::Mutex};
+use std::{
+    fs,
+    net::{Ipv4Addr, SocketAddr},
+    sync::Mutex,
+};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 use testbed::{
-    Api, Crd, Door, Installation, Part, Plane, Process, Task, Token, documents, free_port, text, until,
+    Api, Crd, Door, Installation, Part, Plane, Process, Server, Task, Token, documents, free_port, text,
+    until,
 };
 
-use crate::{Balancer, Lab, tool};
+use crate::{
+    Balancer, Lab,
+    pods::{self, TunnelService},
+    tool,
+};
 
 /// Beside the usual ones. The managers' roles are aggregated.
 const CONTROLLERS: &str = "--controllers=clusterrole-aggregation --kube-api-qps=500";
@@ -33,7 +42,7 @@ impl Manager {
     }
 
     /// Applies all of its manifests but the Deployment, and runs it as a process instead.
-    fn start(self, plane: &Plane) -> Process {
+    fn start(self, plane: &Plane, has_dns: bool) -> Process {
         let (name, port, health_port) = (self.program(), free_port(), free_port());
         let mut objects = documents(&fs::read_to_string(tool(&format!("go/{name}.yaml"))).unwrap());
         objects.retain(|object| {
@@ -65,7 +74,13 @@ impl Manager {
              --webhook-cert-dir=. --webhook-cert-name=apiserver.crt --webhook-key-name=apiserver.key
              --feature-gates=ClusterTopology=true"
         );
-        let mut process = plane.sandbox.task(tool(&format!("go/{name}")), &flags).spawn();
+        let program = tool(&format!("go/{name}"));
+        let task = if has_dns {
+            pods::as_a_pod(plane, &program, &flags)
+        } else {
+            plane.sandbox.task(program, &flags)
+        };
+        let mut process = task.spawn();
         until(&format!("{name} serves its webhooks"), || {
             assert!(process.is_running(), "{name} has exited");
             std::net::TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_ok()
@@ -86,11 +101,20 @@ fn call_loopback(object: &mut Value, port: u16, authority: &str) {
     }
 }
 
+struct Tunnels {
+    service: TunnelService,
+    /// The gateway's public address.
+    door: Balancer,
+    _dns: Process,
+}
+
 pub struct Management<'a> {
     /// In the order in which they were asked for.
     pub managers: Vec<Process>,
     /// Installed, and not yet running: the test starts replicas with `serve`, `doomed_replica` and the like.
     pub hostgate: Installation,
+    /// With the gateway, the provider and managers.
+    tunnels: Option<Tunnels>,
     lab: &'a Lab,
     doors: Mutex<Vec<Balancer>>,
 }
@@ -112,16 +136,60 @@ impl<'a> Management<'a> {
         if managers.is_empty() {
             plane.install(Crd::Clusters);
         }
-        let managers = managers.iter().map(|manager| manager.start(&plane)).collect();
+        let has_tunnels =
+            !managers.is_empty() && ["Gateway=true", "Provider=true"].iter().all(|it| gates.contains(it));
+        let dns = has_tunnels.then(|| pods::start_dns(&plane));
+        let managers = managers.iter().map(|manager| manager.start(&plane, has_tunnels)).collect();
         let hostgate = Installation::by_url(plane, &lab.binary, gates, "");
         // The garbage collector would take half a minute to notice the new kinds.
         hostgate.plane.restart(Part::Controllers, CONTROLLERS);
-        Self { managers, hostgate, lab, doors: Mutex::default() }
+        let tunnels = dns.map(|_dns| Tunnels {
+            service: TunnelService::create(&hostgate.plane),
+            door: lab.balancer(),
+            _dns,
+        });
+        Self { managers, hostgate, tunnels, lab, doors: Mutex::default() }
+    }
+
+    /// The replica that the API server calls. With tunnels, it is behind their Service and the gateway's address.
+    pub fn serve(&self, flags: &str) -> Server {
+        self.hostgate.serve(&format!("{flags} {}", self.as_a_pod(self.hostgate.gateway_port, true)))
+    }
+
+    /// The same, but boxes reach only the replicas that follow.
+    pub fn serve_without_links(&self, flags: &str) -> Server {
+        self.hostgate.serve(&format!("{flags} {}", self.as_a_pod(self.hostgate.gateway_port, false)))
+    }
+
+    /// Boxes link to the first that lives.
+    pub fn replica(&self, flags: &str) -> Server {
+        self.hostgate.replica(&format!("{flags} {}", self.as_a_pod(free_port(), true)))
+    }
+
+    fn as_a_pod(&self, gateway_port: u16, takes_links: bool) -> String {
+        let Some(Tunnels { service, door, .. }) = &self.tunnels else { return String::new() };
+        if takes_links {
+            door.add((Ipv4Addr::LOCALHOST, gateway_port));
+        }
+        format!(
+            "--gateway-url=https://{}:{} --gateway-listen=127.0.0.1:{gateway_port} --tunnel-listen={}",
+            Lab::GATEWAY_NAME,
+            door.address.port(),
+            service.add_pod(&self.hostgate.plane)
+        )
+    }
+
+    /// What each tunnel name resolves to in a Pod.
+    pub fn tunnel_address(&self) -> SocketAddr {
+        self.tunnels.as_ref().expect("this management cluster has no tunnels").service.address()
     }
 
     /// A token's bootstrap kubeconfig, with an address at which boxes reach its server, and no other.
     pub fn bootstrap_kubeconfig(&self, token: &Token) -> String {
-        let (_, server) = self.server_of(token);
+        let (kubeconfig, server) = self.server_of(token);
+        if server.contains(Lab::GATEWAY_NAME) {
+            return kubeconfig;
+        }
         self.bootstrap_kubeconfig_via(token, server.rsplit_once(':').unwrap().1.parse().unwrap())
     }
 

@@ -5,11 +5,11 @@ use std::{thread::sleep, time::Duration};
 use serde_json::{Value, json};
 use testbed::{merged, within};
 
-use crate::{PATIENCE, Workload};
+use crate::{Lab, PATIENCE, Workload};
 
-impl Workload<'_> {
-    /// Applies a DaemonSet, and does not wait for it. The box must have `loopback` and `portmap` itself.
-    pub fn install_network_plugin(&self, pod_cidr: &str) {
+impl Lab {
+    /// A DaemonSet and its rights. The box must have `loopback` and `portmap` itself.
+    pub fn network_plugin(&self, pod_cidr: &str) -> [Value; 4] {
         let name = "network-plugin";
         let metadata = json!({ "name": name, "namespace": "kube-system" });
         let rbac = "rbac.authorization.k8s.io";
@@ -19,13 +19,13 @@ impl Workload<'_> {
             "tolerations": [{ "operator": "Exists" }],
             "volumes": folders.map(|(name, path)| json!({ "name": name, "hostPath": { "path": path, "type": "DirectoryOrCreate" } })),
             "containers": [{
-                "name": name, "image": self.lab.tools_image(), "command": ["/network-plugin", pod_cidr, "$(NODE)"],
+                "name": name, "image": self.tools_image(), "command": ["/network-plugin", pod_cidr, "$(NODE)"],
                 "env": [{ "name": "NODE", "valueFrom": { "fieldRef": { "fieldPath": "spec.nodeName" } } }],
                 "securityContext": { "capabilities": { "add": ["NET_ADMIN", "NET_RAW"] } },
                 "volumeMounts": folders.map(|(name, path)| json!({ "name": name, "mountPath": path })),
             }],
         });
-        self.apply(&[
+        [
             json!({ "apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata }),
             json!({
                 "apiVersion": format!("{rbac}/v1"), "kind": "ClusterRole", "metadata": { "name": name },
@@ -37,7 +37,14 @@ impl Workload<'_> {
                 "subjects": [{ "kind": "ServiceAccount", "name": name, "namespace": "kube-system" }],
             }),
             merged(owner("DaemonSet", name, pod), json!({ "metadata": metadata })),
-        ]);
+        ]
+    }
+}
+
+impl Workload<'_> {
+    /// It does not wait for the Pods.
+    pub fn install_network_plugin(&self, pod_cidr: &str) {
+        self.apply(&self.lab.network_plugin(pod_cidr));
     }
 
     /// Waits until a Pod on one Node reaches a Pod on the other by a Service's name. Returns `hello from TO_NODE`.

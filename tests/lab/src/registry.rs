@@ -4,11 +4,9 @@ use std::{
     collections::BTreeMap,
     fs, io,
     path::{Path, PathBuf},
-    sync::{Arc, LazyLock, Mutex},
+    sync::{LazyLock, Mutex},
 };
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
-use rustls::{ServerConfig, crypto::aws_lc_rs, pki_types::PrivateKeyDer};
 use serde_json::{Value, json};
 use testbed::{RUNTIME, Sandbox};
 use tokio::net::{TcpListener, TcpStream};
@@ -18,6 +16,7 @@ use crate::{
     Lab,
     http::{Exchange, Server},
     images::ARCHITECTURE,
+    stand_in::tls_for,
 };
 
 const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
@@ -36,26 +35,11 @@ pub struct Registry {
 impl Registry {
     pub fn start(lab: &Lab) -> Self {
         let listener = RUNTIME.block_on(TcpListener::bind((lab.gateway, 443))).unwrap();
-        let mut params = CertificateParams::default();
-        params.distinguished_name.push(DnType::CommonName, "lab CA");
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        let authority = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
-        let key = KeyPair::generate().unwrap();
-        let certificate =
-            CertificateParams::new([lab.registry_name()]).unwrap().signed_by(&key, &authority).unwrap();
-        let config = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_no_client_auth()
-            .with_single_cert(
-                vec![certificate.der().clone()],
-                PrivateKeyDer::Pkcs8(key.serialize_der().into()),
-            );
-        let tls = TlsAcceptor::from(Arc::new(config.unwrap()));
+        let (tls, authority) = tls_for(&lab.registry_name());
         lab.publish_images(&lab.kubernetes);
         let files = lab.sandbox.path("");
         Self {
-            authority: authority.pem(),
+            authority,
             _server: Server::start(listener, move |client| answer(client, tls.clone(), files.clone())),
         }
     }

@@ -3,10 +3,14 @@
 use std::{
     fs,
     net::Ipv4Addr,
-    os::unix::fs::{PermissionsExt, symlink},
+    os::{
+        fd::AsFd,
+        unix::fs::{PermissionsExt, symlink},
+    },
     path::PathBuf,
 };
 
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use testbed::{Ran, Task, until, within};
 
 use crate::{Debian, Image, Lab, PATIENCE, Release, network::mac_address, root, stock, tool};
@@ -27,12 +31,21 @@ pub enum Boot<'a> {
     Stock(Debian),
 }
 
+/// What a box's cable is plugged into.
+#[derive(Clone, Copy)]
+pub(crate) enum Socket {
+    Lab,
+    /// With the process that holds its router's network.
+    Shop(u32),
+}
+
 /// Dropping it pulls the plug.
 pub struct TestBox<'a> {
     pub name: String,
     pub address: Ipv4Addr,
     lab: &'a Lab,
     folder: PathBuf,
+    socket: Socket,
     is_light: bool,
     stock: Option<Debian>,
     /// Of its first process.
@@ -42,6 +55,10 @@ pub struct TestBox<'a> {
 impl Lab {
     /// Returns once the boot is over.
     pub fn boot(&self, name: &str, boot: Boot<'_>) -> TestBox<'_> {
+        self.boot_at(Socket::Lab, name, boot)
+    }
+
+    pub(crate) fn boot_at(&self, socket: Socket, name: &str, boot: Boot<'_>) -> TestBox<'_> {
         let folder = self.sandbox.path(&self.sandbox.fresh("box"));
         for part in ["disk", "work", "root", "containerd", "../images"] {
             fs::create_dir_all(folder.join(part)).unwrap();
@@ -50,7 +67,8 @@ impl Lab {
         symlink(tool(&format!("roots/{}", stock.map_or("prepared", Debian::name))), folder.join("debian"))
             .unwrap();
         let (address, is_light) = (self.new_address(), boot == Boot::Light);
-        let mut new = TestBox { name: name.into(), address, lab: self, folder, is_light, stock, pid: 0 };
+        let mut new =
+            TestBox { name: name.into(), address, lab: self, folder, socket, is_light, stock, pid: 0 };
         new.prepare_disk(boot);
         new.power_on();
         new
@@ -129,6 +147,16 @@ impl<'a> TestBox<'a> {
     /// Gives containerd the images that kubeadm would pull. There are none of CoreDNS and kube-proxy.
     pub fn load_kubeadm_images(&self, release: &Release) {
         self.lab.kubeadm_images(release).iter().for_each(|image| self.load_image(image));
+    }
+
+    /// A socket in the box's network, for a server that the test runs.
+    pub(crate) fn listen(&self, port: u16) -> std::net::TcpListener {
+        let network = fs::File::open(format!("/proc/{}/ns/net", self.pid)).unwrap();
+        let bind = move || {
+            move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
+            std::net::TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).unwrap()
+        };
+        std::thread::spawn(bind).join().unwrap()
     }
 
     /// A power cut: every process dies, `/run` is lost, and the disk stays.
@@ -221,9 +249,14 @@ impl<'a> TestBox<'a> {
     fn plug_in(&self) {
         let (Lab { bridge, gateway, sandbox, .. }, Self { address, pid, .. }) = (self.lab, self);
         let mac = mac_address(*address);
-        let link =
-            format!("link add box{pid} up master {bridge} type veth peer eth0 address {mac} netns {pid}");
-        sandbox.task("ip", &link).run().ok();
+        let veth = format!("type veth peer eth0 address {mac} netns {pid}");
+        let link = match self.socket {
+            Socket::Lab => format!("ip link add box{pid} up master {bridge} {veth}"),
+            Socket::Shop(router) => {
+                format!("nsenter --target {router} --net ip link add box{pid} up master lan {veth}")
+            }
+        };
+        sandbox.task("env", &link).run().ok();
         if self.stock.is_some() {
             return;
         }
@@ -233,7 +266,7 @@ impl<'a> TestBox<'a> {
     }
 
     fn show_last_words(&self) {
-        let script = "journalctl --no-pager -n 25 -u hostgate-agent; journalctl --no-pager -n 15 -u kubelet";
+        let script = "journalctl --no-pager -n 25 -u hostgate-agent -u hostgate-site; journalctl --no-pager -n 15 -u kubelet";
         eprintln!("--- {} said last:\n{}", self.name, self.task("sh", "-c").arg(script).run().stdout);
     }
 }
