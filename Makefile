@@ -36,9 +36,10 @@ export KUBE_BIN_DIR
 export RUST_TEST_THREADS ?= 4
 export TEST_TOOLS_DIR := $(CURDIR)/.tools/test
 
-# The main path with boxes: Nodes from the template, stock boxes, a Machine's life, a TPM, the agent's unit, and the gateway.
+# The main path with boxes: Nodes from the template, stock boxes, a Machine's life, a TPM, the agent's unit, the gateway and a shop.
 SHORT_NODE_TESTS := four_boxes_become_nodes a_deleted_machine_cleans a_deleted_namespace_cleans \
-  two_stock_boxes a_pinned_box_joins a_box_joins_by_the_cloud_init_example on_a_managed_cluster bad_lines
+  two_stock_boxes a_pinned_box_joins a_box_joins_by_the_cloud_init_example on_a_managed_cluster bad_lines \
+  a_shop_from_the_cluster_class a_stream_reaches_only
 
 .DEFAULT_GOAL := help
 .PHONY: help build demo dev test lint audit bench certs crd commands dist image clusterctl clean
@@ -75,7 +76,7 @@ lint: test-tools lint-tools go-toolchain ## Check code, workflows, chart, alert 
 	cargo fmt --manifest-path fuzz/Cargo.toml --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy --locked --test nodes -- -D warnings
-	$(LINT_BIN)/shellcheck .ci/run $(wildcard scripts/*.sh examples/*.sh tests/lab/*.sh)
+	$(LINT_BIN)/shellcheck .ci/run $(wildcard scripts/*.sh examples/*.sh src/cli/*.sh tests/lab/*.sh)
 	$(LINT_BIN)/actionlint -shellcheck $(LINT_BIN)/shellcheck $(wildcard .github/workflows/*.yaml)
 	cd tests/tools && $(WITH_GO) go mod tidy -diff
 	$(LINT_BIN)/ruff check scripts
@@ -88,7 +89,7 @@ lint: test-tools lint-tools go-toolchain ## Check code, workflows, chart, alert 
 audit: lint-tools ## Check the dependencies against the RustSec advisories (needs the network)
 	$(LINT_BIN)/cargo-deny --locked check advisories
 
-bench: $(CONTROL_PLANE) $(if $(filter nodes stock first-command cluster-api,$(ARMS)),node-tools) $(if $(filter tpm,$(ARMS)),node-machine) ## Run the usual benchmarks, or those in ARMS (needs h2load and GNU time on PATH)
+bench: $(CONTROL_PLANE) $(if $(filter nodes stock first-command cluster-api tunnel idle-shop,$(ARMS)),node-tools) $(if $(filter tpm,$(ARMS)),node-machine) ## Run the usual benchmarks, or those in ARMS (needs h2load and GNU time on PATH)
 	cargo bench --locked --bench bench -- $(ARMS)
 
 certs: ## Write a CA and a serving certificate for localhost into certs/

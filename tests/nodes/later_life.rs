@@ -141,7 +141,9 @@ fn clusterctl_move_is_held_until_a_handover_and_then_takes_the_cluster_and_its_h
     let lab = lab();
     let [source, target] = [door; 2].map(|door| Fleet::start_behind(door, &lab, &lab.kubernetes, ""));
     let (site, there) = (source.site(), target.site());
-    apply(&site, source.generate("edge", 1, 1, &[]));
+    // Behind the gateway, the site has a tunnel.
+    let flavor = if door == Door::Gateway { "--flavor=edge" } else { "" };
+    apply(&site, source.generate(&format!("edge {flavor}"), 1, 1, &[]));
     let (token, boxes) =
         (site.token("--cluster=edge --uses=0"), ["box-1", "box-2"].map(|name| source.boot(name)));
     for host in &boxes {

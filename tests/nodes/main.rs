@@ -14,6 +14,7 @@ mod plans;
 mod pods;
 mod preparing;
 mod provider;
+mod shops;
 mod stock;
 mod tpm;
 

@@ -6,9 +6,12 @@ use std::{
     time::Duration,
 };
 
-use lab::{Boot, IGNORED_CHECKS, Lab, PATIENCE, TestBox, Workload, prepare_command, repository};
+use lab::{
+    Boot, Debian, IGNORED_CHECKS, KERNEL_CHECKS, Lab, PATIENCE, TestBox, Workload, prepare_command,
+    repository,
+};
 use serde_json::{Value, json};
-use testbed::{documents, text, tool, until, within};
+use testbed::{documents, eventually, text, tool, until, within};
 
 use crate::lab;
 
@@ -137,4 +140,115 @@ fn pods_on_a_tainted_node_fail_no_request_through_a_rollout_and_work_as_clusterc
     // This cluster has no Machines, since Cluster API itself is not installed.
     let report = cluster.as_admin(&lab.binary, "doctor").run().ends(1, "1 check(s) failed");
     assert!(report.contains("serves no Machines") && report.contains("runs the provider"), "{report}");
+}
+
+/// With kubeadm's own kube-proxy and CoreDNS, and another cluster domain than the usual one.
+fn kubeadm_init_with_add_ons<'a>(lab: &'a Lab, node: &TestBox<'_>) -> Workload<'a> {
+    let version = &lab.kubernetes.version;
+    node.sh(&prepare_command(&lab.mirror(), version)).ok();
+    let config = [
+        json!({"kind": "InitConfiguration", "nodeRegistration": {"taints": [], "ignorePreflightErrors": KERNEL_CHECKS}}),
+        json!({
+            "kind": "ClusterConfiguration", "kubernetesVersion": version,
+            "networking": {"podSubnet": "10.244.0.0/16", "dnsDomain": "office.test"},
+        }),
+        json!({
+            "apiVersion": "kubeproxy.config.k8s.io/v1alpha1", "kind": "KubeProxyConfiguration", "oomScoreAdj": 0,
+            "conntrack": {"maxPerCore": 0, "tcpEstablishedTimeout": "0s", "tcpCloseWaitTimeout": "0s"},
+        }),
+    ];
+    let config =
+        config.map(|it| testbed::merged(json!({"apiVersion": "kubeadm.k8s.io/v1beta4"}), it).to_string());
+    node.write("/run/kubeadm.yaml", &config.join("\n---\n"));
+    node.sh("kubeadm init --config=/run/kubeadm.yaml").ok();
+    let cluster = Workload::new(lab, &node.read("/etc/kubernetes/admin.conf"));
+    cluster.install_network_plugin("10.244.0.0/16");
+    cluster
+}
+
+/// As Cluster API would make them. Returns the endpoint's name.
+fn add_a_site(cluster: &Workload<'_>) -> String {
+    let create = |version: &str, kind: &str, owner: Option<&Value>, spec: Value| {
+        let owners = Vec::from_iter(owner.map(|it| {
+            json!({"apiVersion": it["apiVersion"], "kind": it["kind"], "name": "edge", "uid": it["metadata"]["uid"]})
+        }));
+        let labels = json!({
+            "hostgate.dev/ignore": "true", "cluster.x-k8s.io/cluster-name": "edge", "cluster.x-k8s.io/control-plane": "",
+        });
+        let metadata = json!({"name": "edge", "labels": labels, "ownerReferences": owners});
+        let path = format!("/apis/{version}/namespaces/default/{}s", kind.to_lowercase());
+        cluster
+            .admin
+            .create(&path, &json!({"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec}))
+            .ok()
+    };
+    let (core, own) = ("cluster.x-k8s.io/v1beta2", "infrastructure.cluster.x-k8s.io/v1alpha1");
+    let reference = |kind: &str| json!({"kind": kind, "name": "edge"});
+    let owner = create(core, "Cluster", None, json!({"infrastructureRef": reference("HostgateCluster")}));
+    create(own, "HostgateCluster", Some(&owner), json!({"tunnel": true}));
+    let provisioned = json!({"status": {"initialization": {"infrastructureProvisioned": true}}});
+    cluster.admin.patch(&format!("{CLUSTERS}/edge/status"), provisioned).ok();
+    let data = "#cloud-config\nruncmd: [mkdir -p /run/cluster-api, touch /run/cluster-api/bootstrap-success.complete]";
+    add_secret(cluster, "data", data);
+    let machine = json!({
+        "clusterName": "edge", "bootstrap": {"dataSecretName": "data"}, "infrastructureRef": reference("HostgateMachine"),
+    });
+    create(own, "HostgateMachine", Some(&create(core, "Machine", None, machine)), json!({}));
+    let path = format!("/apis/{own}/namespaces/default/hostgateclusters/edge");
+    let ready = cluster
+        .admin
+        .await_object(&path, "is ready", |it| testbed::condition(it, "Ready")["status"] == "True");
+    text(&ready["spec"]["controlPlaneEndpoint"]["host"])
+}
+
+fn add_secret(cluster: &Workload<'_>, name: &str, value: &str) {
+    let secret = json!({"metadata": {"name": name}, "stringData": {"value": value}});
+    cluster.admin.create("/api/v1/namespaces/default/secrets", &secret).ok();
+}
+
+#[test]
+fn as_pods_behind_its_services_and_coredns_it_leads_a_pod_and_a_person_to_a_shop() {
+    let lab = lab();
+    let node = lab.boot("management", Boot::Stock(Debian::Bookworm));
+    let cluster = kubeadm_init_with_add_ons(&lab, &node);
+    node.load_image(&image(&lab, IMAGE));
+    for crd in [include_str!("../testbed/crds/clusters.yaml"), include_str!("../testbed/crds/machines.yaml")]
+    {
+        cluster.kubectl("apply -f -").stdin(crd).run().ok();
+    }
+    let hostgate = |arguments: &str| cluster.as_admin(&lab.binary, arguments).run();
+    let gates = lab::Management::gates(testbed::Door::Gateway);
+    let manifests =
+        hostgate(&format!("manifests --feature-gates={gates} --gateway-url=https://{}:30443", node.address));
+    cluster.kubectl("apply -f -").stdin(manifests.ok()).run().ok();
+    let node_port = json!({"spec": {"ports": [{"name": "gateway", "port": 30443, "targetPort": "gateway", "nodePort": 30443}]}});
+    cluster.admin.patch("/api/v1/namespaces/hostgate-system/services/hostgate-gateway", node_port).ok();
+    let pods = await_pods(&cluster, "hostgate-system", &[]);
+
+    let name = add_a_site(&cluster);
+    let shop = lab.shop();
+    let host = shop.boot("box", Debian::Trixie);
+    host.write("/run/join.sh", &hostgate("token create --cluster=edge -n default -o script").ok());
+    host.sh("sh /run/join.sh").ok();
+    let server = host.stand_in_api_server(&name);
+    let ask =
+        format!("kubectl get --raw /who --server=https://{name}:7445 --insecure-skip-tls-verify --token=any");
+    cluster.kubectl(&format!("run client --image={} -- sleep infinity", lab.tools_image())).run().ok();
+    let from_a_pod = || cluster.kubectl(&format!("exec client -- {ask}")).run();
+    assert_eq!(
+        eventually("a Pod reaches the box", || Some(from_a_pod()).filter(|it| it.code == Some(0))).stdout,
+        "box"
+    );
+
+    // Only one Pod holds the link, and the other must hop.
+    add_secret(&cluster, "edge-kubeconfig", &server.kubeconfig(&name));
+    let connect =
+        format!("connect edge -n default -- {} get --raw /who", tool("KUBE_BIN_DIR", "kubectl").display());
+    let has_served = |pod: &String| {
+        cluster.kubectl(&format!("logs -n hostgate-system {pod}")).run().ok().contains("Connected")
+    };
+    until("each Pod has served a person", || {
+        assert_eq!([hostgate(&connect).ok(), from_a_pod().ok()], ["box"; 2]);
+        pods.iter().all(has_served)
+    });
 }

@@ -46,6 +46,19 @@ pub fn assert_is_as_it_was(host: &TestBox<'_>, before: &BTreeSet<String>) {
     assert_differs_only_in(host, before, |_| false);
 }
 
+/// As it was, but for the packages that it has got since.
+#[track_caller]
+pub fn assert_is_stock_again(host: &TestBox<'_>, stock: &BTreeSet<String>) {
+    let packaged = host.sh("cat /var/lib/dpkg/info/*.list").ok();
+    let packaged = BTreeSet::from_iter(packaged.lines());
+    let is_of_a_package = |line: &str| {
+        let is_ours = line.contains("hostgate");
+        (OF_PACKAGES.iter().any(|path| line.starts_with(path)) && !is_ours)
+            || (!stock.contains(line) && packaged.contains(line.split([' ', ')']).next().unwrap()))
+    };
+    assert_differs_only_in(host, stock, is_of_a_package);
+}
+
 #[track_caller]
 fn assert_differs_only_in(host: &TestBox<'_>, before: &BTreeSet<String>, may_differ: impl Fn(&str) -> bool) {
     let after = state(host);
@@ -97,16 +110,7 @@ fn two_stock_boxes_get_pods_that_talk_through_a_power_cut_and_are_given_back_for
     assert_eq!(first.pods_talk("box-13", "box-12"), "hello from box-12");
 
     delete(&site, "first");
-    for (host, stock) in boxes.iter().zip(&stock) {
-        let packaged = host.sh("cat /var/lib/dpkg/info/*.list").ok();
-        let packaged = BTreeSet::from_iter(packaged.lines());
-        let is_of_a_package = |line: &str| {
-            let is_ours = line.contains("hostgate");
-            (OF_PACKAGES.iter().any(|path| line.starts_with(path)) && !is_ours)
-                || (!stock.contains(line) && packaged.contains(line.split([' ', ')']).next().unwrap()))
-        };
-        assert_differs_only_in(host, stock, is_of_a_package);
-    }
+    boxes.iter().zip(&stock).for_each(|(host, stock)| assert_is_stock_again(host, stock));
     let cleaned = boxes.each_ref().map(state);
 
     apply(&site, from_the_pool(fleet.generate_stock("second", 1, 1, &[("POD_CIDR", "10.200.0.0/16")])));

@@ -8,6 +8,7 @@ mod mishaps;
 mod plan_secret;
 mod restores;
 mod secrecy;
+mod tunnel;
 
 use std::sync::LazyLock;
 
