@@ -188,8 +188,13 @@ impl Link {
         let mut connection = h2::server::handshake(stream).await?;
         let (request, mut respond) = connection.accept().await.context("no stream was opened")??;
         let sender = respond.send_response(Response::new(()), false)?;
-        let _connection =
-            AbortOnDropHandle::new(tokio::spawn(async move { drop(connection.accept().await) }));
+        // Any further stream is a tunnel's, and stays idle.
+        let _connection = AbortOnDropHandle::new(tokio::spawn(async move {
+            let mut streams = Vec::new();
+            while let Some(Ok((request, mut respond))) = connection.accept().await {
+                streams.push((request, respond.send_response(Response::new(()), false)));
+            }
+        }));
         let mut link = Self {
             sender,
             receiver: request.into_body(),

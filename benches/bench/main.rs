@@ -5,12 +5,14 @@ mod agent;
 mod arrivals;
 mod creates;
 mod crowd;
+mod delay;
 mod empty;
 mod first_command;
 mod fleet;
 mod flood;
 mod frozen;
 mod identities;
+mod idle_shop;
 mod joins;
 mod links;
 mod measure;
@@ -22,6 +24,8 @@ mod sites;
 mod standby;
 mod stock;
 mod tpm;
+mod tunnel;
+mod tunnelled;
 mod usage;
 
 // The empty webhook runs on hostgate's own HTTP server, which is not part of its public interface.
@@ -56,7 +60,7 @@ const DEFAULT_ARMS: [Arm; 14] = [
     ("links", links::run),
 ];
 /// They take long, or need root.
-const OPTIONAL_ARMS: [Arm; 8] = [
+const OPTIONAL_ARMS: [Arm; 10] = [
     ("limited-joins", joins::at_the_default_limit),
     ("flood", flood::run),
     ("large-fleet", fleet::large),
@@ -65,6 +69,18 @@ const OPTIONAL_ARMS: [Arm; 8] = [
     ("nodes", nodes::run),
     ("stock", stock::run),
     ("first-command", first_command::run),
+    ("tunnel", tunnel::run),
+    ("idle-shop", idle_shop::run),
+];
+
+/// The parts of arms that run as a process of their own, in the lab's namespaces.
+const IN_THE_LAB: [Arm; 6] = [
+    (nodes::COMMAND, nodes::measure),
+    (stock::COMMAND, stock::measure),
+    (first_command::COMMAND, first_command::measure),
+    (reviews::COMMAND, reviews::measure_beside_cluster_api),
+    (tunnel::COMMAND, tunnel::measure),
+    (idle_shop::COMMAND, idle_shop::measure),
 ];
 
 /// `HOSTGATE_BINARY` measures another build, such as the static one.
@@ -79,17 +95,8 @@ fn main() {
     {
         return empty::serve(port.parse().unwrap());
     }
-    if chosen == [nodes::COMMAND] {
-        return nodes::measure();
-    }
-    if chosen == [stock::COMMAND] {
-        return stock::measure();
-    }
-    if chosen == [first_command::COMMAND] {
-        return first_command::measure();
-    }
-    if chosen == [reviews::COMMAND] {
-        return reviews::measure_beside_cluster_api();
+    if let Some((_, measure)) = IN_THE_LAB.iter().find(|(command, _)| chosen == [*command]) {
+        return measure();
     }
     let all = [&DEFAULT_ARMS[..], &OPTIONAL_ARMS].concat();
     let names = Vec::from_iter(all.iter().map(|(name, _)| name));
