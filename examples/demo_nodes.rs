@@ -1,14 +1,8 @@
-//! `make demo-nodes`: four boxes with a stock Debian become a Kubernetes cluster. Its argument is the hostgate binary.
+//! `make demo-nodes`: a box with a stock Debian, in a shop behind NAT, becomes a Kubernetes cluster. Its argument is the
+//! hostgate binary.
 
 use lab::{Debian, Fleet, Lab};
-use testbed::Site;
-
-const BOXES: [(&str, Debian); 4] = [
-    ("box-1", Debian::Trixie),
-    ("box-2", Debian::Trixie),
-    ("box-3", Debian::Bookworm),
-    ("box-4", Debian::Bookworm),
-];
+use testbed::{Door, Site, tool};
 
 fn step(title: &str) {
     println!("\n== {title}");
@@ -19,49 +13,59 @@ fn show(command: &str, output: &str) {
 }
 
 fn hostgate(site: &Site<'_>, arguments: &str) {
-    show(&format!("hostgate {arguments}"), &site.cli(arguments).ok());
+    let kubectl = tool("KUBE_BIN_DIR", "kubectl").display().to_string();
+    show(&format!("hostgate {arguments}"), &site.cli(&arguments.replace("kubectl", &kubectl)).ok());
 }
 
 fn main() {
     let lab = Lab::start(std::env::args().nth(1).expect("run this through `make demo-nodes`"));
     step("Starting a management cluster with Cluster API and hostgate, on a network with no way out");
-    let fleet = Fleet::start(&lab);
+    let fleet = Fleet::start_behind(Door::Gateway, &lab, &lab.kubernetes, "");
     let site = fleet.site();
 
-    step("A Cluster from the template waits for its hosts");
-    let created = site.kubectl("apply -f -").stdin(fleet.generate_stock("edge", 3, 1, &[])).run().ok();
+    step("A Cluster of the flavor edge waits for its box");
+    let created = site.kubectl("apply -f -").stdin(fleet.generate_shop("store-17", "edge")).run().ok();
     let generate = format!(
-        "clusterctl generate cluster edge --from cluster-template.yaml --kubernetes-version {} \\
-    --control-plane-machine-count 3 --worker-machine-count 1",
+        "clusterctl generate cluster store-17 --flavor edge --kubernetes-version {}",
         lab.kubernetes.version
     );
     show(&format!("{generate} | kubectl apply -f -"), &created);
-    site.await_cluster("edge", "WaitingForNodes", "");
-    hostgate(&site, "status edge");
+    site.await_cluster("store-17", "WaitingForNodes", "");
+    hostgate(&site, "status store-17");
 
-    step("Four boxes boot, with nothing but Debian. Each gets one command");
-    let kubeconfig = fleet.management.bootstrap_kubeconfig(&site.token("--cluster edge --uses 4"));
-    println!("$ hostgate token create --cluster edge --uses 4 > bootstrap.kubeconfig");
-    let boxes = BOXES.map(|(name, debian)| fleet.boot_stock(name, debian));
-    show("./hostgate node check", &boxes[0].sh("/opt/hostgate node check").ok());
-    let install = "./hostgate agent install --bootstrap-kubeconfig bootstrap.kubeconfig --run-bootstrap";
-    for host in &boxes {
-        host.write("/opt/bootstrap.kubeconfig", &kubeconfig);
-        show(install, &host.sh(&format!("cd /opt; {install} 2>&1")).ok());
-    }
-    site.await_cluster("edge", "HostsReported", "");
-    hostgate(&site, "host list");
+    step(
+        "A box boots in a shop, behind a router that lets nothing in. It has only Debian, and gets one script",
+    );
+    let shop = lab.shop();
+    let mut host = shop.boot("box-1", Debian::Trixie);
+    println!("$ hostgate token create --cluster store-17 -o script > join.sh");
+    show("sh join.sh    # on the box", &fleet.join_by_script(&host, "store-17"));
 
-    step("The Cluster is released. Each box installs containerd and runs kubeadm, which takes a few minutes");
-    let cluster = fleet.workload("edge");
-    cluster.install_network_plugin("10.244.0.0/16");
-    fleet.await_nodes("edge", BOXES.len());
-    hostgate(&site, "status edge");
+    step("The Cluster is released. The box installs containerd and runs kubeadm, which takes a few minutes");
+    let cluster = fleet.await_nodes("store-17", 1);
+    cluster.pods_talk("box-1", "box-1");
+    hostgate(&site, "status store-17");
 
-    step("With a network plugin, the boxes are Ready Nodes");
-    show("kubectl --kubeconfig edge.kubeconfig get nodes", &cluster.kubectl("get nodes").run().ok());
+    step("Head office reaches it through the box's own link");
+    hostgate(&site, "connect store-17 -- kubectl get pods -A");
+    hostgate(&site, "host logs box-1 --tail 3");
 
-    step("A Pod on one box asks a Pod on another, by the name of its Service");
-    let request = "kubectl --kubeconfig edge.kubeconfig exec deployment/web-box-1 -- wget -qO- web-box-4.default.svc.cluster.local";
-    show(request, &cluster.pods_talk("box-1", "box-4"));
+    step("After a power cut, the router hands out another address. The cluster comes back");
+    let leased = |host: &lab::TestBox<'_>| {
+        show(
+            "ip -4 -brief address show eth0    # on the box",
+            &host.sh("ip -4 -brief address show eth0").ok(),
+        )
+    };
+    leased(&host);
+    host.power_off();
+    shop.hand_out(200..=249);
+    host.power_on();
+    cluster.pods_talk("box-1", "box-1");
+    leased(&host);
+    hostgate(&site, "connect store-17 -- kubectl get nodes");
+    hostgate(
+        &site,
+        "connect store-17 -- kubectl exec deployment/web-box-1 -- wget -qO- web-box-1.default.svc.cluster.local",
+    );
 }
