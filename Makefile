@@ -113,8 +113,8 @@ dist: ## Build the static release binary dist/hostgate, with its checksum (needs
 image: dist ## Build the image IMAGE with docker, podman or buildah (or IMAGE_BUILDER)
 	$(or $(IMAGE_BUILDER),$(error make image needs docker, podman or buildah)) build --tag $(IMAGE) .
 
-clusterctl: test-tools ## Write a provider repository for clusterctl into dist/clusterctl
-	scripts/build-clusterctl-repository.sh dist/clusterctl .tools/test/bin/kustomize
+clusterctl: test-tools ## Write a provider repository for clusterctl into dist/clusterctl, with a gateway at GATEWAY_URL if given
+	scripts/build-clusterctl-repository.sh dist/clusterctl .tools/test/bin/kustomize "$(GATEWAY_URL)"
 
 clean: ## Remove build output and installed tools
 	cargo clean

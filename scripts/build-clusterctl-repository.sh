@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Writes a local provider repository for clusterctl into FOLDER, and FOLDER/clusterctl.yaml, which names it.
-# Usage: build-clusterctl-repository.sh FOLDER KUSTOMIZE
+# With a GATEWAY_URL, hosts connect only through the gateway.
+# Usage: build-clusterctl-repository.sh FOLDER KUSTOMIZE [GATEWAY_URL]
 set -euo pipefail
 
 checkout=$(realpath "$(dirname "$0")/..")
@@ -12,10 +13,26 @@ mkdir -p "$release"
 overlay=$(mktemp -d)
 trap 'rm -rf "$overlay"' EXIT
 cp -R "$checkout/manifests" "$overlay"
-cat >"$overlay/kustomization.yaml" <<END
-resources: [manifests]
-components: [manifests/components/secure-access, manifests/components/provider, manifests/components/clusterctl]
+components=(secure-access provider)
+url=${3:-}
+if [[ -n $url ]]; then
+  if [[ ! $url =~ ^https://([a-zA-Z0-9.-]+|\[[0-9a-fA-F:]+\])(:([0-9]+))?/?$ ]]; then
+    echo 'GATEWAY_URL must be https://HOST:PORT, with no path' >&2
+    exit 2
+  fi
+  components+=(gateway gateway-only gateway-only-provider)
+  cat >"$overlay/kustomization.yaml" <<END
+patches:
+  - target: {kind: Deployment, name: hostgate}
+    patch: '- {op: add, path: /spec/template/spec/containers/0/args/-, value: "--gateway-url=${url%/}"}'
+  - target: {kind: Service, name: hostgate-gateway}
+    patch: '- {op: replace, path: /spec/ports/0/port, value: ${BASH_REMATCH[3]:-443}}'
 END
+fi
+{
+  printf 'resources: [manifests]\ncomponents:\n'
+  printf '  - manifests/components/%s\n' "${components[@]}" clusterctl
+} >>"$overlay/kustomization.yaml"
 "$2" build "$overlay" >"$release/infrastructure-components.yaml"
 cp "$checkout"/manifests/templates/*.yaml "$release"
 

@@ -130,7 +130,7 @@ fn pods_on_a_tainted_node_fail_no_request_through_a_rollout_and_work_as_clusterc
     cluster.kubectl("delete -f -").stdin(manifests).run().ends(1, "it is kept, since it can hold Hosts");
     let generate = format!(
         "generate provider --infrastructure=hostgate --target-namespace=other {}",
-        repository(&lab.sandbox)
+        repository(&lab.sandbox, "")
     );
     let clusterctl = cluster.as_admin(lab::tool("go/clusterctl"), &generate).env("HOSTGATE_IMAGE", IMAGE);
     let components = clusterctl.env("CLUSTERCTL_DISABLE_VERSIONCHECK", "true").run().ok();
@@ -217,10 +217,14 @@ fn as_pods_behind_its_services_and_coredns_it_leads_a_pod_and_a_person_to_a_shop
         cluster.kubectl("apply -f -").stdin(crd).run().ok();
     }
     let hostgate = |arguments: &str| cluster.as_admin(&lab.binary, arguments).run();
-    let gates = lab::Management::gates(testbed::Door::Gateway);
-    let manifests =
-        hostgate(&format!("manifests --feature-gates={gates} --gateway-url=https://{}:30443", node.address));
-    cluster.kubectl("apply -f -").stdin(manifests.ok()).run().ok();
+    let config = repository(&lab.sandbox, &format!("https://{}:30443", node.address));
+    let clusterctl = cluster.as_admin(
+        lab::tool("go/clusterctl"),
+        &format!("generate provider --infrastructure=hostgate {config}"),
+    );
+    let components =
+        clusterctl.env("HOSTGATE_IMAGE", IMAGE).env("CLUSTERCTL_DISABLE_VERSIONCHECK", "true").run().ok();
+    cluster.kubectl("apply -f -").stdin(components).run().ok();
     let node_port = json!({"spec": {"ports": [{"name": "gateway", "port": 30443, "targetPort": "gateway", "nodePort": 30443}]}});
     cluster.admin.patch("/api/v1/namespaces/hostgate-system/services/hostgate-gateway", node_port).ok();
     let pods = await_pods(&cluster, "hostgate-system", &[]);
@@ -251,4 +255,5 @@ fn as_pods_behind_its_services_and_coredns_it_leads_a_pod_and_a_person_to_a_shop
         assert_eq!([hostgate(&connect).ok(), from_a_pod().ok()], ["box"; 2]);
         pods.iter().all(has_served)
     });
+    hostgate("doctor").ok();
 }

@@ -1,4 +1,4 @@
-# What `clusterctl init` asks of a provider. `make clusterctl` puts this on top of secure-access and provider.
+# What `clusterctl init` asks of a provider. `make clusterctl` puts this on top of the other components.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:

@@ -21,10 +21,33 @@ const CONFIGURE_KUBE_PROXY: &str = "if [ -e /run/kubeadm/kubeadm.yaml ]; then pr
     >>/run/kubeadm/kubeadm.yaml; fi";
 
 /// Builds what `make clusterctl` does, and returns the flag that names it to clusterctl.
-pub fn repository(sandbox: &Sandbox) -> &'static str {
+pub fn repository(sandbox: &Sandbox, gateway_url: &str) -> &'static str {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/build-clusterctl-repository.sh");
-    sandbox.task(script, "repository").arg(testbed::tool("TEST_TOOLS_DIR", "bin/kustomize")).run().ok();
+    sandbox
+        .task(script, "repository")
+        .arg(testbed::tool("TEST_TOOLS_DIR", "bin/kustomize"))
+        .arg(gateway_url)
+        .run()
+        .ok();
     "--config=repository/clusterctl.yaml"
+}
+
+/// As after the walkthrough's `clusterctl init`, which itself needs cert-manager and Nodes.
+fn record_the_provider(management: &Management<'_>, version: &str) {
+    let plane = &management.hostgate.plane;
+    repository(&plane.sandbox, "");
+    plane
+        .sandbox
+        .task("install", "-D repository/clusterctl.yaml .config/cluster-api/clusterctl.yaml")
+        .run()
+        .ok();
+    // It makes its own CRD before it looks.
+    management.clusterctl("generate cluster any").run().ends(1, "default infrastructure provider");
+    plane.apply(json!({
+        "apiVersion": "clusterctl.cluster.x-k8s.io/v1alpha3", "kind": "Provider",
+        "metadata": { "name": "infrastructure-hostgate", "namespace": "hostgate-system" },
+        "providerName": "hostgate", "type": "InfrastructureProvider", "version": version,
+    }));
 }
 
 /// What `clusterctl generate cluster` prints for these arguments and variables, with each object adapted.
@@ -36,9 +59,12 @@ pub fn generate(
 ) -> Value {
     let sandbox = &management.hostgate.plane.sandbox;
     // As the docs do it: only a flavor needs the provider repository.
-    let source = if arguments.contains("--flavor") {
-        let version = management.hostgate.cli("--version").run().ok();
-        format!("{} --infrastructure=hostgate:v{}", repository(sandbox), version.replace("hostgate ", ""))
+    let version = management.hostgate.cli("--version").run().ok().trim().replace("hostgate ", "v");
+    let source = if arguments.contains("--flavor edge") {
+        record_the_provider(management, &version);
+        String::new()
+    } else if arguments.contains("--flavor") {
+        format!("{} --infrastructure=hostgate:{version}", repository(sandbox, ""))
     } else if arguments.contains("--from") {
         String::new()
     } else {
