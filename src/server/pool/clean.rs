@@ -8,7 +8,7 @@ use crate::{
         host::Host,
         infrastructure::HostgateMachine,
         machine::{CleanupOrder, provider_id},
-        owner_machine::Machine,
+        owner_machine::{Machine, infrastructure_name},
         subject::ObjectKey,
     },
     crypto::random::random_text,
@@ -51,7 +51,14 @@ fn live_machine(host: &Host, infrastructure: &[HostgateMachine], owners: &[Machi
                 || host.run().is_some_and(|run| machine.has_issued(&run.id))
         }
     };
-    let owner = owners.iter().find(|machine| machine.spec.provider_id.as_ref() == Some(&id));
+    // Cluster API copies the provider id only some time after the bootstrap.
+    let vanished = record
+        .map(|it| it.name.as_str())
+        .filter(|name| infrastructure.iter().all(|it| it.name_any() != *name));
+    let owner = owners.iter().find(|machine| match &machine.spec.provider_id {
+        Some(copied) => *copied == id,
+        None => vanished.is_some() && infrastructure_name(machine) == vanished,
+    });
     owner
         .map(ResourceExt::name_any)
         .or_else(|| infrastructure.iter().find(holds_it).map(ResourceExt::name_any))
@@ -116,5 +123,20 @@ mod tests {
                 order.as_ref().map(|order| order.as_ref().map(|it| (it.id.as_str(), it.plan.as_deref())));
             assert_eq!(order, expected, "{change}");
         }
+    }
+
+    #[test]
+    fn a_machine_that_has_lost_its_hostgate_machine_is_live_before_it_has_a_provider_id() {
+        let spec = json!({"spec": {"machine": {"name": "m", "id": "1", "disk": "disk-1"}}});
+        let host = consenting("box", spec);
+        let owner = |name: &str| {
+            let reference = json!({"kind": "HostgateMachine", "name": name});
+            let owner = json!({"metadata": {"name": "owner"}, "spec": {"infrastructureRef": reference}});
+            [serde_json::from_value(owner).unwrap()]
+        };
+        assert_eq!(live_machine(&host, &[], &owner("m")).as_deref(), Some("owner"));
+        assert_eq!(live_machine(&host, &[], &owner("other")), None);
+        let made_anew = [HostgateMachine::new("m", Default::default())];
+        assert_eq!(live_machine(&host, &made_anew, &owner("m")), None);
     }
 }
