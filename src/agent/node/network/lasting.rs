@@ -1,7 +1,5 @@
 //! A Machine's lasting address: one address of its own on the site's link, and a route there for the whole range.
 
-use std::net::IpAddr;
-
 use anyhow::{Context, Result, bail};
 use ipnet::{IpNet, Ipv4Net};
 
@@ -18,13 +16,8 @@ fn default_interface(routes: &[Route]) -> Result<String> {
 
 /// A network of the box that the range would cut it off from.
 fn collision(range: Ipv4Net, links: &[Link], routes: &[Route]) -> Option<IpNet> {
-    let own = links
-        .iter()
-        .flat_map(|link| &link.addr_info)
-        .filter_map(|it| IpNet::new(it.local, it.prefixlen).ok());
-    let routed = routes.iter().filter_map(|route| {
-        route.dst.parse().ok().or_else(|| route.dst.parse::<IpAddr>().ok().map(IpNet::from))
-    });
+    let own = links.iter().flat_map(snapshot::networks);
+    let routed = routes.iter().filter_map(|route| snapshot::network(&route.dst));
     let mut networks = own.chain(routed).filter(|it| it.prefix_len() >= WIDEST_NETWORK).map(|it| it.trunc());
     networks.find(|network| network.contains(&IpNet::V4(range)) || IpNet::V4(range).contains(network))
 }

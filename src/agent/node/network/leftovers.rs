@@ -7,7 +7,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use ipnet::IpNet;
 
-use super::snapshot::{Link, Route, Snapshot, Table};
+use super::snapshot::{Link, Route, Snapshot, Table, network, networks};
 
 /// How the names of Calico, Cilium, flannel, kube-proxy and others begin.
 const LINKS: &str = "cni0 flannel cali vxlan.calico vxlan-v6.calico wireguard.cali wg-v6.cali cilium_ lxc_health \
@@ -38,14 +38,6 @@ fn removal(line: &str, input: String) -> Removal {
 
 fn is_among(name: &str, beginnings: &str) -> bool {
     beginnings.split_whitespace().any(|beginning| name.starts_with(beginning))
-}
-
-fn network(text: &str) -> Option<IpNet> {
-    text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
-}
-
-fn networks(link: &Link) -> impl Iterator<Item = IpNet> {
-    link.addr_info.iter().filter_map(|address| IpNet::new(address.local, address.prefixlen).ok())
 }
 
 fn is_vpn(link: &Link) -> bool {

@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, net::IpAddr};
 
 use anyhow::{Context, Result};
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::agent::node::system::{System, names_in};
@@ -103,4 +104,13 @@ pub fn tables(program: &str, saved: &str) -> Vec<Table> {
         }
     }
     tables
+}
+
+/// `ip` prints a network of one address without its length.
+pub fn network(text: &str) -> Option<IpNet> {
+    text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
+}
+
+pub fn networks(link: &Link) -> impl Iterator<Item = IpNet> {
+    link.addr_info.iter().filter_map(|address| IpNet::new(address.local, address.prefixlen).ok())
 }
