@@ -12,7 +12,6 @@ use crate::{
         system::System,
     },
     api::{site::Site, syntax, tunnel},
-    crypto::private_file::write_with_mode,
 };
 
 const UNIT: &str = "hostgate-site.service";
@@ -44,14 +43,8 @@ pub fn apply(changes: &Changes, settings: &Settings, control_planes: &[String], 
     changes.write(&system.path(files::SETTINGS), &serde_json::to_string(settings)?, 0o644)?;
 
     let program = format!("{}/hostgate-site", system.program_folder());
-    changes.make_folders(&system.path(system.program_folder()))?;
-    changes.save(&system.path(&program))?;
-    write_with_mode(
-        &system.path(&program),
-        &fs::read(agent).context("cannot read the agent's program")?,
-        0o755,
-    )?;
-    system.relabel(&system.path(&program))?;
+    let copy = fs::read(agent).context("cannot read the agent's program")?;
+    changes.write(&system.path(&program), &copy, 0o755)?;
 
     changes.note(&Change::Units)?;
     changes.write(&system.path("/etc/systemd/system").join(UNIT), &unit(&program), 0o644)?;

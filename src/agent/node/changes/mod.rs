@@ -128,10 +128,10 @@ impl Changes {
     }
 
     /// Makes or replaces a whole file, in one step.
-    pub fn write(&self, path: &Path, content: &str, mode: u32) -> Result<()> {
+    pub fn write(&self, path: &Path, content: &(impl AsRef<[u8]> + ?Sized), mode: u32) -> Result<()> {
         self.make_folders(path.parent().unwrap_or(path))?;
         self.save(path)?;
-        write_with_mode(path, content.as_bytes(), mode)?;
+        write_with_mode(path, content.as_ref(), mode)?;
         self.system.relabel(path)
     }
 
