@@ -38,9 +38,10 @@ fn a_server_killed_after_each_write_of_a_join_and_a_renewal_loses_no_host_and_sp
     let mut join = site.agent("box", &token, "--once").spawn();
     let writes = limp(&hostgate, 1, || !join.is_running());
     join.finish().ok();
+    let kinds = ["secrets", "hosts", "status", "approval"];
     let steps: Vec<&str> = writes
         .iter()
-        .map(|write| write.split('/').rev().find(|part| part.ends_with('s') || *part == "approval").unwrap())
+        .map(|write| write.split('/').rev().find(|part| kinds.contains(part)).unwrap_or(write))
         .collect();
     assert_eq!(steps[..5], ["secrets", "hosts", "secrets", "approval", "hosts"], "{writes:#?}");
 
