@@ -3,12 +3,13 @@
 use std::{
     ffi::OsStr,
     fs::{self, File},
-    net::TcpListener,
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
     sync::atomic::{AtomicU32, Ordering},
 };
+
+use tokio::net::TcpSocket;
 
 use crate::{Process, Ran};
 
@@ -122,5 +123,12 @@ pub fn free_port() -> u16 {
     static TAKEN: AtomicU32 = AtomicU32::new(0);
     let next = || std::process::id().wrapping_mul(997).wrapping_add(TAKEN.fetch_add(1, Ordering::Relaxed));
     let mut ports = std::iter::repeat_with(|| 12_000 + (next() % 20_000) as u16).take(20_000);
-    ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).expect("no free port on loopback")
+    ports.find(|port| is_free(*port)).expect("no free port on loopback")
+}
+
+/// It does not listen: a program that another thread is starting would keep that socket, and the port, for a moment.
+fn is_free(port: u16) -> bool {
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.set_reuseaddr(true).unwrap();
+    socket.bind(([127, 0, 0, 1], port).into()).is_ok()
 }
