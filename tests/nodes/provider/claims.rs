@@ -152,7 +152,7 @@ fn a_machine_says_what_it_waits_for_and_takes_only_what_it_may() {
     let screen = site.cli("status edge").ok();
     let lines: Vec<String> =
         screen.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
-    for start in ["first b-first Provisioned", "named d-foreign WaitingForHost d-foreign belongs"] {
+    for start in ["first b-first Provisioned", "named d-foreign WaitingForHost - d-foreign belongs"] {
         assert!(lines.iter().any(|line| line.starts_with(start)), "{start}:\n{screen}");
     }
 
