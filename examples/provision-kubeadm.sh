@@ -43,6 +43,11 @@ eventually() {
   done
 }
 
+# For `eventually`, which sends output to the log. A restarted API server refuses even the administrator for a moment.
+query() {
+  answer=$(kubectl "$@")
+}
+
 field() {
   printf '%s' "$input" | jq -r "($1) // empty"
 }
@@ -189,15 +194,15 @@ admit_members() {
 
 upgrade() {
   prepare --only kubeadm,kubectl
-  local checks=(--ignore-preflight-errors "${KUBEADM_IGNORE_CHECKS:-}") settings nodes
-  settings=$(kubectl get configmap kubeadm-config -n kube-system -o 'jsonpath={.data.ClusterConfiguration}')
-  if grep -qxF "kubernetesVersion: $version" <<<"$settings"; then
+  local checks=(--ignore-preflight-errors "${KUBEADM_IGNORE_CHECKS:-}") answer
+  eventually query get configmap kubeadm-config -n kube-system -o 'jsonpath={.data.ClusterConfiguration}'
+  if grep -qxF "kubernetesVersion: $version" <<<"$answer"; then
     run kubeadm upgrade node "${checks[@]}"
   else
     run kubeadm upgrade apply "$version" --yes "${checks[@]}"
   fi
-  nodes=$(kubectl get nodes -o name | wc -l)
-  ((nodes == 1)) || eventually kubectl drain "$host" --ignore-daemonsets --delete-emptydir-data --timeout 4m
+  eventually query get nodes -o name
+  (($(wc -l <<<"$answer") == 1)) || eventually kubectl drain "$host" --ignore-daemonsets --delete-emptydir-data --timeout 4m
   prepare --only kubelet
   run systemctl restart kubelet
   eventually kubectl wait "node/$host" --for "jsonpath={.status.nodeInfo.kubeletVersion}=$version" --timeout 10s
