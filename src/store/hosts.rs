@@ -118,19 +118,18 @@ pub async fn edit(client: &Client, key: &ObjectKey, change: impl Fn(Host) -> Res
     }
 }
 
-/// Sets the conditions that `manager` owns, if the Host is still at `revision`. Those of others stay.
-pub async fn apply_conditions(
+/// Sets this condition, if the Host is still at `revision`. Those that others have written stay.
+pub async fn apply_condition(
     client: &Client,
     key: &ObjectKey,
     revision: Option<&str>,
-    manager: &str,
-    conditions: &[Condition],
+    condition: &Condition,
 ) -> Result<Host> {
     let mut patch = type_meta();
     let change =
-        json!({ "metadata": { "resourceVersion": revision }, "status": { "conditions": conditions } });
+        json!({ "metadata": { "resourceVersion": revision }, "status": { "conditions": [condition] } });
     json_patch::merge(&mut patch, &change);
-    let (params, patch) = (written_by(manager).force(), Patch::Apply(patch));
+    let (params, patch) = (written_by(HOSTGATE).force(), Patch::Apply(patch));
     let written = api(client, &key.namespace).patch_status(&key.name, &params, &patch).await;
     written.map(Lenient::salvaged).with_context(|| format!("cannot write the conditions of the Host {key}"))
 }

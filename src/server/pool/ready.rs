@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{handover, on_news, state::ReadyRule};
 use crate::{
-    api::{host::Host, names::HOSTGATE, subject::ObjectKey},
+    api::{host::Host, subject::ObjectKey},
     k8s::{clock, queue::Queue},
     store::{caches::Caches, hosts},
 };
@@ -55,7 +55,7 @@ async fn reconcile(
     }
     if let Some(condition) = rule.new_ready_condition(&host) {
         let revision = host.metadata.resource_version.as_deref().filter(|_| !condition.is_true());
-        cache.refresh(hosts::apply_conditions(client, &key, revision, HOSTGATE, &[condition]).await?);
+        cache.refresh(hosts::apply_condition(client, &key, revision, &condition).await?);
     }
     let timers =
         [rule.changes_in(&host), rule.stays_cloned_for(&host), handover::record::expires_in(&host, rule.now)];

@@ -17,8 +17,6 @@ use crate::{
     store::hosts,
 };
 
-const FIELD_MANAGER: &str = "hostgate-provider";
-
 #[derive(Debug, PartialEq)]
 enum Fate {
     Keep,
@@ -80,16 +78,17 @@ pub async fn reconcile(provider: &Provider, key: &ObjectKey) -> Result<()> {
     if fate == Fate::Free {
         return hosts::save_through(cache, client, &host, &life::apply(&host, Transition::Release)?).await;
     }
-    if (fate == Fate::Orphaned)
-        != host.status.conditions.iter().any(|condition| condition.kind == MACHINE_GONE)
-    {
+    let (gone, mut conditions): (Vec<_>, Vec<_>) =
+        host.status.conditions.iter().cloned().partition(|condition| condition.kind == MACHINE_GONE);
+    let is_orphaned = fate == Fate::Orphaned;
+    if is_orphaned == gone.is_empty() {
         let message =
             "the machine may still run it; restore the HostgateMachine, or run `hostgate host clean`";
         let gone =
             Condition::new(MACHINE_GONE, true, "NotFound", message.into()).replacing(None, clock::now());
-        let conditions = Vec::from_iter(gone.filter(|_| fate == Fate::Orphaned));
-        let revision = host.metadata.resource_version.as_deref();
-        cache.refresh(hosts::apply_conditions(client, key, revision, FIELD_MANAGER, &conditions).await?);
+        conditions.extend(gone.filter(|_| is_orphaned));
+        // An apply removes only what its manager owns, and a move or a restore forgets who does.
+        cache.refresh(hosts::patch_status_of(client, &host, json!({ "conditions": conditions })).await?);
     }
     Ok(())
 }

@@ -118,6 +118,8 @@ fn neither_an_older_host_nor_a_move_or_restore_under_new_uids_wipes_or_runs_anyt
             erase(&fleet, &fleet.path(kind, name));
         }
         fleet.await_state("box", "Dirty");
+        // A move also replaces the Host's record of who wrote which field.
+        site.admin.patch(&site.host_path("box"), json!({"metadata": {"managedFields": [{}]}})).ok();
         for ((kind, _), object) in objects.into_iter().zip(saved).rev() {
             fleet.create(kind, object);
         }
