@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File, Permissions},
-    io::{self, Read, Write},
+    io::{Read, Write},
     os::unix::fs::PermissionsExt,
     path::Path,
     thread::sleep,
@@ -10,7 +10,6 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail};
-use aws_lc_rs::digest;
 use axum::http::{Response, StatusCode, Uri, header};
 use ureq::{
     Agent, Body,
@@ -22,7 +21,10 @@ use crate::{
         proxy::{Proxy, without_logins},
         system::names_in,
     },
-    crypto::private_file::{remove_file, sync_folder_of},
+    crypto::{
+        digest::sha256,
+        private_file::{remove_file, sync_folder_of},
+    },
     k8s::client::proxy,
 };
 
@@ -85,7 +87,7 @@ impl Mirror {
         // A power cut can leave a wrong end on the part, so that gets a second try from the start.
         for _ in 0..=u8::from(part.exists()) {
             self.retry(|| size(&part), || self.complete(url, &part))?;
-            if sha256(&part)? == checksum {
+            if sha256(File::open(&part)?)? == checksum {
                 fs::set_permissions(&part, Permissions::from_mode(0o755))?;
                 File::open(&part)?.sync_all()?;
                 fs::rename(&part, target)?;
@@ -176,15 +178,4 @@ impl Mirror {
 
 fn size(file: &Path) -> u64 {
     file.metadata().map_or(0, |found| found.len())
-}
-
-fn sha256(path: &Path) -> io::Result<String> {
-    let (mut file, mut piece) = (File::open(path)?, vec![0; 1 << 16]);
-    let mut context = digest::Context::new(&digest::SHA256);
-    loop {
-        match file.read(&mut piece)? {
-            0 => return Ok(hex::encode(context.finish())),
-            length => context.update(&piece[..length]),
-        }
-    }
 }
