@@ -84,6 +84,17 @@ pub fn with_v(version: &str) -> String {
     format!("v{}", version.trim_start_matches('v'))
 }
 
+/// A kubelet need not name its build as its Machine does: `v1.33.4+k0s` is `v1.33.4+k0s.0`.
+pub fn is_same_release(a: &str, b: &str) -> bool {
+    let [a, b] = [a, b].map(|version| version.trim_start_matches('v').split('+').next());
+    a == b
+}
+
+/// The major and the minor number.
+pub fn minor_release(version: &str) -> Option<(u64, u64)> {
+    semver::Version::parse(version.trim_start_matches('v')).ok().map(|it| (it.major, it.minor))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -17,7 +17,6 @@ use crate::{
         text::printable,
     },
     k8s::watch,
-    server::observe::health::is_same_release,
     store::{control_planes, machines},
 };
 
@@ -56,7 +55,7 @@ async fn deployments(client: &Client, cluster: &Cluster) -> Result<Vec<DynamicOb
 
 fn lack(group: &DynamicObject, version_path: &str, machines: &[&Machine]) -> Option<String> {
     let has = |machine: &&Machine, wanted| {
-        machine.spec.version.as_ref().is_none_or(|it| is_same_release(it, wanted))
+        machine.spec.version.as_ref().is_none_or(|it| syntax::is_same_release(it, wanted))
     };
     let what = match (group.data["spec"]["replicas"].as_u64(), group.data.pointer(version_path)) {
         (Some(wanted), _) if wanted != machines.len() as u64 => {

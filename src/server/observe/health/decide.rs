@@ -246,15 +246,10 @@ fn of_machine(cluster: &Cluster, machine: &MachineState) -> Option<Problem> {
         }
         _ => {
             let mut wanted = [cluster.kubernetes_version(), machine.version.as_deref()].into_iter().flatten();
-            let lacked = wanted
-                .find(|wanted| machine.running_version().is_none_or(|it| !is_same_release(it, wanted)))?;
+            let lacked = wanted.find(|wanted| {
+                machine.running_version().is_none_or(|it| !syntax::is_same_release(it, wanted))
+            })?;
             problem(Reason::PlanPending, &format!("does not run {}", syntax::with_v(lacked)))
         }
     }
-}
-
-/// A kubelet need not name its build as its Machine does: `v1.33.4+k0s` is `v1.33.4+k0s.0`.
-pub fn is_same_release(a: &str, b: &str) -> bool {
-    let [a, b] = [a, b].map(|version| version.trim_start_matches('v').split('+').next());
-    a == b
 }

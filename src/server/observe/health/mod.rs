@@ -10,5 +10,5 @@ mod machine;
 mod tests;
 
 pub use controller::Controller;
-pub use decide::{Infrastructure, assess, is_same_release};
+pub use decide::{Infrastructure, assess};
 pub use machine::MachineState;
