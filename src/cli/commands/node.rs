@@ -42,7 +42,7 @@ pub struct Prepare {
     #[arg(long, value_name = "VERSION", value_parser = version)]
     kubernetes_version: String,
     /// Kubernetes' releases, or a mirror with VERSION/bin/linux/ARCH/PROGRAM and PROGRAM.sha256
-    #[arg(long, value_name = "URL", default_value = "https://dl.k8s.io/release", value_parser = url)]
+    #[arg(long, value_name = "URL", default_value = prepare::DEFAULT_RELEASE_URL, value_parser = url)]
     release_url: String,
     /// Fetch these programs, and neither check nor change anything else: for an upgrade of a running Node
     #[arg(long, value_name = "PROGRAMS", value_enum, value_delimiter = ',')]
@@ -58,7 +58,7 @@ fn version(text: &str) -> Result<String, String> {
         .map_err(|_| "write it in full, as in v1.34.3".into())
 }
 
-fn url(text: &str) -> Result<String, String> {
+pub fn url(text: &str) -> Result<String, String> {
     let is_valid = text.parse::<Uri>().is_ok_and(|url| matches!(url.scheme_str(), Some("http" | "https")));
     is_valid.then(|| text.into()).ok_or("write it as https://HOST/PATH, or with http".into())
 }

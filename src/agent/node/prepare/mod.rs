@@ -3,7 +3,7 @@
 mod download;
 mod kubelet;
 
-use std::{fs, thread, time::Duration};
+use std::{fs, path::Path, thread, time::Duration};
 
 use anyhow::{Context, Result, bail};
 
@@ -23,6 +23,9 @@ use crate::crypto::private_file::remove_file;
 pub const FAILURE: &str = "cannot prepare this box";
 /// Files have changed, and systemd has not been told. A reboot tells it too.
 const RELOAD_IS_DUE: &str = "/run/hostgate-prepare.reload";
+/// That of the last `node prepare`, for upgrades. It can hold a password.
+const RELEASE_URL: &str = "/etc/hostgate/release-url";
+pub const DEFAULT_RELEASE_URL: &str = "https://dl.k8s.io/release";
 const CA_CERTIFICATES: [&str; 2] = ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"];
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum, strum::IntoStaticStr)]
@@ -47,6 +50,11 @@ pub fn is_prepared(system: &System) -> bool {
     system.has(kubelet::DROP_IN)
 }
 
+/// Where this box got its Kubernetes.
+pub fn release_url(system: &System) -> String {
+    Some(system.read(RELEASE_URL).trim()).filter(|url| !url.is_empty()).unwrap_or(DEFAULT_RELEASE_URL).into()
+}
+
 impl Preparation {
     pub fn run(&self, facts: &Facts) -> Result<()> {
         let mut blocking = check::judge(facts);
@@ -58,6 +66,9 @@ impl Preparation {
         let (system, has_containerd) = (&self.changes.system, facts.runtime != Runtime::CriO);
         self.install_packages(facts)?;
         self.fetch(&[Program::Kubeadm, Program::Kubelet, Program::Kubectl])?;
+        if release_url(system) != self.release_url {
+            self.changes.update(&system.path(RELEASE_URL), &format!("{}\n", self.release_url), 0o600)?;
+        }
 
         let program = system.find("kubelet").context("the kubelet is gone")?;
         let own = kernel::files(system).into_iter().chain(kubelet::files(&program));
@@ -108,23 +119,28 @@ impl Preparation {
     pub fn fetch(&self, programs: &[Program]) -> Result<()> {
         let (system, version) = (&self.changes.system, &self.version);
         let are_there = thread::scope(|scope| {
-            let asked = Vec::from_iter(programs.iter().map(|it| scope.spawn(|| has(system, *it, version))));
+            let asked = Vec::from_iter(
+                programs.iter().map(|it| scope.spawn(|| it.has_version(system, <&str>::from(*it), version))),
+            );
             Vec::from_iter(asked.into_iter().map(|answer| answer.join().unwrap_or(false)))
         });
+        for (program, _) in programs.iter().zip(are_there).filter(|(_, is_there)| !is_there) {
+            self.fetch_to(*program, &system.path(system.program_folder()).join(<&str>::from(program)))?;
+        }
+        Ok(())
+    }
+
+    pub fn fetch_to(&self, program: Program, target: &Path) -> Result<()> {
+        let (name, version) = (<&str>::from(program), &self.version);
         let architecture = match std::env::consts::ARCH {
             "x86_64" => "amd64",
             "aarch64" => "arm64",
             other => other,
         };
         let url = format!("{}/{version}/bin/linux/{architecture}", self.release_url.trim_end_matches('/'));
-        for (program, _) in programs.iter().zip(are_there).filter(|(_, is_there)| !is_there) {
-            let name = <&str>::from(program);
-            let target = system.path(system.program_folder()).join(name);
-            tracing::info!("fetching {name} {version}");
-            Mirror::new(url.clone(), self.proxy.as_ref(), self.patience)?.fetch(name, &target)?;
-            system.relabel(&target)?;
-        }
-        Ok(())
+        tracing::info!("fetching {name} {version}");
+        Mirror::new(url, self.proxy.as_ref(), self.patience)?.fetch(name, target)?;
+        self.changes.system.relabel(target)
     }
 
     fn write(&self, mut files: Vec<(String, String)>, has_containerd: bool) -> Result<()> {
@@ -148,12 +164,15 @@ impl Preparation {
     }
 }
 
-fn has(system: &System, program: Program, version: &str) -> bool {
-    let arguments: &[&str] = match program {
-        Program::Kubeadm => &["version", "--output=short"],
-        Program::Kubelet => &["--version"],
-        Program::Kubectl => &["version", "--client"],
-    };
-    let said = system.run(program.into(), arguments).unwrap_or_default();
-    said.lines().next().and_then(|line| line.split(' ').next_back()) == Some(version)
+impl Program {
+    /// `file` is a name to look for, or a whole path.
+    pub fn has_version(self, system: &System, file: &str, version: &str) -> bool {
+        let arguments: &[&str] = match self {
+            Self::Kubeadm => &["version", "--output=short"],
+            Self::Kubelet => &["--version"],
+            Self::Kubectl => &["version", "--client"],
+        };
+        let said = system.run(file, arguments).unwrap_or_default();
+        said.lines().next().and_then(|line| line.split(' ').next_back()) == Some(version)
+    }
 }
