@@ -678,6 +678,65 @@ spec:
                         default: false
                         description: The agent has no provisioner and no plan to adopt, so it applies none.
                         type: boolean
+                      node:
+                        description: Only a box that kubeadm has made a Node reports this.
+                        nullable: true
+                        properties:
+                          certificates:
+                            description: Those of a control-plane box, without the CAs.
+                            nullable: true
+                            properties:
+                              error:
+                                description: Why the last renewal failed.
+                                maxLength: 1024
+                                nullable: true
+                                type: string
+                              notAfter:
+                                description: The earliest end.
+                                format: date-time
+                                type: string
+                              overdueAt:
+                                description: Halfway between the time at which the agent renews them, and their end.
+                                format: date-time
+                                type: string
+                            required:
+                            - notAfter
+                            - overdueAt
+                            type: object
+                          takesPods:
+                            default: false
+                            description: Nobody has tainted or cordoned the Node.
+                            type: boolean
+                          upgrade:
+                            description: How far the box is with the last order that it took.
+                            nullable: true
+                            properties:
+                              cause:
+                                description: Why the box goes back, or has gone back, to the old version.
+                                maxLength: 1024
+                                nullable: true
+                                type: string
+                              error:
+                                description: Why the step has failed, and is being tried again.
+                                maxLength: 1024
+                                nullable: true
+                                type: string
+                              id:
+                                description: That of the order.
+                                maxLength: 64
+                                type: string
+                              step:
+                                maxLength: 64
+                                type: string
+                              version:
+                                maxLength: 64
+                                type: string
+                            required:
+                            - id
+                            - step
+                            - version
+                            type: object
+                        type: object
                       onlyNotedPlans:
                         default: false
                         description: An agent of 0.1.0 recorded plans as applied for want of a provisioner. Nothing was done for them.
@@ -821,6 +880,34 @@ spec:
                     type: string
                 type: object
                 x-kubernetes-map-type: atomic
+              upgrade:
+                description: The order to upgrade the box's Kubernetes. It stays until the box has answered it. Written by hostgate.
+                nullable: true
+                properties:
+                  cancelled:
+                    description: The version is no longer wanted. A box that has begun to change still goes on to the end.
+                    type: boolean
+                  drain:
+                    description: Another Node can take this one's Pods.
+                    type: boolean
+                  id:
+                    description: Random. An upgrade that was rolled back is tried again only under a new one.
+                    maxLength: 64
+                    type: string
+                  machine:
+                    description: The id of the Machine's claim.
+                    maxLength: 64
+                    type: string
+                  version:
+                    maxLength: 64
+                    type: string
+                required:
+                - cancelled
+                - drain
+                - id
+                - machine
+                - version
+                type: object
             type: object
         title: HostSchema
         type: object

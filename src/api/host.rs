@@ -19,6 +19,7 @@ use super::{
     plan_context::PlanContext,
     sealed::Sealed,
     subject::ObjectKey,
+    upkeep::{NodeReport, UpgradeOrder},
 };
 
 pub const READY: &str = "Ready";
@@ -132,6 +133,8 @@ pub struct HostStatus {
     /// The addresses of the control-plane boxes of a site with a tunnel. Written by hostgate.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub control_planes: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub upgrade: Option<UpgradeOrder>,
     /// The secret of the Cluster with this UID, while the agent needs it. Written by hostgate.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plan_secret: Option<Sealed>,
@@ -414,6 +417,11 @@ impl Host {
     /// The bootstrap that the machine has begun and not cleaned up.
     pub fn run(&self) -> Option<&Run> {
         self.agent()?.run.as_ref()
+    }
+
+    /// What the box says of the Node that it is for the Host's Machine.
+    pub fn node(&self) -> Option<&NodeReport> {
+        self.agent()?.node.as_ref().filter(|_| !self.runs_a_stray())
     }
 
     /// Whether it has begun another bootstrap than that of the Host's Machine.

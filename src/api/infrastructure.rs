@@ -28,6 +28,16 @@ pub const REPLACEABLE: &str = "Replaceable";
 pub const LIMITED_BY_SHARE: &str = "LimitedByShare";
 /// While a HostgateMachine has this condition, the policy `hostgate-drain-first` refuses its deletion.
 pub const DRAIN_REQUIRED: &str = "DrainRequired";
+/// On a HostgateCluster with `upgrade: InPlace`: whether all that this needs is installed.
+pub const IN_PLACE_UPGRADES: &str = "InPlaceUpgrades";
+/// A HostgateMachine has this condition only while its box is due for an upgrade in place. It is false while that
+/// needs a person.
+pub const UPGRADING: &str = "Upgrading";
+pub const WAITING_TO_UPGRADE: &str = "Waiting";
+pub const UPGRADE_STUCK: &str = "UpgradeStuck";
+pub const UPGRADE_ROLLED_BACK: &str = "UpgradeRolledBack";
+/// A HostgateMachine has this condition only while its box should have renewed its certificates, and has not.
+pub const CERTIFICATES_ENDING: &str = "CertificatesEnding";
 
 /// The endpoint of a cluster that is made of Hosts.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -61,6 +71,19 @@ pub struct HostgateClusterSpec {
     #[serde(rename = "nodeCIDR", skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64))]
     pub node_cidr: Option<String>,
+    /// What a change of only the Kubernetes version does. `Replace`, the default, replaces each Machine and wipes its
+    /// box. `InPlace` upgrades each box where it stands.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", extend("enum" = ["Replace", "InPlace"]))]
+    pub upgrade: Option<UpgradeStrategy>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum UpgradeStrategy {
+    Replace,
+    InPlace,
+    #[serde(other)]
+    Unknown,
 }
 
 fn site_rules() -> Value {
@@ -239,6 +262,16 @@ impl HostgateCluster {
 
     pub fn has_a_tunnel(&self) -> bool {
         self.spec.tunnel == Some(true)
+    }
+
+    pub fn upgrades_in_place(&self) -> bool {
+        self.spec.upgrade == Some(UpgradeStrategy::InPlace)
+    }
+
+    /// What its upgrades in place lack.
+    pub fn upgrade_obstacle(&self) -> Option<String> {
+        let condition = self.status.as_ref()?.condition(IN_PLACE_UPGRADES)?;
+        (!condition.is_true()).then(|| condition.message.clone())
     }
 
     /// The endpoint's name, if it is one that hostgate has made for the Cluster that owns this.

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{logs::LogAnswer, sealed::Sealed, site::Site};
+use super::{logs::LogAnswer, sealed::Sealed, site::Site, upkeep::NodeReport};
 
 /// The Machine that has claimed this Host. Written by hostgate.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -146,6 +146,8 @@ pub struct AgentReport {
     /// The answer to the Host's `logRequest`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub log: Option<LogAnswer>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<NodeReport>,
 }
 
 /// The reason of a finding that keeps a Host from being claimed.

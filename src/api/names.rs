@@ -59,6 +59,8 @@ pub mod annotation {
     pub const ENDPOINT_HOST: &str = "hostgate.dev/endpoint-host";
     /// On a restored HostgateMachine: a person says that no box has run it. hostgate then removes this.
     pub const CLAIM_ANYWAY: &str = "hostgate.dev/claim-anyway";
+    /// On a HostgateMachine whose upgrade was rolled back: a person wants another try. hostgate then removes this.
+    pub const RETRY_UPGRADE: &str = "hostgate.dev/retry-upgrade";
     /// On a HostgateMachine: `clusterctl move` waits while it is there. The value says why.
     pub const BLOCK_MOVE: &str = "clusterctl.cluster.x-k8s.io/block-move";
     /// On what `clusterctl move` deletes after copying it.
@@ -99,6 +101,17 @@ pub mod annotation {
     /// On a Machine: its health check passes it by, or replaces it at once. hostgate's own have the value `hostgate`.
     pub const SKIP_REMEDIATION: &str = "cluster.x-k8s.io/skip-remediation";
     pub const REMEDIATE: &str = "cluster.x-k8s.io/remediate-machine";
+    /// On a Machine: a scale-down takes it first.
+    pub const DELETE_MACHINE: &str = "cluster.x-k8s.io/delete-machine";
+    /// On a Machine: Cluster API has given it a new spec, and calls `UpdateMachine` until that is true.
+    pub const UPDATE_IN_PROGRESS: &str = "in-place-updates.internal.cluster.x-k8s.io/update-in-progress";
+    /// On a Machine, in place of the end that Cluster API has noted once.
+    pub const CERTIFICATES_EXPIRY: &str = "machine.cluster.x-k8s.io/certificates-expiry";
+
+    /// On a Node of a site: hostgate has cordoned it, and so may uncordon it.
+    pub const CORDONED: &str = "hostgate.dev/cordoned";
+    /// On a worker's Node: its kubelet's certificate, which a control-plane box issues again if it ends.
+    pub const KUBELET_CERTIFICATE: &str = "hostgate.dev/kubelet-certificate";
 
     /// On a HostgateMachine: the name of its template.
     pub const CLONED_FROM: &str = "cluster.x-k8s.io/cloned-from-name";
@@ -108,5 +121,6 @@ pub mod annotation {
         key.starts_with(super::PREFIX)
             || [MEMBERS_JOINED, SECRET_DIGEST, PAUSED, MANAGED_BY, BLOCK_MOVE, DELETE_FOR_MOVE].contains(&key)
             || [SKIP_REMEDIATION, REMEDIATE, CLONED_FROM].contains(&key)
+            || [DELETE_MACHINE, UPDATE_IN_PROGRESS, CERTIFICATES_EXPIRY].contains(&key)
     }
 }

@@ -6,7 +6,13 @@ use kube::{
 };
 use serde::Deserialize;
 
-use super::{cluster, condition::Condition, machine::provider_id, names::HOSTGATE, subject::ObjectKey};
+use super::{
+    cluster,
+    condition::Condition,
+    machine::provider_id,
+    names::{HOSTGATE, annotation::UPDATE_IN_PROGRESS},
+    subject::ObjectKey,
+};
 
 pub const NODE_READY: &str = "NodeReady";
 
@@ -27,6 +33,7 @@ pub struct MachineSpec {
 #[serde(rename_all = "camelCase")]
 pub struct Bootstrap {
     pub data_secret_name: Option<String>,
+    pub config_ref: Option<Reference>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -62,6 +69,30 @@ pub enum Node {
     NotReady,
     /// Its kubelet has stopped reporting, it was deleted, or its cluster is out of reach.
     Silent,
+}
+
+/// How a control-plane Machine differs from what its KubeadmControlPlane wants.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Drift<'a> {
+    None,
+    /// It wants this version, and nothing else.
+    Version(&'a str),
+    More,
+}
+
+/// `None` until the control plane has said. It gives each difference a line of this message.
+pub fn drift(machine: &Machine) -> Option<Drift<'_>> {
+    let verdict = condition(machine, "UpToDate").filter(|it| it.status != "Unknown")?;
+    Some(match Vec::from_iter(verdict.message.split(' '))[..] {
+        _ if verdict.reason != "NotUpToDate" => Drift::None,
+        ["*", "Version", _, wanted, "required"] => Drift::Version(wanted),
+        _ => Drift::More,
+    })
+}
+
+/// Whether Cluster API waits for hostgate to give the Machine the version in its spec.
+pub fn is_being_updated(machine: &Machine) -> bool {
+    machine.annotations().contains_key(UPDATE_IN_PROGRESS)
 }
 
 pub fn resource() -> ApiResource {

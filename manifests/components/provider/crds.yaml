@@ -70,6 +70,13 @@ spec:
                 description: Reach the cluster through its hosts' links to the gateway. hostgate fills in the endpoint.
                 nullable: true
                 type: boolean
+              upgrade:
+                description: "What a change of only the Kubernetes version does. `Replace`, the default, replaces each Machine and wipes its\nbox. `InPlace` upgrades each box where it stands."
+                enum:
+                - Replace
+                - InPlace
+                nullable: true
+                type: string
             type: object
             x-kubernetes-validations:
             - message: tunnel cannot change, since certificates name the endpoint; make a new Cluster
@@ -217,6 +224,13 @@ spec:
                         description: Reach the cluster through its hosts' links to the gateway. hostgate fills in the endpoint.
                         nullable: true
                         type: boolean
+                      upgrade:
+                        description: "What a change of only the Kubernetes version does. `Replace`, the default, replaces each Machine and wipes its\nbox. `InPlace` upgrades each box where it stands."
+                        enum:
+                        - Replace
+                        - InPlace
+                        nullable: true
+                        type: string
                     type: object
                     x-kubernetes-validations:
                     - message: tunnel cannot change, since certificates name the endpoint; make a new Cluster
