@@ -50,6 +50,26 @@ pub fn sync_folder_of(path: &Path) -> io::Result<()> {
     File::open(path.parent().unwrap_or(&path))?.sync_all()
 }
 
+/// Brings a file, or a folder with all in it, onto the disk. A `sync` of all disks could wait for a dead NFS server.
+pub fn sync(path: &Path) -> io::Result<()> {
+    if path.is_dir() {
+        fs::read_dir(path)?.try_for_each(|entry| sync(&entry?.path()))?;
+    }
+    if path.exists() {
+        File::open(path)?.sync_all()?;
+        sync_folder_of(path)?;
+    }
+    Ok(())
+}
+
+/// A folder that is not there counts as removed.
+pub fn remove_folder(folder: &Path) -> anyhow::Result<()> {
+    match fs::remove_dir_all(folder) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        removed => removed.with_context(|| format!("cannot remove {}", folder.display())),
+    }
+}
+
 /// A file that is not there counts as removed.
 pub fn remove_file(path: &Path) -> anyhow::Result<()> {
     let is_absent =

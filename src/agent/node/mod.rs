@@ -7,6 +7,7 @@ pub mod check;
 pub mod containerd;
 pub mod distributions;
 mod kernel;
+pub mod kubeadm;
 pub mod network;
 pub mod packages;
 pub mod prepare;
