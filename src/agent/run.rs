@@ -207,8 +207,13 @@ async fn for_ever(agent: &Agent) -> Result<(), AgentError> {
     let (mut reporter, machine) =
         (Reporter::new(agent, &folder, Some(agent.interval))?, open_machine(agent, &folder).await?);
     let provisioning = Provisioning::new(agent, &folder, &machine);
+    let reporting = async {
+        let failure = reporter.keep_reporting(agent, &provisioning, &machine).await;
+        machine.finish_upkeep().await;
+        failure
+    };
     tokio::select! {
-        failure = reporter.keep_reporting(agent, &provisioning, &machine) => Err(failure),
+        failure = reporting => Err(failure),
         () = provisioning.run() => Ok(()),
         () = machine.run() => Ok(()),
     }

@@ -57,6 +57,7 @@ impl Agent {
                 kubeadm: "kubeadm".into(),
                 cleanup: None,
                 time_limit: Duration::from_mins(30),
+                upkeep: machine::upkeep::Settings::default(),
             },
         }
     }
@@ -133,6 +134,18 @@ impl Agent {
     /// How long a bootstrap or a cleaning may run before it is killed, with its children.
     pub fn time_limit(mut self, time_limit: Duration) -> Self {
         self.machine.time_limit = time_limit;
+        self
+    }
+
+    /// How long the new API server or kubelet of an upgrade in place may take to be healthy, before the box goes back.
+    pub fn upgrade_timeout(mut self, timeout: Duration) -> Self {
+        self.machine.upkeep.timeout = timeout;
+        self
+    }
+
+    /// Where an upgrade in place downloads Kubernetes, instead of where `hostgate node prepare` did.
+    pub fn release_url(mut self, url: impl Into<String>) -> Self {
+        self.machine.upkeep.release_url = Some(url.into());
         self
     }
 }

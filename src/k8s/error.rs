@@ -67,3 +67,8 @@ pub fn explain(error: &anyhow::Error) -> String {
     }
     printable(&parts.join(": "), 2000)
 }
+
+/// The same, short enough for a field of a report.
+pub fn for_a_report(error: &anyhow::Error) -> String {
+    printable(&explain(error), 1000)
+}

@@ -154,7 +154,10 @@ fn clusterctl_move_is_held_until_a_handover_and_then_takes_the_cluster_and_its_h
     let kubeconfig = source.management.bootstrap_kubeconfig(&site.token("--uses=0"));
     let agents = removed.each_ref().map(|host| host.agent(&kubeconfig, FAST).spawn());
     source.await_nodes("edge", 2);
-    let what_ran = |host: &TestBox<'_>| host.sh("cat /var/lib/hostgate/machine.json; pgrep -x kubelet").ok();
+    // The agent notes whether its Node takes Pods only at its next look.
+    let what_ran = |host: &TestBox<'_>| {
+        host.sh("grep -v takesPods /var/lib/hostgate/machine.json; pgrep -x kubelet").ok()
+    };
     let before = boxes.each_ref().map(what_ran);
 
     let to = format!("--to-kubeconfig={}", there.sandbox.path(Plane::KUBECONFIG).display());

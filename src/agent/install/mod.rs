@@ -19,7 +19,7 @@ use super::{
     credential::Bootstrap,
     facts::host_name,
     job::runner,
-    machine::CHANGES,
+    machine::{CHANGES, UPKEEP_FOLDER},
     node::{
         containerd,
         proxy::{self, KUBECONFIG},
@@ -179,7 +179,7 @@ pub fn uninstall(force: bool) -> Result<Option<PathBuf>> {
     if is_own_folder {
         let files = fs::read_dir(&state_dir).into_iter().flatten().flatten().map(|entry| entry.path());
         files.filter(|path| !path.is_dir()).try_for_each(|path| remove_file(&path))?;
-        for folder in [runner::PROGRAMS, CHANGES] {
+        for folder in [runner::PROGRAMS, CHANGES, UPKEEP_FOLDER] {
             let _ = fs::remove_dir_all(state_dir.join(folder));
         }
     }

@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, path::PathBuf};
 use anyhow::{Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::upkeep::Upkeep;
 use crate::api::{Plan, machine::RunPhase, site::Site};
 
 const FORMAT: u32 = 2;
@@ -65,6 +66,8 @@ pub struct Bootstrap {
     pub has_succeeded: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub site: Option<Site>,
+    #[serde(default, skip_serializing_if = "Upkeep::is_empty")]
+    pub upkeep: Upkeep,
 }
 
 impl Bootstrap {
@@ -80,6 +83,7 @@ impl Bootstrap {
             outlives_agent: false,
             has_succeeded: false,
             site: None,
+            upkeep: Upkeep::default(),
         }
     }
 

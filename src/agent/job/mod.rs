@@ -1,4 +1,5 @@
-//! Jobs change the box: a provisioner, a bootstrap or a cleaning. One runner starts them, and one journal records them.
+//! Jobs change the box: a provisioner, a bootstrap, an upgrade or a cleaning. One runner starts them, and one journal records them.
 
 pub mod journal;
 pub mod runner;
+pub mod upkeep;

@@ -19,6 +19,7 @@ use super::{
     logs::{Logs, Sources},
     pace::{self, Outlook},
     registration, tunnel,
+    upkeep::{self, Keeper},
     work::Worker,
 };
 use crate::{
@@ -51,6 +52,7 @@ pub struct Settings {
     pub kubeadm: PathBuf,
     pub cleanup: Option<PathBuf>,
     pub time_limit: Duration,
+    pub upkeep: upkeep::Settings,
 }
 
 pub struct Machine<'a> {
@@ -65,6 +67,7 @@ pub struct Machine<'a> {
     tunnel: tunnel::Watcher,
     /// Held while the provisioner or a cleaning runs.
     turn: tokio::sync::Mutex<()>,
+    keeper: Keeper,
     /// There is something to report at once.
     pub news: Notify,
 }
@@ -104,6 +107,7 @@ impl<'a> Machine<'a> {
             logs: Logs::default(),
             tunnel: tunnel::Watcher::default(),
             turn: tokio::sync::Mutex::default(),
+            keeper: Keeper::default(),
             news: Notify::new(),
         })
     }
@@ -140,6 +144,7 @@ impl<'a> Machine<'a> {
             _ => (None, None),
         };
         AgentReport {
+            node: self.keeps_a_node().then(|| self.upkeep().upkeep().report()),
             findings: if self.is_free() { self.findings() } else { Vec::new() },
             runs_bootstrap: self.settings.run_bootstrap,
             cleans: self.settings.cleanup.is_some(),
@@ -227,12 +232,35 @@ impl<'a> Machine<'a> {
         }
     }
 
+    fn upkeep(&self) -> upkeep::Context<'_> {
+        let Self { settings, worker, folder, news, .. } = self;
+        upkeep::Context { settings: &settings.upkeep, worker, system: &worker.system, folder, news }
+    }
+
+    fn keeps_a_node(&self) -> bool {
+        self.settings.run_bootstrap && upkeep::is_a_node(&self.folder.journal(), &self.worker.system)
+    }
+
+    async fn keep_up(&self) {
+        let is_cleaning = |step: &JobStep| matches!(step, JobStep::UndoRun(_));
+        let is_wanted = || self.keeps_a_node() && !is_cleaning(&self.step());
+        self.keeper.run(&self.upkeep(), is_wanted, || self.until(is_cleaning)).await;
+    }
+
+    /// An agent that can no longer report must still finish an upgrade, and renew the site's certificates.
+    pub async fn finish_upkeep(&self) {
+        self.keeper.until_at_rest().await;
+    }
+
     /// Takes the Host that a report returned.
     pub fn offer(&self, host: &Host) {
         // A daemon that a job has started may write to its output for ever.
         self.worker.trim_output();
         let before = self.step();
         self.host.send_replace(Some(host.clone()));
+        if self.keeps_a_node() && upkeep::take_order(&self.upkeep(), host) {
+            self.keeper.wake();
+        }
         match self.step() {
             // This cannot wait for a run under way.
             JobStep::Dismiss(id) => drop(self.dismiss(&id)),
@@ -304,6 +332,7 @@ impl<'a> Machine<'a> {
         tokio::join!(
             self.take_steps(),
             self.keep_surveying(),
+            self.keep_up(),
             self.settle_registrations(),
             self.logs.serve(sources, hosts.clone(), &self.news),
             self.tunnel.run(system, self.folder, hosts, &self.news),
@@ -399,6 +428,7 @@ impl<'a> Machine<'a> {
             sleep(Duration::from_secs(5)).await;
         }
         self.worker.remove_script();
+        self.keeper.wake();
         match &outcome {
             Ok(()) => tracing::info!(id, "the bootstrap succeeded"),
             Err(why) => tracing::warn!(id, "the bootstrap failed, and will not be repeated: {why}"),
@@ -424,6 +454,7 @@ impl<'a> Machine<'a> {
 
     async fn undo_run(&self, id: &str) -> Result<()> {
         tracing::info!(id, "cleaning up after the Machine");
+        let _turn = self.keeper.turn().await;
         self.worker.undo_run(&self.folder.journal().run.context("no run has begun")?).await?;
         self.finish(id, |journal| journal.run = None)
     }

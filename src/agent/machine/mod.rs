@@ -11,7 +11,8 @@ mod setup;
 #[cfg(test)]
 mod tests;
 mod tunnel;
+pub(super) mod upkeep;
 mod work;
 
 pub use lifecycle::{Machine, Settings};
-pub use work::{CHANGES, LOOK_EVERY};
+pub use work::{CHANGES, LOOK_EVERY, UPKEEP_FOLDER};

@@ -3,18 +3,17 @@
 //! A kubelet may not delete its Node, and must start without the management cluster. So once the Node exists, the
 //! kubelet is told not to register, until the agent hears that the Machine lives and finds the Node gone.
 
-use anyhow::{Context, Result};
-use k8s_openapi::api::core::v1::Node;
-use kube::Api;
+use anyhow::Result;
 
+use super::upkeep::site_api::{SiteApi, node_name};
 use crate::{
-    agent::node::system::System,
+    agent::node::{
+        kubeadm::{KUBELET_KUBECONFIG as KUBECONFIG, KUBELET_SETTINGS as SETTINGS},
+        system::System,
+    },
     crypto::private_file::write_with_mode,
-    k8s::{client, whoami},
 };
 
-const KUBECONFIG: &str = "/etc/kubernetes/kubelet.conf";
-const SETTINGS: &str = "/var/lib/kubelet/config.yaml";
 const HOLD: &str = "registerNode: false # hostgate\n";
 
 /// One step, for a Machine that lives. Returns whether there is no more to do.
@@ -42,9 +41,6 @@ pub async fn settle(system: &System, is_alive: impl Fn() -> bool) -> Result<bool
 }
 
 async fn node_exists(system: &System) -> Result<bool> {
-    let client =
-        client::connect_directly(client::load_kubeconfig(Some(&system.path(KUBECONFIG)), None).await?)?;
-    let user = whoami::username(&client).await.context("the site's API server does not answer")?;
-    let name = user.strip_prefix("system:node:").context("the kubelet's kubeconfig is not a Node's")?;
-    Ok(Api::<Node>::all(client).get_metadata_opt(name).await?.is_some())
+    let (api, name) = (SiteApi::as_the_kubelet(system).await?, node_name(system).await?);
+    Ok(api.nodes().get_metadata_opt(&name).await?.is_some())
 }

@@ -75,6 +75,7 @@ impl Site {
 
     fn start_with(&self, change: impl FnOnce(&mut Settings)) -> Machine<'_> {
         let mut settings = Settings {
+            upkeep: super::upkeep::Settings::default(),
             run_bootstrap: true,
             kubeadm: self.path("kubeadm"),
             cleanup: None,

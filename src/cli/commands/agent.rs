@@ -55,6 +55,7 @@ pub async fn run(Args { command, flags, cluster, once }: Args, target: &Target) 
         .name_from_serial(flags.name_from == NameSource::Serial)
         .adopt(flags.adopt)
         .run_bootstrap(flags.run_bootstrap)
+        .upgrade_timeout(flags.upgrade_timeout)
         .time_limit(flags.provisioner_timeout);
     let is_plain = target.kubeconfig.is_some() || target.context.is_some() || cluster.is_some();
     let mut agent = match (flags.bootstrap_kubeconfig, is_plain) {
@@ -81,6 +82,9 @@ pub async fn run(Args { command, flags, cluster, once }: Args, target: &Target) 
     }
     if let Some(namespace) = &target.namespace {
         agent = agent.namespace(namespace);
+    }
+    if let Some(url) = flags.release_url {
+        agent = agent.release_url(url);
     }
     if let Some(path) = flags.tpm {
         agent = agent.tpm(path);

@@ -50,6 +50,12 @@ pub struct Flags {
     /// How long the provisioner, a bootstrap or a cleanup may run
     #[arg(long, default_value = "30m", value_parser = syntax::duration)]
     pub provisioner_timeout: Duration,
+    /// How long the new API server or kubelet of an upgrade in place may take to be healthy, before the box goes back
+    #[arg(long, default_value = "5m", value_parser = at_least::<1>)]
+    pub upgrade_timeout: Duration,
+    /// Where an upgrade in place downloads Kubernetes [default: where `node prepare` did]
+    #[arg(long, value_name = "URL", value_parser = super::node::url)]
+    pub release_url: Option<String>,
     /// Record the first plan as applied without provisioning, on a machine that already runs it. Once the host has
     /// reported, this is remembered
     #[arg(long)]
@@ -74,6 +80,8 @@ impl Flags {
             run_bootstrap,
             cleanup,
             provisioner_timeout,
+            upgrade_timeout,
+            release_url,
             adopt,
             log_format,
         } = self;
@@ -89,6 +97,8 @@ impl Flags {
             ("provisioner", checked("provisioner", provisioner)?.map(path)),
             ("cleanup", checked("cleanup program", cleanup)?.map(path)),
             ("provisioner-timeout", duration(provisioner_timeout)),
+            ("upgrade-timeout", duration(upgrade_timeout)),
+            ("release-url", release_url.clone()),
             ("log-format", log_format.to_possible_value().map(|value| value.get_name().into())),
         ];
         let values = values.into_iter().filter_map(|(flag, value)| Some(format!("--{flag}={}", value?)));

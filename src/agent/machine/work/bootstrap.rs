@@ -93,7 +93,10 @@ impl Worker {
             self.set_up(config, instance, proxy.clone()).await?;
             // So that it is also undone first, while a line in /etc/hosts still names the endpoint.
             self.change(|changes| changes.note(&Change::Network(baseline))).await?;
-            note(&|run| run.outlives_agent = runner::jobs_outlive_the_agent())?;
+            note(&|run| {
+                run.outlives_agent = runner::jobs_outlive_the_agent();
+                run.upkeep.kubeadm = self.kubeadm_choices();
+            })?;
             self.script(runcmd.as_deref(), None, proxy.as_ref()).await
         };
         let steps = async {

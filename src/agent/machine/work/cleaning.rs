@@ -4,7 +4,10 @@ use std::io::ErrorKind;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{BOOTSTRAP_INPUT, BOOTSTRAP_OUTPUT, CLEANUP_INPUT, CLEANUP_OUTPUT, SCRIPT, SUCCESS_FILE, Worker};
+use super::{
+    BOOTSTRAP_INPUT, BOOTSTRAP_OUTPUT, CLEANUP_INPUT, CLEANUP_OUTPUT, SCRIPT, SUCCESS_FILE, UPKEEP_INPUT,
+    UPKEEP_OUTPUT, Worker,
+};
 use crate::{
     agent::{
         job::journal::Bootstrap,
@@ -16,13 +19,14 @@ use crate::{
         },
         state::folder::PLAN_INPUT,
     },
-    crypto::private_file::remove_file,
+    crypto::private_file::{remove_file, remove_folder},
 };
 
 impl Worker {
     pub async fn undo_run(&self, run: &Bootstrap) -> Result<()> {
         if run.has_changed {
             self.remove_script();
+            self.upkeep.end_survivors().await?;
             // It waits for a step of the run that is still under way.
             let made = self.change(|changes| {
                 workloads::start_runtime(&changes.system);
@@ -44,6 +48,8 @@ impl Worker {
             .await?;
             self.ensure_gone(self.trace())?;
         }
+        remove_folder(&self.upkeep_folder())?;
+        self.remove_own(&[UPKEEP_INPUT, UPKEEP_OUTPUT])?;
         self.remove_own(&[BOOTSTRAP_INPUT, CLEANUP_INPUT, SCRIPT, BOOTSTRAP_OUTPUT, CLEANUP_OUTPUT])
     }
 

@@ -1,7 +1,8 @@
-//! Changes the machine. This is what a bootstrap and a cleaning share: running a command, within its limits.
+//! Changes the machine. This is what a bootstrap, an upgrade and a cleaning share: running a command, within its limits.
 
 mod bootstrap;
 mod cleaning;
+mod upkeep;
 
 use std::{
     collections::BTreeSet,
@@ -36,7 +37,7 @@ use crate::{
     crypto::private_file::remove_file,
 };
 
-const SUCCESS_FILE: &str = "run/cluster-api/bootstrap-success.complete";
+pub const SUCCESS_FILE: &str = "run/cluster-api/bootstrap-success.complete";
 
 /// How often the agent looks at a job that runs.
 pub const LOOK_EVERY: Duration = Duration::from_millis(100);
@@ -47,6 +48,9 @@ const CLEANUP_INPUT: &str = "cleaning";
 const SCRIPT: &str = "bootstrap.sh";
 const BOOTSTRAP_OUTPUT: &str = "bootstrap.log";
 const CLEANUP_OUTPUT: &str = "cleanup.log";
+const UPKEEP_INPUT: &str = "upkeeping";
+const UPKEEP_OUTPUT: &str = "upkeep.log";
+pub const UPKEEP_FOLDER: &str = "upkeep";
 /// First on a job's `PATH`.
 const KUBEADM_WRAPPER: &str = "bin/kubeadm";
 pub const CHANGES: &str = "changes";
@@ -61,6 +65,7 @@ pub struct Worker {
     time_limit: Duration,
     bootstraps: Runner,
     cleanings: Runner,
+    upkeep: Runner,
     /// Only to see whether a provisioner still runs.
     plans: Runner,
 }
@@ -73,8 +78,9 @@ impl Worker {
         cleanup: Option<PathBuf>,
         time_limit: Duration,
     ) -> Self {
-        let [bootstraps, cleanings, plans] =
-            [BOOTSTRAP_INPUT, CLEANUP_INPUT, PLAN_INPUT].map(|input| Runner::new(state_dir.join(input)));
+        let [bootstraps, cleanings, upkeep, plans] =
+            [BOOTSTRAP_INPUT, CLEANUP_INPUT, UPKEEP_INPUT, PLAN_INPUT]
+                .map(|input| Runner::new(state_dir.join(input)));
         Self {
             system,
             state_dir,
@@ -84,12 +90,13 @@ impl Worker {
             time_limit,
             bootstraps,
             cleanings,
+            upkeep,
             plans,
         }
     }
 
     /// Runs work that blocks on a thread of its own, so that reports go on.
-    async fn change<T: Send + 'static>(
+    pub async fn change<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Changes) -> Result<T> + Send + 'static,
     ) -> Result<T> {
@@ -110,7 +117,7 @@ impl Worker {
     }
 
     pub fn trim_output(&self) {
-        for name in [BOOTSTRAP_OUTPUT, CLEANUP_OUTPUT] {
+        for name in [BOOTSTRAP_OUTPUT, CLEANUP_OUTPUT, UPKEEP_OUTPUT] {
             // It may not be there, and a failing disk shows at the next write of the journal.
             let _ = output::trim(&self.state_dir.join(name));
         }
