@@ -9,7 +9,7 @@ use std::{
 
 /// Each may import only from those before it.
 const LAYERS: &str = "api crypto k8s link store server::limiter server::thread server::pool server::plans server::observe \
-                      server::gate server::provider server::approver server::admission server::gateway \
+                      server::gate server::provider server::approver server::admission server::extension server::gateway \
                       server::serve agent cli";
 /// All that `k8s` may know of `api`, which is no kind.
 const FOR_K8S: [&str; 6] =

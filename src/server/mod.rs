@@ -2,6 +2,7 @@
 
 pub mod admission;
 pub mod approver;
+pub(crate) mod extension;
 pub mod gate;
 pub mod gateway;
 mod limiter;

@@ -30,10 +30,12 @@ pub struct Limits {
 }
 
 impl Limits {
+    /// An update holds the object twice, and the API server takes up to 3 MiB of it.
+    pub const LARGE: Self = Self { bytes: 8 * MIB, values: 500_000 };
+
     pub fn of(webhook: Webhook) -> Self {
         match webhook {
-            // An update holds the object twice, and the API server takes up to 3 MiB of it.
-            Webhook::MutateCluster | Webhook::ValidateCluster => Self { bytes: 8 * MIB, values: 500_000 },
+            Webhook::MutateCluster | Webhook::ValidateCluster => Self::LARGE,
             Webhook::MutateHost | Webhook::ValidateHost => Self { bytes: MIB, values: 20_000 },
         }
     }

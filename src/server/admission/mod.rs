@@ -7,7 +7,7 @@
 //! | `/mutate-host` | Stamps a report with the time and the sender's credential |
 //! | `/validate-host` | Confines a host to its own report |
 
-mod body;
+pub(crate) mod body;
 pub(crate) mod cluster;
 pub(crate) mod host;
 mod json;

@@ -17,6 +17,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use axum::Router;
 use tokio::{net::TcpListener, sync::watch, task::LocalSet};
 use tokio_util::sync::CancellationToken;
 
@@ -29,7 +30,7 @@ use self::{
 };
 use crate::{
     k8s::{clock, whoami},
-    server::{admission, gateway::Tunnel, thread::Thread},
+    server::{admission, extension, gateway::Tunnel, thread::Thread},
 };
 
 const MAX_CONNECTIONS: usize = 1024;
@@ -68,6 +69,13 @@ impl Server {
         LocalSet::new().run_until(self.serve(stop)).await
     }
 
+    fn routes(&self) -> Router {
+        let Controllers { caches, machine_caches, .. } = &self.controllers;
+        // Also without the gate: Cluster API does not start while an ExtensionConfig that was left behind goes unanswered.
+        let hooks = machine_caches.clone().map(|machines| extension::router(caches.clone(), machines));
+        admission::router().merge(hooks.unwrap_or_default())
+    }
+
     /// `None` without the provider.
     fn tunnel(&self) -> Result<Option<Tunnel>> {
         let Some(machines) = self.controllers.machine_caches.clone() else { return Ok(None) };
@@ -93,7 +101,7 @@ impl Server {
         let webhooks = tokio::spawn(http::serve(
             bind(self.listen, "--listen")?,
             Some(resolver.clone().server_config()?),
-            admission::router(),
+            self.routes(),
             MAX_CONNECTIONS,
             lifecycle.clone(),
         ));
