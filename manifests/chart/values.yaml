@@ -14,6 +14,9 @@ featureGates:
   DirectAccess: true
   # Hosts become the Nodes of Cluster API Machines. Needs SecureAccess, and Cluster API 1.11 or later.
   Provider: false
+  # A new Kubernetes version can upgrade each box where it stands. Needs Provider, and Cluster API's feature gates
+  # RuntimeSDK and InPlaceUpdates.
+  InPlaceUpgrades: false
   # Works with the hosts of cluster-api-provider-bringyourownhost.
   BYOH: false
 

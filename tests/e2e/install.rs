@@ -21,6 +21,8 @@ const SECURE_ACCESS: Choice =
     ("secure-access", "featureGates.SecureAccess=true", Some("--feature-gates=SecureAccess=true"));
 const BYOH: Choice = ("byoh", "featureGates.BYOH=true", Some("--feature-gates=BYOH=true"));
 const PROVIDER: Choice = ("provider", "featureGates.Provider=true", Some("--feature-gates=Provider=true"));
+const IN_PLACE: Choice =
+    ("in-place-upgrades", "featureGates.InPlaceUpgrades=true", Some("--feature-gates=InPlaceUpgrades=true"));
 const OPT_IN: Choice = ("opt-in", "optIn=true", Some("--opt-in"));
 const CERT_MANAGER: Choice = ("cert-manager", "certManager.enabled=true", None);
 const GATEWAY: Choice = (
@@ -81,6 +83,8 @@ fn the_command_kustomize_and_the_chart_render_the_same_objects() {
             assert_all_ways_agree(&sandbox, &chosen);
         }
     }
+    assert_all_ways_agree(&sandbox, &[SECURE_ACCESS, PROVIDER, IN_PLACE, GATEWAY, GATEWAY_ONLY]);
+    assert_all_ways_agree(&sandbox, &[SECURE_ACCESS, PROVIDER, IN_PLACE, CERT_MANAGER]);
 }
 
 #[test]
@@ -90,6 +94,7 @@ fn the_command_and_the_chart_refuse_gates_that_do_not_go_together() {
     let only_url = ("", "gateway.url=https://a.example", Some("--gateway-url=https://a.example"));
     for (chosen, by_the_command, by_the_chart) in [
         (&[GATEWAY][..], "Gateway=true needs SecureAccess", "Gateway needs featureGates.SecureAccess"),
+        (&[SECURE_ACCESS, IN_PLACE], "InPlaceUpgrades=true needs Provider", "needs featureGates.Provider"),
         (&[SECURE_ACCESS, no_url], "needs --gateway-url", "needs gateway.url"),
         (&[SECURE_ACCESS, only_url], "--gateway-url needs", "gateway.url needs"),
         (&[SECURE_ACCESS, GATEWAY_ONLY], "DirectAccess=false needs", "DirectAccess=false needs"),

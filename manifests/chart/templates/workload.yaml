@@ -85,6 +85,9 @@ spec:
             {{- if .Values.featureGates.Provider }}
             - --feature-gates=Provider=true
             {{- end }}
+            {{- if .Values.featureGates.InPlaceUpgrades }}
+            - --feature-gates=InPlaceUpgrades=true
+            {{- end }}
             {{- if .Values.certManager.enabled }}
             - --tls-cert=/tls/tls.crt
             - --tls-key=/tls/tls.key

@@ -16,6 +16,11 @@ patches:
         name: hostgate
         annotations:
           cert-manager.io/inject-ca-from: hostgate-system/hostgate-serving-cert
+  - target: {kind: ExtensionConfig, name: hostgate}
+    patch: |-
+      - op: replace
+        path: /metadata/annotations/runtime.cluster.x-k8s.io~1inject-ca-from-secret
+        value: hostgate-system/hostgate-serving-cert
   - target: {kind: Deployment, name: hostgate}
     patch: |-
       - op: add

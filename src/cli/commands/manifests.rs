@@ -33,7 +33,7 @@ pub struct Args {
 
 #[derive(clap::Args)]
 pub struct FeatureGates {
-    /// SecureAccess, Gateway, DirectAccess, Provider and BYOH, separated by commas; only DirectAccess is on by default
+    /// SecureAccess, Gateway, DirectAccess, Provider, InPlaceUpgrades and BYOH, separated by commas; only DirectAccess is on by default
     #[arg(long, value_name = "GATE=true|false")]
     feature_gates: Vec<Features>,
     /// The address at which boxes reach the gateway; for Gateway=true
@@ -56,6 +56,10 @@ impl FeatureGates {
         ensure!(
             features.secure_access() || !features.gateway(),
             Usage("Gateway=true needs SecureAccess=true: the gateway admits only hosts with an identity")
+        );
+        ensure!(
+            features.provider() || !features.in_place_upgrades(),
+            Usage("InPlaceUpgrades=true needs Provider=true: only Machines are upgraded in place")
         );
         ensure!(
             self.gateway_url.is_some() || !features.gateway(),

@@ -9,6 +9,7 @@ pub struct Features {
     provider: Option<bool>,
     gateway: Option<bool>,
     direct_access: Option<bool>,
+    in_place_upgrades: Option<bool>,
 }
 
 impl Features {
@@ -26,6 +27,10 @@ impl Features {
 
     pub fn gateway(self) -> bool {
         self.gateway == Some(true)
+    }
+
+    pub fn in_place_upgrades(self) -> bool {
+        self.in_place_upgrades == Some(true)
     }
 
     /// Whether hosts and tokens may be clients of the API server.
@@ -46,6 +51,7 @@ impl Features {
             provider: later.provider.or(earlier.provider),
             gateway: later.gateway.or(earlier.gateway),
             direct_access: later.direct_access.or(earlier.direct_access),
+            in_place_upgrades: later.in_place_upgrades.or(earlier.in_place_upgrades),
         })
     }
 }
@@ -55,7 +61,7 @@ impl FromStr for Features {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         const RULE: &str = "must be GATE=true or GATE=false, separated by commas, where GATE is SecureAccess, Gateway, \
-             DirectAccess, Provider or BYOH";
+             DirectAccess, Provider, InPlaceUpgrades or BYOH";
         let mut features = Self::default();
         for setting in text.split(',').filter(|setting| !setting.trim().is_empty()) {
             let (name, value) = setting.split_once('=').ok_or(RULE)?;
@@ -65,6 +71,7 @@ impl FromStr for Features {
                 "Provider" => &mut features.provider,
                 "Gateway" => &mut features.gateway,
                 "DirectAccess" => &mut features.direct_access,
+                "InPlaceUpgrades" => &mut features.in_place_upgrades,
                 _ => return Err(RULE),
             };
             *gate = Some(value.trim().parse().map_err(|_| RULE)?);

@@ -27,6 +27,8 @@ const FLOW_CONTROL: &str = include_str!("../../../manifests/components/secure-ac
 const PROVIDER_CRDS: &str = include_str!("../../../manifests/components/provider/crds.yaml");
 const PROVIDER: &str = include_str!("../../../manifests/components/provider/rbac.yaml");
 const PROVIDER_POLICIES: &str = include_str!("../../../manifests/components/provider/policies.yaml");
+const IN_PLACE_UPGRADES: &str =
+    include_str!("../../../manifests/components/in-place-upgrades/extension.yaml");
 const BYOH: &str = include_str!("../../../manifests/components/byoh/rbac.yaml");
 const GATEWAY_RIGHTS: &str = include_str!("../../../manifests/components/gateway/rbac.yaml");
 const GATEWAY_SERVICE: &str = include_str!("../../../manifests/components/gateway/service.yaml");
@@ -65,6 +67,7 @@ impl Installation {
             (self.features.byoh(), BYOH),
             (self.features.provider(), PROVIDER),
             (self.features.provider(), PROVIDER_POLICIES),
+            (self.features.in_place_upgrades(), IN_PLACE_UPGRADES),
             (binds_secrets, SECRETS_BY_NAMESPACE),
             // Last, so that `kubectl delete` reaches them long after the guard has taken note of it.
             (true, HOST_CRD),
@@ -98,6 +101,9 @@ impl Installation {
             "ClusterRole" if self.features.gateway_only() && name == "hostgate-provider" => {
                 object["rules"].as_array_mut()?.retain(|rule| rule["resources"] != json!(["secrets"]));
             }
+            "ExtensionConfig" if let Some(url) = &self.webhook_url => {
+                object["spec"]["clientConfig"] = json!({ "url": url.to_string() });
+            }
             "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration" => {
                 object["webhooks"].as_array_mut()?.iter_mut().for_each(|webhook| self.adapt_webhook(webhook));
             }
@@ -114,6 +120,7 @@ impl Installation {
             (self.features.secure_access(), "SecureAccess"),
             (self.features.byoh(), "BYOH"),
             (self.features.provider(), "Provider"),
+            (self.features.in_place_upgrades(), "InPlaceUpgrades"),
         ];
         for (_, gate) in gates.into_iter().filter(|(is_on, _)| *is_on) {
             append(&mut container["args"], json!(format!("--feature-gates={gate}=true")));
