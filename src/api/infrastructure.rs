@@ -218,6 +218,7 @@ pub enum MachineReason {
     WaitingForBootstrapData,
     WaitingForAddress,
     WaitingForHost,
+    HeldForUpgrade,
     Bootstrapping,
     BootstrapFailed,
     Provisioned,
@@ -227,6 +228,7 @@ pub enum MachineReason {
 /// The reasons of a HostgateMachine's `Replaceable`.
 #[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::EnumString, strum::EnumIter)]
 pub enum ReplaceableReason {
+    Upgrading,
     SiteOutOfReach,
     NoSpareHost,
     Outage,
@@ -325,6 +327,10 @@ impl HostgateMachine {
 
     pub fn is_deleting(&self) -> bool {
         self.metadata.deletion_timestamp.is_some()
+    }
+
+    pub fn is_held_for_an_upgrade(&self) -> bool {
+        self.condition("Ready").is_some_and(|ready| ready.reason.parse() == Ok(MachineReason::HeldForUpgrade))
     }
 
     /// Whether a claim or a run with this id is one that this Machine once began.

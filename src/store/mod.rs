@@ -4,6 +4,7 @@ pub mod caches;
 pub mod cluster_conditions;
 pub mod clusters;
 pub mod control_planes;
+pub mod extension;
 pub mod gateway;
 pub mod heartbeats;
 pub mod hosts;

@@ -127,6 +127,7 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
             gateway: gateway.transpose()?,
             caches,
             machine_caches: features.provider().then(MachineCaches::default),
+            upgrades_in_place: features.in_place_upgrades(),
             client,
         },
         leader_elect: args.leader_elect,

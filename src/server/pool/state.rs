@@ -235,7 +235,8 @@ pub fn is_news(old: &Host, new: &Host, now: Timestamp, timeout: Duration) -> boo
         // Conditions quote the error, so another text is news.
         let reported = (host.last_credential(), applied, host.plan_error());
         let sealed = (&host.status.bootstrap, &host.status.plan_secret, &host.status.handover);
-        let status = (&host.status.conditions, sealed, host.is_cloned(), &host.unreadable);
+        let status =
+            (&host.status.conditions, sealed, &host.status.upgrade, host.is_cloned(), &host.unreadable);
         (names, &host.spec, status, host.presence(now, timeout), reported, host.agent())
     });
     old != new

@@ -17,7 +17,7 @@ use crate::{
         condition::Condition,
         endpoint::ApiEndpoint,
         host::{Host, READY},
-        infrastructure::{DEFAULT_PORT, HOSTED_CONTROL_PLANE, HostgateCluster},
+        infrastructure::{DEFAULT_PORT, HOSTED_CONTROL_PLANE, HostgateCluster, IN_PLACE_UPGRADES},
         names::annotation::{ENDPOINT_HOST, INITIAL_HOST, MANAGED_BY},
         site::SITE_REACHABLE,
         subject::ObjectKey,
@@ -223,8 +223,11 @@ pub async fn reconcile(provider: &Provider, key: &ObjectKey) -> Result<Option<Du
         reach::condition(&reach::Facts { name, control_planes, lost_at, stored, rule: &provider.rule() })
     });
     let (reach, recheck) = judged.unzip();
-    let conditions = ready.into_iter().chain(reach).chain([status::paused_condition(is_paused)]);
-    let new = status::updated(&old, is_ready, conditions, None, clock::now());
+    let in_place = provider.readiness.condition().filter(|_| own.upgrades_in_place());
+    let conditions =
+        ready.into_iter().chain(reach).chain(in_place).chain([status::paused_condition(is_paused)]);
+    let mut new = status::updated(&old, is_ready, conditions, None, clock::now());
+    new.conditions.retain(|condition| condition.kind != IN_PLACE_UPGRADES || own.upgrades_in_place());
     if new != old {
         status::write(client, cache, &own, &new).await?;
     }

@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use kube::Client;
 
 use super::{
+    readiness::Readiness,
     site::{addresses::Promises, names::Names},
     under_way::{Deliveries, Reservations},
 };
@@ -34,6 +35,7 @@ pub struct Provider {
     pub promised_addresses: Promises,
     /// `None` without the gateway.
     pub tunnel_names: Option<Names>,
+    pub readiness: Readiness,
 }
 
 impl Provider {
@@ -55,12 +57,17 @@ impl Provider {
             deliveries: Deliveries::default(),
             promised_addresses: Promises::default(),
             tunnel_names: None,
+            readiness: Readiness::new(false),
         }
     }
 
     /// Whether there is a gateway, and so there can be tunnels.
     pub fn gateway(self, is_on: bool) -> Self {
         Self { tunnel_names: is_on.then(|| Names::new(&self.client)), ..self }
+    }
+
+    pub fn in_place_upgrades(self, is_on: bool) -> Self {
+        Self { readiness: Readiness::new(is_on), ..self }
     }
 
     pub fn rule(&self) -> ReadyRule {

@@ -51,6 +51,11 @@ fn has_stale_data(host: &Host) -> bool {
     })
 }
 
+fn has_a_stale_upgrade(host: &Host) -> bool {
+    let live = host.spec.machine.as_ref().filter(|_| host.spec.cleanup.is_none());
+    host.status.upgrade.as_ref().is_some_and(|order| live.is_none_or(|claim| claim.id != order.machine))
+}
+
 pub async fn reconcile(provider: &Provider, key: &ObjectKey) -> Result<()> {
     let (client, cache) = (&provider.client, &provider.caches.hosts);
     let Some(mut host) = cache.get(key) else { return Ok(()) };
@@ -59,6 +64,9 @@ pub async fn reconcile(provider: &Provider, key: &ObjectKey) -> Result<()> {
     }
     if host.spec.machine.is_none() && !host.status.control_planes.is_empty() {
         host = cache.refresh(hosts::patch_status_of(client, &host, json!({ "controlPlanes": null })).await?);
+    }
+    if has_a_stale_upgrade(&host) {
+        host = cache.refresh(hosts::patch_status_of(client, &host, json!({ "upgrade": null })).await?);
     }
     let fate = match &host.spec.machine {
         Some(claim) => {

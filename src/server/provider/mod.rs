@@ -14,10 +14,12 @@ mod machine;
 mod plan_secret;
 #[cfg(test)]
 mod properties;
+mod readiness;
 mod secrets;
 pub mod site;
 mod status;
 mod under_way;
+mod upgrade;
 mod wake;
 
 use std::sync::Arc;
@@ -45,6 +47,7 @@ pub async fn run(provider: Provider) {
         match task {
             Task::Cluster(key) => cluster::reconcile(provider, &key).await,
             Task::Machine(key) => machine::reconcile(provider, &key).await,
+            Task::Upgrade(key) => upgrade::reconcile(provider, &key).await.map(|()| None),
             Task::Service(key) => match &provider.tunnel_names {
                 Some(names) => {
                     names.remove_if_unused(&key, &provider.infrastructure_clusters).await.map(|()| None)
@@ -66,5 +69,6 @@ pub async fn run(provider: Provider) {
             names.follow(&provider.client).await;
         }
     };
-    tokio::join!(queue.run(CONTROLLER, WORKERS, reconcile), follow_names);
+    let follow_readiness = provider.readiness.follow(&provider.client, || waker.for_readiness());
+    tokio::join!(queue.run(CONTROLLER, WORKERS, reconcile), follow_names, follow_readiness);
 }

@@ -1,4 +1,4 @@
-//! Writing a HostgateCluster or a HostgateMachine. Every write is a compare-and-swap.
+//! Writing a HostgateCluster, a HostgateMachine or its Machine. Every write is a compare-and-swap.
 
 use std::sync::Arc;
 
@@ -12,10 +12,12 @@ use crate::{
     api::{
         Cluster,
         condition::Condition,
-        infrastructure::{Address, InfrastructureStatus, Initialization},
+        infrastructure::{Address, HostgateMachine, InfrastructureStatus, Initialization},
         names::{HOSTGATE, annotation::PAUSED},
+        owner_machine::{self, Machine},
+        subject::ObjectKey,
     },
-    k8s::{cache::Cache, indexed::Indexed, written_by},
+    k8s::{cache::Cache, clock, indexed::Indexed, written_by},
 };
 
 pub trait Kind: Indexed + Resource<DynamicType = (), Scope = NamespaceResourceScope> {}
@@ -74,5 +76,37 @@ pub async fn write<K: Kind>(
     let patch = swap(object, json!({ "status": status }));
     let written = api.patch_status(&object.name_any(), &written_by(HOSTGATE), &patch).await;
     cache.refresh(written.with_context(|| format!("cannot write the status of the {}", K::kind(&())))?);
+    Ok(())
+}
+
+/// Gives a HostgateMachine this condition, or takes that kind away.
+pub async fn set_condition(
+    client: &Client,
+    cache: &Cache<HostgateMachine>,
+    key: &ObjectKey,
+    kind: &str,
+    condition: Option<Condition>,
+) -> Result<()> {
+    let Some(machine) = cache.get(key) else { return Ok(()) };
+    if condition.is_none() && machine.condition(kind).is_none() {
+        return Ok(());
+    }
+    let old = machine.status.clone().unwrap_or_default();
+    let mut rest = old.clone();
+    rest.conditions.retain(|stored| stored.kind != kind || condition.is_some());
+    let new = updated(&rest, false, condition, None, clock::now());
+    if new == old { Ok(()) } else { write(client, cache, &machine, &new).await }
+}
+
+pub async fn patch_owner(
+    client: &Client,
+    cache: &Cache<Machine>,
+    owner: &Machine,
+    change: Value,
+) -> Result<()> {
+    let key = ObjectKey::of(owner);
+    let api: Api<Machine> = Api::namespaced_with(client.clone(), &key.namespace, &owner_machine::resource());
+    let written = api.patch(&key.name, &written_by(HOSTGATE), &swap(owner, change)).await;
+    cache.refresh(written.context("cannot write the Machine")?);
     Ok(())
 }

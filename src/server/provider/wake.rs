@@ -10,7 +10,7 @@ use crate::{
     api::{
         Cluster,
         host::{Host, MACHINE_GONE, READY},
-        infrastructure::{HostgateCluster, HostgateMachine, LIMITED_BY_SHARE},
+        infrastructure::{HostgateCluster, HostgateMachine, LIMITED_BY_SHARE, UPGRADING},
         names::SYSTEM_NAMESPACE,
         owner_machine,
         subject::ObjectKey,
@@ -28,6 +28,8 @@ use crate::{
 
 /// Long enough for the first Machine in line to claim a Host.
 const OFFER_AFTER: Duration = Duration::from_secs(1);
+/// An upgrade looks at all of a Cluster's Machines, so it gathers their changes.
+const UPGRADE_AFTER: Duration = Duration::from_millis(100);
 
 /// Each of these is reconciled by itself.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -35,6 +37,8 @@ pub enum Task {
     Cluster(ObjectKey),
     Machine(ObjectKey),
     Host(ObjectKey),
+    /// That of a Cluster.
+    Upgrade(ObjectKey),
     /// That of a tunnel name.
     Service(ObjectKey),
     /// Tell the Machines that wait of this Host, if none has taken it meanwhile.
@@ -46,6 +50,7 @@ impl Key for Task {
         let (Self::Cluster(key)
         | Self::Machine(key)
         | Self::Host(key)
+        | Self::Upgrade(key)
         | Self::Service(key)
         | Self::Offer(key)) = self;
         &key.namespace
@@ -88,6 +93,7 @@ pub fn subscribe(provider: &Provider, queue: &Arc<Queue<Task>>) -> (Waker, Vec<S
             selector.map(|it| HostRequirement { needs: Needs::of_machine(&key.namespace, it), count: 1 });
         wake.waiters.lock().set(key.clone(), requirement);
         wake.for_machine(&key, &machine.parent());
+        wake.for_upgrade(&machine.parent(), machine.condition(UPGRADING).is_some());
         if old.and_then(|it| it.spec.claim.as_ref()) != new.and_then(|it| it.spec.claim.as_ref()) {
             wake.for_endpoint(&machine.parent());
         }
@@ -112,6 +118,13 @@ pub fn subscribe(provider: &Provider, queue: &Arc<Queue<Task>>) -> (Waker, Vec<S
         if let Some(owner) = new.or(old).filter(|owner| !owner.parent_name().is_empty()) {
             let cluster = ObjectKey::new(owner.namespace().unwrap_or_default(), &owner.spec.cluster_name);
             wake.for_machine(&owner.parent(), &cluster);
+            wake.for_upgrade(&cluster, old.into_iter().chain(new).any(owner_machine::is_being_updated));
+            // A Machine that is held for an upgrade goes by what its siblings lack, and by their number.
+            if owner_machine::is_control_plane(owner)
+                && old.map(owner_machine::drift) != new.map(owner_machine::drift)
+            {
+                wake.for_held(&cluster);
+            }
             if old.map(owner_machine::is_control_plane) != new.map(owner_machine::is_control_plane) {
                 wake.for_endpoint(&cluster);
             }
@@ -139,6 +152,7 @@ fn has_dealings(host: &Host) -> bool {
     host.spec.machine.is_some()
         || status.bootstrap.is_some()
         || !status.control_planes.is_empty()
+        || status.upgrade.is_some()
         || status.plan_secret.is_some()
         || status.plan_secret_error.is_some()
         || status.conditions.iter().any(|condition| condition.kind == MACHINE_GONE)
@@ -160,6 +174,7 @@ impl Waker {
     fn for_host(&self, host: &Host) {
         let key = ObjectKey::of(host);
         self.for_endpoint(&host.parent());
+        self.for_upgrade(&host.parent(), host.status.upgrade.is_some());
         let naming = self.machines.under(&Term::names_host(&key)).into_iter();
         naming.for_each(|machine| self.queue.add(Task::Machine(ObjectKey::of(&*machine))));
         let holder = host.spec.machine.as_ref().map(|record| ObjectKey::new(&key.namespace, &record.name));
@@ -223,8 +238,32 @@ impl Waker {
         owned.for_each(|owned| self.queue.add(Task::Cluster(ObjectKey::of(&*owned))));
     }
 
+    /// An upgrade that is under way ends as it began, whatever the Cluster says now.
+    fn for_upgrade(&self, cluster: &ObjectKey, is_under_way: bool) {
+        if is_under_way
+            || self.infrastructure_clusters.children_of(cluster).iter().any(|it| it.upgrades_in_place())
+        {
+            self.queue.add_after(Task::Upgrade(cluster.clone()), UPGRADE_AFTER);
+        }
+    }
+
+    fn for_held(&self, cluster: &ObjectKey) {
+        let all = self.machines.children_of(cluster).into_iter();
+        all.filter(|it| it.is_held_for_an_upgrade())
+            .for_each(|it| self.queue.add(Task::Machine(ObjectKey::of(&*it))));
+    }
+
+    pub fn for_readiness(&self) {
+        let all = self.infrastructure_clusters.read(|all| Vec::from_iter(all.all()));
+        for own in all {
+            self.queue.add(Task::Cluster(ObjectKey::of(&*own)));
+            self.for_upgrade(&own.parent(), true);
+        }
+    }
+
     fn for_cluster(&self, cluster: &ObjectKey) {
         self.for_endpoint(cluster);
+        self.for_upgrade(cluster, true);
         let machines = self.machines.children_of(cluster).into_iter();
         machines.for_each(|machine| self.queue.add(Task::Machine(ObjectKey::of(&*machine))));
     }

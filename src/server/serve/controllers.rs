@@ -29,6 +29,7 @@ pub struct Controllers {
     pub caches: Caches,
     /// `None` without `Provider`.
     pub machine_caches: Option<MachineCaches>,
+    pub upgrades_in_place: bool,
 }
 
 /// The controllers run until this is dropped.
@@ -84,8 +85,10 @@ impl Controllers {
         });
         if let Some(machines) = self.machine_caches.clone() {
             let provider =
-                Provider::new(self.client.clone(), self.caches.clone(), machines, self.host_timeout);
-            tasks.spawn("provider", provider::run(provider.gateway(self.gateway.is_some())));
+                Provider::new(self.client.clone(), self.caches.clone(), machines, self.host_timeout)
+                    .gateway(self.gateway.is_some())
+                    .in_place_upgrades(self.upgrades_in_place);
+            tasks.spawn("provider", provider::run(provider));
         }
         self.spawn(&mut tasks, "health", async |all| {
             let gate = &all.gate;

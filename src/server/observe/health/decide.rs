@@ -230,6 +230,9 @@ fn of_machine(cluster: &Cluster, machine: &MachineState) -> Option<Problem> {
         }
         (_, Some(silence)) => problem(Reason::HostsMissing, &format!("is cut off: {silence}")),
         _ if machine.is_deleting => problem(Reason::PlanPending, "is being deleted"),
+        (Some(MachineReason::HeldForUpgrade), _) => {
+            problem(Reason::PlanPending, "is held for an upgrade in place")
+        }
         (Some(MachineReason::WaitingForHost), _) => {
             problem(Reason::HostsMissing, &format!("has no Host: {message}"))
         }

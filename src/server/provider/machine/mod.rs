@@ -1,5 +1,6 @@
 //! Carries out the next step for a HostgateMachine. Each write brings it back for another.
 
+mod certificates;
 mod data;
 mod decide;
 mod deletion;
@@ -29,7 +30,7 @@ use self::{
 };
 use super::{
     context::{CONTROLLER, Provider},
-    status,
+    status, upgrade,
 };
 use crate::{
     api::{
@@ -38,6 +39,7 @@ use crate::{
         infrastructure::{self, ClaimRecord, FINALIZER, HostgateMachine, MachineReason, Origin},
         machine::provider_id,
         names::annotation::{BLOCK_MOVE, CLAIM_ANYWAY},
+        owner_machine,
         subject::ObjectKey,
     },
     crypto::random::random_text,
@@ -59,11 +61,13 @@ const CONTENDED_FOR: Duration = Duration::from_millis(50);
 
 const NO_PROVIDER_ID: &str = "the bootstrap data does not mention the provider id, so the Node will not be matched \
                               to its Machine; give the kubelet the flag provider-id: {{ ds.meta_data.provider_id }}";
+const HELD: &str = "it takes no Host while the control plane is upgraded in place";
 
 pub async fn reconcile(provider: &Provider, key: &ObjectKey) -> Result<Option<Duration>> {
-    // Neither may wait for the other to succeed.
+    // None may wait for another to succeed.
     let (guarded, advanced) = (remediation::reconcile(provider, key).await, advance(provider, key).await);
-    Ok(advanced?.into_iter().chain(guarded?).min())
+    let noted = certificates::reconcile(provider, key).await;
+    Ok(advanced?.into_iter().chain(guarded?).chain(noted?).min())
 }
 
 pub(super) async fn advance(provider: &Provider, key: &ObjectKey) -> Result<Option<Duration>> {
@@ -92,7 +96,12 @@ pub(super) async fn advance(provider: &Provider, key: &ObjectKey) -> Result<Opti
     if is_paused && !deletion::is_for_a_move(machine) {
         return work.show(None).await.map(|()| None);
     }
-    match decide::decide(&work.facts) {
+    let step = decide::decide(&work.facts);
+    if step.seeks_a_host() && work.is_held_for_an_upgrade().await? {
+        // The control plane's `replicas` are not watched.
+        return work.show(Some((MachineReason::HeldForUpgrade, HELD))).await.map(|()| Some(RECHECK));
+    }
+    match step {
         MachineStep::Rest(MachineReason::WaitingForHost, _) if is_contended => Ok(Some(CONTENDED_FOR)),
         MachineStep::AwaitFetch(message) => {
             if let Some(left) = provider.deliveries.patience_left(key) {
@@ -129,6 +138,11 @@ struct Work<'a> {
 }
 
 impl Work<'_> {
+    async fn is_held_for_an_upgrade(&self) -> Result<bool> {
+        let Facts { owner: Some(owner), cluster: Some(cluster), .. } = &self.facts else { return Ok(false) };
+        Ok(owner_machine::is_control_plane(owner) && upgrade::holds_newcomers(self.provider, cluster).await?)
+    }
+
     async fn take(&self, step: MachineStep) -> Result<Result<(), Obstacle>> {
         let machine = &self.facts.machine;
         let others =

@@ -45,3 +45,13 @@ pub enum Stage {
 pub fn rest(reason: Reason, message: impl Into<String>) -> MachineStep {
     MachineStep::Rest(reason, message.into())
 }
+
+impl MachineStep {
+    pub fn seeks_a_host(&self) -> bool {
+        matches!(
+            self,
+            Self::Deliver { stage: Stage::Reserve | Stage::Record, .. }
+                | Self::Rest(Reason::WaitingForHost, _)
+        )
+    }
+}

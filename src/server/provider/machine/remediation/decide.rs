@@ -31,7 +31,7 @@ pub struct Site {
 pub fn for_a_node(site: &Site, stored: Option<&Condition>, now: Timestamp) -> Condition {
     // When an outage ends or a spare comes back, the Machine's own box is often the next to.
     let unhindered_since = stored.and_then(|stored| match stored.reason.parse() {
-        Ok(Reason::SiteOutOfReach | Reason::NoSpareHost | Reason::Outage) => Some(now),
+        Ok(Reason::Upgrading | Reason::SiteOutOfReach | Reason::NoSpareHost | Reason::Outage) => Some(now),
         Ok(Reason::SiteJustBack) => stored.last_transition_time,
         _ => None,
     });
@@ -55,6 +55,10 @@ pub fn for_a_node(site: &Site, stored: Option<&Condition>, now: Timestamp) -> Co
             Condition::new(REPLACEABLE, true, Reason::SpareHost.into(), message)
         }
     }
+}
+
+pub fn during_an_upgrade() -> Condition {
+    held(Reason::Upgrading, "it is not replaced while it is being upgraded")
 }
 
 pub fn on_request() -> Condition {

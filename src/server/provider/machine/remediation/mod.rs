@@ -67,6 +67,7 @@ async fn judge(
     let (stored, now) = (machine.condition(REPLACEABLE), facts.rule.now);
     let verdict = match ailment {
         Ailment::Requested => decide::on_request(),
+        _ if is_being_upgraded(provider, machine, owner) => decide::during_an_upgrade(),
         Ailment::BootstrapFailed => {
             let failures =
                 facts.host.as_ref().and_then(|host| host.spec.failed_bootstraps).unwrap_or_default();
@@ -101,7 +102,14 @@ fn hold_while_sound(provider: &Provider, machine: &HostgateMachine, owner: &Mach
             .any(|it| it.condition(LIMITED_BY_SHARE).is_some())
     };
     let has_its_node = matches!(owner_machine::node(owner), Node::Ready | Node::AwaitsNetworkPlugin);
-    if has_its_node && (has_recovered || is_counted()) { Hold::Lifted } else { Hold::Held }
+    let may_be_seen = has_its_node && !is_being_upgraded(provider, machine, owner);
+    if may_be_seen && (has_recovered || is_counted()) { Hold::Lifted } else { Hold::Held }
+}
+
+/// Also after a rollback, until a person has decided.
+fn is_being_upgraded(provider: &Provider, machine: &HostgateMachine, owner: &Machine) -> bool {
+    let host = machine.host_key().and_then(|key| provider.caches.hosts.get(&key));
+    host.is_some_and(|host| host.status.upgrade.is_some()) || owner_machine::is_being_updated(owner)
 }
 
 async fn show(
