@@ -37,7 +37,8 @@ if hosts ~= nil and (hosts.observedGeneration or 0) < (obj.metadata.generation o
   return { status = "Progressing", message = "hostgate has yet to look at this change" }
 end
 if hosts ~= nil and hosts.status ~= "True" then
-  return show(hosts.reason == "PlanPending" and "Progressing" or "Degraded", hosts)
+  local is_under_way = hosts.reason == "PlanPending" or hosts.reason == "Upgrading"
+  return show(is_under_way and "Progressing" or "Degraded", hosts)
 end
 
 if status.phase == "Failed" then

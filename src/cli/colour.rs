@@ -17,11 +17,14 @@ pub fn state(word: &str) -> String {
         | "WaitingForBootstrapData"
         | "WaitingForHost"
         | "Bootstrapping"
+        | "HeldForUpgrade"
+        | "Upgrading"
         | "CleaningUp" => Yellow,
         "HostsMissing" | "PlanFailed" | "BootstrapFailed" | "NoProvisioner" | "NoInitialHost"
         | "WaitTimedOut" | "ReleaseFailed" | "NotReady" | "Revoked" | "Denied" | "NotReporting"
         | "Stopped" | "Cloned" | "NodeMissing" | "NoEndpoint" | "NoAddress" | "WaitingForAddress"
-        | "SiteUnreachable" | "Unreadable" => Red,
+        | "SiteUnreachable" | "Unreadable" | "UpgradeStuck" | "UpgradeRolledBack" | "CertificatesEnding"
+        | "InPlaceUnavailable" => Red,
         _ => return word.into(),
     }
     .on_default();

@@ -21,7 +21,7 @@ use crate::{
                 byoh::{self, ByoHost},
             },
         },
-        observe::health::{self, Infrastructure},
+        observe::health::{self, Infrastructure, MachineState},
         plans::assign::wants_a_plan,
         pool::state::State,
     },
@@ -43,6 +43,9 @@ pub struct Summary {
     pub deleting: bool,
     /// The version that it wants.
     pub version: Option<String>,
+    /// That of an upgrade in place. Without a topology, only its Machines tell.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub upgrading_to: Option<String>,
     pub running_versions: BTreeSet<String>,
     /// `None` while it just waits or is being deleted, and if its hosts are not hostgate's to judge.
     pub healthy: Option<bool>,
@@ -103,8 +106,12 @@ impl Inventory {
     }
 
     pub fn infrastructure_of(&self, cluster: &Cluster) -> &Infrastructure {
-        static NONE: Infrastructure =
-            Infrastructure { machines: Vec::new(), endpoint_obstacle: None, site_obstacle: None };
+        static NONE: Infrastructure = Infrastructure {
+            machines: Vec::new(),
+            endpoint_obstacle: None,
+            site_obstacle: None,
+            upgrade_obstacle: None,
+        };
         self.machines.as_ref().ok().and_then(|all| all.get(&ObjectKey::of(cluster))).unwrap_or(&NONE)
     }
 
@@ -165,6 +172,7 @@ impl Inventory {
             message: cluster.hosts_ready.as_ref().map(|condition| condition.message.clone()),
             deleting: cluster.is_deleting(),
             version: cluster.kubernetes_version().map(Into::into),
+            upgrading_to: upgrading_to(&self.infrastructure_of(cluster).machines),
             running_versions: BTreeSet::new(),
             healthy: None,
             problems: Vec::new(),
@@ -172,6 +180,12 @@ impl Inventory {
         self.judge(cluster, &mut summary);
         summary
     }
+}
+
+fn upgrading_to(machines: &[MachineState]) -> Option<String> {
+    machines.iter().find(|machine| machine.upgrade.is_some())?;
+    let versions = machines.iter().filter_map(|machine| machine.version.as_ref());
+    versions.max_by_key(|version| semver::Version::parse(version.trim_start_matches('v')).ok()).cloned()
 }
 
 pub async fn list(client: &Client, namespace: Option<&str>, params: ListParams) -> Result<Vec<Summary>> {

@@ -74,6 +74,9 @@ pub struct HostView {
     /// The fingerprint of the key in use.
     pub key: Option<String>,
     pub certificate_expires: Option<Timestamp>,
+    /// The earliest end of its control plane's certificates.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_certificates_expire: Option<Timestamp>,
     /// The id of the TPM that it is pinned to.
     pub tpm: Option<String>,
     pub changed_by: Authors,
@@ -117,6 +120,9 @@ impl HostView {
             key: key.map(|key| key.fingerprint.clone()),
             tpm: host.spec.tpm.clone(),
             certificate_expires: key.and_then(|key| key.certificates.iter().find_map(|held| held.not_after)),
+            node_certificates_expire: host
+                .node()
+                .and_then(|node| Some(node.certificates.as_ref()?.not_after)),
             joined_at: identity.as_ref().and_then(|identity| identity.joined_at),
             token_id: identity.map(|identity| identity.token_id).filter(|id| !id.is_empty()),
             changed_by: authors::of(host),

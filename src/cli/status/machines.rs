@@ -29,6 +29,9 @@ pub struct MachineView {
     /// That of its Node.
     #[serde(rename = "runningVersion")]
     pub running_version: Option<String>,
+    /// The step of its upgrade in place, or why that has stopped.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub upgrade: Option<String>,
     /// What it waits for, or what is wrong.
     pub message: Option<String>,
 }
@@ -37,6 +40,8 @@ impl MachineView {
     pub fn of(machine: &MachineState) -> Self {
         let messages = [&machine.message]
             .into_iter()
+            .chain(machine.upgrade.iter().map(|upgrade| &upgrade.message))
+            .chain(&machine.certificate_warning)
             .chain(&machine.silence)
             .chain(&machine.node_message)
             .chain(&machine.outlook)
@@ -48,6 +53,7 @@ impl MachineView {
             state: machine.reason.map(|reason| <&str>::from(reason).into()),
             version: machine.version.clone(),
             running_version: machine.running_version().map(Into::into),
+            upgrade: machine.upgrade.as_ref().map(|upgrade| upgrade.reason.clone()),
             message: messages.cloned().reduce(|a, b| format!("{a}; {b}")),
         }
     }
@@ -73,6 +79,7 @@ pub async fn read(client: &Client, namespace: Option<&str>, cluster: Option<&str
         let infrastructure = by_cluster.entry(own.parent()).or_default();
         infrastructure.endpoint_obstacle = own.endpoint_obstacle();
         infrastructure.site_obstacle = own.site_obstacle();
+        infrastructure.upgrade_obstacle = own.upgrade_obstacle();
     }
     Ok(by_cluster)
 }

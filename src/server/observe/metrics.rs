@@ -41,6 +41,7 @@ pub struct Metrics {
     pub hosts: Gauge,
     pub hosts_ready: Gauge,
     pub host_certificate_expiry: Gauge,
+    pub machines_with_ending_certificates: Gauge,
     pub clusters_by_health: Breakdown,
     pub hosts_by_state: Breakdown,
     pub hosts_by_version: Breakdown,
@@ -142,6 +143,11 @@ impl Metrics {
                 "host_certificate_expiry_timestamp_seconds",
                 "Earliest end of a certificate that a ready Host uses",
             ),
+            machines_with_ending_certificates: gauge(
+                r,
+                "machines_with_ending_certificates",
+                "Control-plane Machines whose boxes have not renewed their certificates in time",
+            ),
             clusters_by_health: Breakdown::new(r, "clusters_by_health", "Gated Clusters by health", "health"),
             hosts_by_state: Breakdown::new(r, "hosts_by_state", "Hosts by state", "state"),
             hosts_by_version: Breakdown::new(r, "hosts_by_version", "Hosts by running version", "version"),
@@ -187,6 +193,7 @@ impl Metrics {
             &self.hosts,
             &self.hosts_ready,
             &self.host_certificate_expiry,
+            &self.machines_with_ending_certificates,
         ];
         gauges.iter().for_each(|gauge| _ = gauge.set(0));
         self.breakdowns().iter().for_each(|breakdown| breakdown.set(BTreeMap::new()));

@@ -54,6 +54,7 @@ fn as_text(host: &HostView) -> Result<String> {
         ("Key", host.key.clone()),
         ("TPM", host.tpm.clone()),
         ("Certificate ends", host.certificate_expires.map(at)),
+        ("Node certificates end", host.node_certificates_expire.map(at)),
         ("Pending requests", Some(host.pending_requests.join(", "))),
         ("Last denial", denial),
     ];

@@ -21,6 +21,10 @@ pub fn phase_in_brief(summary: &Summary) -> String {
     if summary.deleting { "Deleting".into() } else { summary.phase.to_string() }
 }
 
+pub fn wanted(summary: &Summary) -> Option<String> {
+    summary.version.as_deref().or(summary.upgrading_to.as_deref()).map(syntax::with_v)
+}
+
 pub fn running(summary: &Summary) -> String {
     summary.running_versions.iter().cloned().collect::<Vec<_>>().join(",")
 }
@@ -46,7 +50,7 @@ fn head(summary: &Summary) -> String {
     let Summary { namespace, name, ready, needed, problems, .. } = summary;
     let phase = colour::state(&phase_in_brief(summary));
     let running = Some(running(summary)).filter(|versions| !versions.is_empty());
-    let versions = [("running", running), ("wants", summary.version.as_deref().map(syntax::with_v))];
+    let versions = [("running", running), ("wants", wanted(summary))];
     let versions: String =
         versions.into_iter().filter_map(|(what, version)| Some(format!(", {what} {}", version?))).collect();
     let finding = |reason: &str, message: &str| {
@@ -94,11 +98,13 @@ fn machine_table(machines: &[MachineView]) -> Result<String> {
     }
     let mut shown: Vec<&MachineView> = machines.iter().collect();
     shown.sort_by_key(|machine| machine.message.is_none());
-    let rows = shown.iter().take(MAX_ROWS).map(|MachineView { name, host, state, message, .. }| {
-        [Some(name), host.as_ref(), state.as_ref(), message.as_ref()]
-            .map(|cell| cell.cloned().unwrap_or_default())
-    });
-    Ok(table(["MACHINE", "HOST", "STATE", "DETAIL"], rows, true)? + &overflow(machines.len()))
+    let rows = shown.iter().take(MAX_ROWS).map(
+        |MachineView { name, host, state, running_version, message, .. }| {
+            [Some(name), host.as_ref(), state.as_ref(), running_version.as_ref(), message.as_ref()]
+                .map(|cell| cell.cloned().unwrap_or_default())
+        },
+    );
+    Ok(table(["MACHINE", "HOST", "STATE", "RUNNING", "DETAIL"], rows, true)? + &overflow(machines.len()))
 }
 
 fn overflow(rows: usize) -> String {

@@ -12,7 +12,7 @@ use kube::Client;
 use serde::Serialize;
 use serde_json::Value;
 
-use self::detail::{phase_in_brief, running};
+use self::detail::{phase_in_brief, running, wanted};
 use crate::{
     api::{cluster::Phase, syntax, text::printable},
     cli::{
@@ -127,7 +127,7 @@ fn row(summary: &Summary) -> [String; 8] {
         if *phase == Phase::Unmanaged { String::new() } else { format!("{ready}/{needed}") },
         reason(summary).unwrap_or_default().into(),
         running(summary),
-        summary.version.as_deref().map(syntax::with_v).unwrap_or_default(),
+        wanted(summary).unwrap_or_default(),
         summary.problems.first().map(|worst| printable(&worst.message, 100)).unwrap_or_default(),
     ]
 }

@@ -117,7 +117,8 @@ impl<'a> Controller<'a> {
                 old.reason != new.reason || (old.message != new.message && !only_awaits_boxes)
             })
         {
-            let is_routine = matches!(health.reason(), Reason::Healthy | Reason::PlanPending);
+            let is_routine =
+                matches!(health.reason(), Reason::Healthy | Reason::PlanPending | Reason::Upgrading);
             let severity = if is_routine { EventType::Normal } else { EventType::Warning };
             let about = cluster.object_ref(&cluster.resource());
             events::publish(self.client, about, severity, &new.reason, &new.message).await;
@@ -144,6 +145,7 @@ impl<'a> Controller<'a> {
                 .read(|owners| machines.iter().map(|machine| MachineState::of(machine, owners)).collect()),
             endpoint_obstacle: clusters.children_of(cluster).iter().find_map(|own| own.endpoint_obstacle()),
             site_obstacle: clusters.children_of(cluster).iter().find_map(|own| own.site_obstacle()),
+            upgrade_obstacle: clusters.children_of(cluster).iter().find_map(|own| own.upgrade_obstacle()),
         }
     }
 }

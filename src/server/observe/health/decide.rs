@@ -5,8 +5,16 @@ use std::{collections::BTreeSet, sync::Arc};
 use super::machine::MachineState;
 use crate::{
     api::{
-        Cluster, cluster::HOSTS_HEALTHY, condition::Condition, host::Host, infrastructure::MachineReason,
-        no_provisioner::NoProvisioner, owner_machine::Node, syntax, text::printable,
+        Cluster,
+        cluster::HOSTS_HEALTHY,
+        condition::Condition,
+        host::Host,
+        infrastructure::{MachineReason, UPGRADE_ROLLED_BACK, WAITING_TO_UPGRADE},
+        no_provisioner::NoProvisioner,
+        owner_machine::Node,
+        syntax,
+        text::printable,
+        upkeep::UpgradeStep,
     },
     server::{
         plans::{assign::wants_a_plan, newcomers::Evidence, roll},
@@ -31,6 +39,8 @@ const NAMED_IN_MESSAGE: usize = 5;
     strum::EnumIter,
 )]
 pub enum Reason {
+    UpgradeRolledBack,
+    UpgradeStuck,
     SiteUnreachable,
     HostsMissing,
     PlanFailed,
@@ -40,7 +50,10 @@ pub enum Reason {
     NoAddress,
     NoProvisioner,
     NoInitialHost,
+    CertificatesEnding,
+    Upgrading,
     PlanPending,
+    InPlaceUnavailable,
     Healthy,
 }
 
@@ -98,11 +111,13 @@ pub struct Infrastructure {
     pub endpoint_obstacle: Option<String>,
     /// Why its tunnel does not lead to it.
     pub site_obstacle: Option<String>,
+    /// What the upgrades in place that it asks for lack.
+    pub upgrade_obstacle: Option<String>,
 }
 
 /// `hosts` are those that are bound to the Cluster.
 pub fn assess(cluster: &Cluster, hosts: &[Arc<Host>], infrastructure: &Infrastructure) -> Health {
-    let Infrastructure { machines, endpoint_obstacle, site_obstacle } = infrastructure;
+    let Infrastructure { machines, endpoint_obstacle, site_obstacle, upgrade_obstacle } = infrastructure;
     let planned: Vec<&Host> = roll::line(hosts).into_iter().map(|(host, _)| &**host).collect();
     let mut problems = Vec::from_iter(too_few(cluster, hosts));
     problems.extend(hosts.iter().filter_map(|host| of_defect(host)));
@@ -124,12 +139,19 @@ pub fn assess(cluster: &Cluster, hosts: &[Arc<Host>], infrastructure: &Infrastru
     {
         problems.push(Reason::NodeMissing.because("Cluster API no longer reaches the cluster's API server"));
     }
+    problems.extend(of_upkeep(machines));
+    if machines.iter().any(|machine| machine.upgrade.as_ref().is_some_and(is_at_work)) {
+        // An API server or a kubelet that restarts is a part of that. The agent says if one stays away.
+        problems.retain(|problem| !matches!(problem.reason, Reason::SiteUnreachable | Reason::NodeMissing));
+    }
     if problems.is_empty() && planned.is_empty() && machines.is_empty() {
         problems.push(Reason::PlanPending.because("no Machine runs on its hosts yet"));
     }
     if problems.is_empty() && !machines.is_empty() && cluster.awaits_machines {
         problems.push(Reason::PlanPending.because("Cluster API has more Machines to make or replace"));
     }
+    let lack = upgrade_obstacle.iter().map(|why| format!("it cannot be upgraded in place: {why}"));
+    problems.extend(lack.map(|message| Reason::InPlaceUnavailable.because(message)));
     problems.sort_by_key(|problem| problem.reason);
     // A member that the roll has passed by is not judged, but it is still a Node.
     let members =
@@ -216,6 +238,33 @@ fn of_newcomers(cluster: &Cluster, hosts: &[Arc<Host>]) -> Vec<Problem> {
             .push(Reason::NoInitialHost.because("no Host is the initial one, so none starts the cluster"));
     }
     problems
+}
+
+fn is_at_work(upgrade: &Condition) -> bool {
+    upgrade.is_true() && ![WAITING_TO_UPGRADE, UpgradeStep::Done.into()].contains(&upgrade.reason.as_str())
+}
+
+/// The box that is at work comes before those that wait for it.
+fn of_upkeep(machines: &[MachineState]) -> Vec<Problem> {
+    let mut upgrades =
+        Vec::from_iter(machines.iter().filter_map(|it| Some((&it.name, it.upgrade.as_ref()?))));
+    upgrades.sort_by_key(|(_, upgrade)| !is_at_work(upgrade));
+    let upgrades = upgrades.into_iter().map(|(name, upgrade)| {
+        let reason = match upgrade.reason.as_str() {
+            _ if upgrade.is_true() => Reason::Upgrading,
+            UPGRADE_ROLLED_BACK => Reason::UpgradeRolledBack,
+            _ => Reason::UpgradeStuck,
+        };
+        reason.because(format!("the Machine {name} {}", upgrade.message))
+    });
+    let certificates = machines.iter().filter_map(|it| {
+        Some(Reason::CertificatesEnding.because(format!(
+            "the Machine {} {}",
+            it.name,
+            it.certificate_warning.as_ref()?
+        )))
+    });
+    upgrades.chain(certificates).collect()
 }
 
 fn of_machine(cluster: &Cluster, machine: &MachineState) -> Option<Problem> {

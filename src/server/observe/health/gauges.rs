@@ -59,6 +59,8 @@ impl FleetGauges {
             let reasons = machines.iter().map(|machine| machine.reason.map_or(UNKNOWN, Into::into));
             let labels = MachineReason::iter().map(Into::into).chain([UNKNOWN]);
             METRICS.machines_by_reason.set(tally(labels, reasons));
+            let ending = machines.iter().filter(|machine| machine.certificate_warning.is_some()).count();
+            METRICS.machines_with_ending_certificates.set(ending.try_into().unwrap_or(i64::MAX));
         }
         if caches.hosts.listing().is_ok() {
             self.count_hosts(machines.as_deref());

@@ -4,8 +4,11 @@ use kube::ResourceExt;
 
 use crate::{
     api::{
+        condition::Condition,
         host::READY,
-        infrastructure::{self, HOST_REPORTING, HostgateMachine, MachineReason, REPLACEABLE},
+        infrastructure::{
+            self, CERTIFICATES_ENDING, HOST_REPORTING, HostgateMachine, MachineReason, REPLACEABLE, UPGRADING,
+        },
         owner_machine::{self, Machine, NODE_READY, Node},
         subject::ObjectKey,
         syntax,
@@ -35,6 +38,9 @@ pub struct MachineState {
     /// What is amiss with the Node of a provisioned Machine.
     pub node_message: Option<String>,
     pub node_version: Option<String>,
+    pub upgrade: Option<Condition>,
+    /// Why its certificates need a person.
+    pub certificate_warning: Option<String>,
 }
 
 impl MachineState {
@@ -54,6 +60,8 @@ impl MachineState {
             outlook: condition(REPLACEABLE).map(|it| it.message.clone()),
             pause: condition("Paused").map(|it| it.message.clone()),
             version: owner.and_then(|owner| syntax::version(owner.spec.version.as_ref()?).ok()),
+            upgrade: condition(UPGRADING).cloned(),
+            certificate_warning: condition(CERTIFICATES_ENDING).map(|it| it.message.clone()),
             node: owner.map(owner_machine::node).unwrap_or_default(),
             node_message: machine.is_provisioned().then(|| describe_node(machine, owner)).flatten(),
             node_version: owner
