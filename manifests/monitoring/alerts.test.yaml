@@ -392,3 +392,30 @@ tests:
             exp_annotations:
               summary: The gateway has little room for more links, or for the loss of a replica
               description: Add a replica, or raise --gateway-max-links and the memory limit.
+
+  - name: a stuck upgrade and ending certificates alert, and an upgrade under way does not
+    interval: 1m
+    input_series:
+      - series: hostgate_clusters_by_health{health="Upgrading"}
+        values: 5x90
+      - series: hostgate_clusters_by_health{health="UpgradeRolledBack"}
+        values: 0x29 1x60
+      - series: hostgate_machines_with_ending_certificates
+        values: 0x29 2x60
+    alert_rule_test:
+      - {alertname: HostgateUpgradeStuck, eval_time: 29m, exp_alerts: []}
+      - {alertname: HostgateSiteCertificatesEnding, eval_time: 50m, exp_alerts: []}
+      - alertname: HostgateUpgradeStuck
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: 1 Cluster(s) cannot go on with an upgrade, or have gone back
+              description: "`hostgate status -A --unhealthy` has the cause."
+      - alertname: HostgateSiteCertificatesEnding
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: 2 control-plane box(es) have not renewed their certificates in time
+              description: "`hostgate status CLUSTER` says when they end, and why."

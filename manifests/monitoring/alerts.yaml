@@ -123,6 +123,23 @@ groups:
           summary: "{{ $value }} Cluster(s) have their hosts, and lack a Node or cannot start"
           description: "`hostgate status -A --unhealthy` has the cause."
 
+      - alert: HostgateUpgradeStuck
+        # A site that loses its power in an upgrade shows here too, so this gives it time.
+        expr: sum(max by (health) (hostgate_clusters_by_health{health=~"UpgradeStuck|UpgradeRolledBack"})) > 0
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} Cluster(s) cannot go on with an upgrade, or have gone back"
+          description: "`hostgate status -A --unhealthy` has the cause."
+
+      - alert: HostgateSiteCertificatesEnding
+        expr: max(hostgate_machines_with_ending_certificates) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} control-plane box(es) have not renewed their certificates in time"
+          description: "`hostgate status CLUSTER` says when they end, and why."
+
       - alert: HostgateBootstrapFailed
         # It fires once the pause between two retries has grown this long.
         expr: max(hostgate_machines_by_reason{reason="BootstrapFailed"}) > 0
