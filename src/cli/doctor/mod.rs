@@ -9,6 +9,7 @@ mod old_agents;
 mod pods;
 mod provider;
 mod rights;
+mod upgrades;
 mod webhooks;
 
 use anyhow::Result;

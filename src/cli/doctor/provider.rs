@@ -10,6 +10,7 @@ use kube::{Api, Client, ResourceExt};
 use super::{
     findings::{Finding, Findings},
     gates::Gates,
+    upgrades,
 };
 use crate::{api::owner_machine, k8s::watch::is_served};
 
@@ -43,7 +44,7 @@ pub async fn check(client: &Client, gates: &Gates, findings: &mut Findings<'_>) 
         findings
             .check(runs.with_context(|| format!("the Deployment {name} lacks Provider=true")), REINSTALL)?;
     }
-    Ok(())
+    upgrades::check(client, gates, findings).await
 }
 
 async fn crds(client: &Client) -> Result<&'static str> {
