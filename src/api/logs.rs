@@ -17,10 +17,13 @@ pub struct LogRequest {
     /// The public key that the answer is sealed to. Only the command that asks has the other half.
     #[schemars(length(max = 256))]
     pub recipient: String,
-    /// The systemd unit whose journal is wanted. Without one, it is the bootstrap's output.
+    /// The systemd unit whose journal is wanted. Without one, it is the output of the bootstrap, or of `upgrade`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 255))]
     pub unit: Option<String>,
+    /// The output of the last command of an upgrade, or of a renewal of certificates, is wanted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub upgrade: Option<bool>,
     pub lines: u32,
     /// After this, the request is not answered.
     #[serde(deserialize_with = "super::time::required")]

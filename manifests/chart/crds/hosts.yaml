@@ -192,7 +192,7 @@ spec:
                     maxLength: 256
                     type: string
                   unit:
-                    description: The systemd unit whose journal is wanted. Without one, it is the bootstrap's output.
+                    description: The systemd unit whose journal is wanted. Without one, it is the output of the bootstrap, or of `upgrade`.
                     maxLength: 255
                     nullable: true
                     type: string
@@ -200,6 +200,10 @@ spec:
                     description: After this, the request is not answered.
                     format: date-time
                     type: string
+                  upgrade:
+                    description: The output of the last command of an upgrade, or of a renewal of certificates, is wanted.
+                    nullable: true
+                    type: boolean
                 required:
                 - id
                 - lines

@@ -325,6 +325,7 @@ impl<'a> Machine<'a> {
         let sources = Sources {
             system: system.clone(),
             bootstrap_output: self.worker.bootstrap_output(),
+            upkeep_output: self.worker.upkeep_output(),
             consents: self.settings.run_bootstrap,
         };
         let mut hosts = self.host.subscribe();

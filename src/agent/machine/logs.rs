@@ -27,6 +27,7 @@ const MAX_LINES: u32 = 5000;
 pub struct Sources {
     pub system: System,
     pub bootstrap_output: PathBuf,
+    pub upkeep_output: PathBuf,
     /// Whoever may run commands here as root may read the logs too, and nobody else.
     pub consents: bool,
 }
@@ -69,7 +70,10 @@ impl Sources {
 
     fn read(&self, request: &LogRequest) -> Result<Vec<u8>> {
         ensure!(self.consents, "its agent runs without --run-bootstrap, and so shows no log");
-        let Some(unit) = &request.unit else { return read_bootstrap(&self.bootstrap_output) };
+        if request.upgrade == Some(true) {
+            return read_output(&self.upkeep_output, "upgrade");
+        }
+        let Some(unit) = &request.unit else { return read_output(&self.bootstrap_output, "bootstrap") };
         let unit = format!("--unit={}", unit_name(unit).map_err(|rule| anyhow!("the request {rule}"))?);
         let lines = format!("--lines={}", request.lines.min(MAX_LINES));
         Ok(self
@@ -79,9 +83,9 @@ impl Sources {
     }
 }
 
-fn read_bootstrap(path: &Path) -> Result<Vec<u8>> {
-    ensure!(path.exists(), "no bootstrap has run on it since it was last cleaned");
-    output::tail(path, MAX_PLAIN_BYTES as u64).context("cannot read the bootstrap's output")
+fn read_output(path: &Path, job: &str) -> Result<Vec<u8>> {
+    ensure!(path.exists(), "no {job} has run on it since it was last cleaned");
+    output::tail(path, MAX_PLAIN_BYTES as u64).with_context(|| format!("cannot read the {job}'s output"))
 }
 
 /// The lines that were asked for, or as many of the last as fit in a report.
@@ -109,8 +113,14 @@ mod tests {
 
     fn read_back(text: &[u8], lines: u32) -> Vec<u8> {
         let (key, host) = (Key::generate().unwrap(), ObjectKey::new("a", "box"));
-        let request =
-            LogRequest { id: "1".into(), recipient: key.public().into(), unit: None, lines, until: now() };
+        let request = LogRequest {
+            id: "1".into(),
+            recipient: key.public().into(),
+            unit: None,
+            upgrade: None,
+            lines,
+            until: now(),
+        };
         let sealed = seal_the_end(&host, &request, text).unwrap();
         assert!(sealed.len() <= MAX_SEALED_LOG_LENGTH);
         key.open(&host, Purpose::Log { id: "1" }, &sealed).unwrap()

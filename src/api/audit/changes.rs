@@ -98,10 +98,11 @@ fn order(old: &Host, new: &Host) -> Option<Change> {
 
 fn logs(old: &Host, new: &Host) -> Option<Change> {
     let request = new.spec.log_request.as_ref().filter(|_| old.spec.log_request != new.spec.log_request)?;
-    let log = request
-        .unit
-        .as_ref()
-        .map_or("the bootstrap's output".into(), |unit| format!("the journal of {unit}"));
+    let log = match (request.upgrade, &request.unit) {
+        (Some(true), _) => "the upgrade's output".into(),
+        (_, Some(unit)) => format!("the journal of {unit}"),
+        (_, None) => "the bootstrap's output".into(),
+    };
     Some(Action::LogsRequested.saying(format!("it is asked for {log}")))
 }
 

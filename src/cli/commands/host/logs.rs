@@ -36,6 +36,9 @@ pub struct Args {
     /// The output of the Machine's bootstrap, in place of the agent's journal
     #[arg(long, conflicts_with = "unit")]
     bootstrap: bool,
+    /// What kubeadm printed in the last upgrade, or renewal of certificates
+    #[arg(long, conflicts_with_all = ["unit", "bootstrap"])]
+    upgrade: bool,
     /// The journal of this systemd unit, such as kubelet
     #[arg(long, value_parser = unit_name)]
     unit: Option<String>,
@@ -54,10 +57,16 @@ pub async fn run(args: &Args, client: &Client) -> Result<()> {
         bail!("the Host {host} {objection}, so nothing can be asked of its box");
     }
     ensure!(found.runs_bootstrap(), "the agent of {host} runs without --run-bootstrap, and so shows no log");
+    ensure!(
+        !args.upgrade || found.node().is_some(),
+        "{host} has had no upgrade in place: kubeadm has not built its Node, or its agent is too old"
+    );
+    let is_a_journal = !args.bootstrap && !args.upgrade;
     let request = LogRequest {
         id: random_text(12)?,
         recipient: key.public().into(),
-        unit: (!args.bootstrap).then(|| args.unit.clone().unwrap_or_else(|| SERVICE.into())),
+        unit: is_a_journal.then(|| args.unit.clone().unwrap_or_else(|| SERVICE.into())),
+        upgrade: args.upgrade.then_some(true),
         lines: args.tail,
         until: clock::synced_now(client).await?.checked_add(args.timeout)?,
     };

@@ -30,7 +30,7 @@ pub enum Command {
     List(list::Args),
     /// Show all about one Host
     Get(One),
-    /// Print the end of a box's log: the agent's journal, the bootstrap's output or a unit's journal
+    /// Print the end of a box's log: the agent's journal, a unit's, or the output of a bootstrap or an upgrade
     Logs(logs::Args),
     /// Make or update Hosts from a CSV file with the columns name (or serial), cluster, labels and tpm
     Import(import::Args),
