@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Writes a local provider repository for clusterctl into FOLDER, and FOLDER/clusterctl.yaml, which names it.
-# With a GATEWAY_URL, hosts connect only through the gateway.
+# With a GATEWAY_URL, hosts connect only through the gateway, and shops can upgrade in place.
 # Usage: build-clusterctl-repository.sh FOLDER KUSTOMIZE [GATEWAY_URL]
 set -euo pipefail
 
@@ -20,7 +20,7 @@ if [[ -n $url ]]; then
     echo 'GATEWAY_URL must be https://HOST:PORT, with no path' >&2
     exit 2
   fi
-  components+=(gateway gateway-only gateway-only-provider)
+  components+=(in-place-upgrades gateway gateway-only gateway-only-provider)
   cat >"$overlay/kustomization.yaml" <<END
 patches:
   - target: {kind: Deployment, name: hostgate}

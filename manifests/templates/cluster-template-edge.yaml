@@ -1,11 +1,11 @@
 # A kubeadm cluster on boxes behind NAT, with no open port, no fixed address and no load balancer. It needs Cluster API
-# 1.14, and hostgate with Provider=true and Gateway=true.
+# 1.14 with RuntimeSDK and InPlaceUpdates, and hostgate with Provider, Gateway and InPlaceUpgrades.
 #
 #   clusterctl generate cluster store-17 --flavor edge --kubernetes-version v1.33.4 | kubectl apply -f -
 #
 # NETWORK_PLUGIN_CONFIGMAP     A ConfigMap in the Cluster's namespace with your network plugin's manifest (network-plugin).
 # NODE_CIDR                    The boxes' lasting addresses. No site may use it for anything else (10.254.0.0/16).
-# CONTROL_PLANE_MAX_SURGE      1 upgrades onto a spare Host. 0 needs no spare, but three control-plane Nodes.
+# CONTROL_PLANE_MAX_SURGE      For a change of more than the version: 1 needs a spare Host, and 0 three control-plane Nodes (1).
 # KUBERNETES_RELEASE_URL       Where hosts get kubeadm, kubelet and kubectl: Kubernetes' releases, or a mirror.
 # MAX_UNHEALTHY_MACHINES       With more silent Machines than this, none is replaced (1).
 # NODE_SILENCE_TIMEOUT_SECONDS How long a Node may be silent before a spare Host takes its place (900).
@@ -40,6 +40,7 @@ metadata:
   name: "${CLUSTER_NAME}"
 spec:
   tunnel: true
+  upgrade: InPlace
   nodeCIDR: "${NODE_CIDR:=10.254.0.0/16}"
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
@@ -117,7 +118,7 @@ spec:
   selector:
     matchLabels:
       cluster.x-k8s.io/deployment-name: "${CLUSTER_NAME}-workers"
-  # One Host at a time is cleaned and used again, so an upgrade needs no spare.
+  # One Machine at a time is upgraded in place, or else replaced on its own Host, so no spare is needed.
   rollout:
     strategy:
       type: RollingUpdate

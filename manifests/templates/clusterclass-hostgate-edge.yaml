@@ -44,7 +44,7 @@ spec:
         infrastructure:
           templateRef: *machines
         healthCheck: *health-check
-        # One Host at a time is cleaned and used again, so an upgrade needs no spare.
+        # One Machine at a time is upgraded in place, or else replaced on its own Host, so no spare is needed.
         rollout:
           strategy:
             type: RollingUpdate
@@ -66,7 +66,7 @@ spec:
           type: integer
           default: 1
           enum: [0, 1]
-          description: 1 upgrades onto a spare Host. 0 needs no spare, but three control-plane Nodes.
+          description: For a change of more than the version, 1 needs a spare Host, and 0 three control-plane Nodes.
   patches:
     - name: node-cidr
       definitions:
@@ -98,6 +98,7 @@ spec:
   template:
     spec:
       tunnel: true
+      upgrade: InPlace
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
 kind: HostgateMachineTemplate

@@ -31,7 +31,10 @@ impl<'a> Fleet<'a> {
     }
 
     pub fn start_behind(door: Door, lab: &'a Lab, release: &'a Release, flags: &str) -> Self {
-        let management = Management::start(lab, Management::gates(door), Manager::ALL);
+        // The flavor `edge` needs it.
+        let in_place = if door == Door::Gateway { ",InPlaceUpgrades=true" } else { "" };
+        let management =
+            Management::start(lab, &format!("{}{in_place}", Management::gates(door)), Manager::ALL);
         let server = management.serve(flags);
         let mirror = lab.mirror();
         if release.version != lab.kubernetes.version {

@@ -42,7 +42,7 @@ impl Manager {
     }
 
     /// Applies all of its manifests but the Deployment, and runs it as a process instead.
-    fn start(self, plane: &Plane, has_dns: bool) -> Process {
+    fn start(self, plane: &Plane, has_dns: bool, updates_in_place: bool) -> Process {
         let (name, port, health_port) = (self.program(), free_port(), free_port());
         let mut objects = documents(&fs::read_to_string(tool(&format!("go/{name}.yaml"))).unwrap());
         objects.retain(|object| {
@@ -68,11 +68,16 @@ impl Manager {
             rights.read("/apis/cluster.x-k8s.io/v1beta2/clusters").code == 200
         });
 
+        let in_place = match self {
+            Self::Core if updates_in_place => ",RuntimeSDK=true,InPlaceUpdates=true",
+            Self::KubeadmControlPlane if updates_in_place => ",InPlaceUpdates=true",
+            _ => "",
+        };
         // The API server's own certificate is for 127.0.0.1 too.
         let flags = format!(
             "--kubeconfig={file} --diagnostics-address=0 --health-addr=127.0.0.1:{health_port} --webhook-port={port}
              --webhook-cert-dir=. --webhook-cert-name=apiserver.crt --webhook-key-name=apiserver.key
-             --feature-gates=ClusterTopology=true"
+             --feature-gates=ClusterTopology=true{in_place}"
         );
         let program = tool(&format!("go/{name}"));
         let task = if has_dns {
@@ -139,7 +144,8 @@ impl<'a> Management<'a> {
         let has_tunnels =
             !managers.is_empty() && ["Gateway=true", "Provider=true"].iter().all(|it| gates.contains(it));
         let dns = has_tunnels.then(|| pods::start_dns(&plane));
-        let managers = managers.iter().map(|manager| manager.start(&plane, has_tunnels)).collect();
+        let in_place = gates.contains("InPlaceUpgrades=true");
+        let managers = managers.iter().map(|manager| manager.start(&plane, has_tunnels, in_place)).collect();
         let hostgate = Installation::by_url(plane, &lab.binary, gates, "");
         // The garbage collector would take half a minute to notice the new kinds.
         hostgate.plane.restart(Part::Controllers, CONTROLLERS);
