@@ -43,6 +43,12 @@ impl<'a> Fleet<'a> {
         Self { server, mirror, balancer: lab.balancer(), management, release, lab }
     }
 
+    /// `kill -9` of hostgate, and a new start.
+    pub fn kill_the_server(&self) -> Server {
+        self.server.process.kill();
+        self.management.serve("")
+    }
+
     /// The namespace `default`.
     pub fn site(&self) -> Site<'_> {
         self.management.hostgate.site_named("default")
@@ -73,12 +79,15 @@ impl<'a> Fleet<'a> {
     }
 
     /// Gives the box nothing but the script of `token create`. Returns all that it says.
+    ///
+    /// The agent's flags may follow the Cluster's name.
     pub fn join_by_script(&self, host: &TestBox<'_>, cluster: &str) -> String {
+        let (cluster, flags) = cluster.split_once(' ').unwrap_or((cluster, ""));
         host.write(
             "/run/join.sh",
             &self.site().cli(&format!("token create --cluster {cluster} -o script")).ok(),
         );
-        host.sh("sh /run/join.sh 2>&1").ok()
+        host.sh(&format!("sh /run/join.sh {flags} 2>&1")).ok()
     }
 
     /// The shipped template's objects, as a List. More than one control-plane Node goes behind the balancer.

@@ -42,7 +42,7 @@ impl Lab {
     }
 
     /// The name under which kubeadm looks for a part's image.
-    pub(crate) fn image_name(&self, release: &Release, part: &str) -> String {
+    pub fn image_name(&self, release: &Release, part: &str) -> String {
         let list = format!("config images list --kubernetes-version={}", release.version);
         let names = release
             .image_names
@@ -70,7 +70,7 @@ impl Lab {
         })
     }
 
-    pub(crate) fn sha256(&self, file: &Path) -> String {
+    pub fn sha256(&self, file: &Path) -> String {
         self.sandbox.task("sha256sum", "").arg(file).run().ok()[..64].into()
     }
 }

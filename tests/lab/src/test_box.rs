@@ -8,9 +8,13 @@ use std::{
         unix::fs::{PermissionsExt, symlink},
     },
     path::PathBuf,
+    time::{Duration, Instant},
 };
 
-use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+use rustix::{
+    process::{Pid, Signal, kill_process},
+    thread::{LinkNameSpaceType, move_into_link_name_space},
+};
 use testbed::{Ran, Task, until, within};
 
 use crate::{Debian, Image, Lab, PATIENCE, Release, network::mac_address, root, stock, tool};
@@ -164,6 +168,18 @@ impl<'a> TestBox<'a> {
         self.runc("delete --force box").run().ok();
     }
 
+    /// The same, within a few milliseconds of the moment.
+    #[track_caller]
+    pub fn power_off_when(&self, what: &str, has_come: impl Fn() -> bool) {
+        let started = Instant::now();
+        while !has_come() {
+            assert!(started.elapsed() < PATIENCE, "on {}, it never came to {what}", self.name);
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        kill_process(Pid::from_raw(self.pid.try_into().unwrap()).unwrap(), Signal::KILL).unwrap();
+        self.power_off();
+    }
+
     pub fn power_cycle(&mut self) {
         self.power_off();
         self.power_on();
@@ -266,7 +282,8 @@ impl<'a> TestBox<'a> {
     }
 
     fn show_last_words(&self) {
-        let script = "journalctl --no-pager -n 25 -u hostgate-agent -u hostgate-site; journalctl --no-pager -n 15 -u kubelet";
+        let script = "journalctl --no-pager -n 25 -u hostgate-agent -u hostgate-site; journalctl --no-pager -n 15 -u kubelet; \
+                      tail -n 20 /var/lib/hostgate/upkeep.log";
         eprintln!("--- {} said last:\n{}", self.name, self.task("sh", "-c").arg(script).run().stdout);
     }
 }
