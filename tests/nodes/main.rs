@@ -17,6 +17,7 @@ mod provider;
 mod shops;
 mod stock;
 mod tpm;
+mod upkeep;
 
 use std::path::PathBuf;
 

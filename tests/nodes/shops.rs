@@ -16,10 +16,10 @@ use crate::{
     stock::{assert_is_stock_again, state},
 };
 
-const CONTROL_PLANE: &str = "/apis/controlplane.cluster.x-k8s.io/v1beta2/namespaces/default/kubeadmcontrolplanes/store-17-control-plane";
+pub const CONTROL_PLANE: &str = "/apis/controlplane.cluster.x-k8s.io/v1beta2/namespaces/default/kubeadmcontrolplanes/store-17-control-plane";
 
 #[track_caller]
-fn await_machines(fleet: &Fleet<'_>, count: usize) {
+pub fn await_machines(fleet: &Fleet<'_>, count: usize) {
     within(PATIENCE, &format!("Cluster API sees {count} healthy Machines"), || {
         let is_well = |machine: &Value| {
             let kinds = ["NodeReady", "EtcdMemberHealthy", "APIServerPodHealthy"];
@@ -44,7 +44,7 @@ fn await_lease(host: &TestBox<'_>, start: &str) {
 
 /// Asks on the box itself, with nothing but the site.
 #[track_caller]
-fn await_pods_on_site(host: &TestBox<'_>, from: &str, to: &str) {
+pub fn await_pods_on_site(host: &TestBox<'_>, from: &str, to: &str) {
     let request = format!(
         "kubectl --kubeconfig=/etc/kubernetes/admin.conf --request-timeout=20s exec deployment/web-{from} -- \
          timeout 5 wget -qO- http://web-{to}.default.svc.cluster.local"
@@ -80,14 +80,17 @@ fn assert_streams_work(fleet: &Fleet<'_>, cluster: &Workload<'_>) {
 
 /// Asks through `cluster` on new connections meanwhile. Returns the most requests in a row that failed.
 fn failures_during(cluster: &Workload<'_>, work: impl FnOnce()) -> usize {
+    failures_of(|| cluster.kubectl("get --raw /version --request-timeout=20s").run().code == Some(0), work)
+}
+
+/// The most tries in a row that failed during the work.
+pub fn failures_of(attempt: impl Fn() -> bool + Sync, work: impl FnOnce()) -> usize {
     let is_over = AtomicBool::new(false);
     thread::scope(|scope| {
         let asking = scope.spawn(|| {
             let (mut longest, mut failures) = (0, 0);
             while !is_over.load(Relaxed) {
-                let is_answered =
-                    cluster.kubectl("get --raw /version --request-timeout=20s").run().code == Some(0);
-                failures = if is_answered { 0 } else { failures + 1 };
+                failures = if attempt() { 0 } else { failures + 1 };
                 longest = failures.max(longest);
                 thread::sleep(Duration::from_secs(2));
             }
