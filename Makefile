@@ -89,7 +89,7 @@ lint: test-tools lint-tools go-toolchain ## Check code, workflows, chart, alert 
 audit: lint-tools ## Check the dependencies against the RustSec advisories (needs the network)
 	$(LINT_BIN)/cargo-deny --locked check advisories
 
-bench: $(CONTROL_PLANE) $(if $(filter nodes stock first-command cluster-api tunnel idle-shop,$(ARMS)),node-tools) $(if $(filter tpm,$(ARMS)),node-machine) ## Run the usual benchmarks, or those in ARMS (needs h2load and GNU time on PATH)
+bench: $(CONTROL_PLANE) $(if $(filter nodes stock first-command cluster-api tunnel idle-shop upgrade,$(ARMS)),node-tools) $(if $(filter tpm,$(ARMS)),node-machine) ## Run the usual benchmarks, or those in ARMS (needs h2load and GNU time on PATH)
 	cargo bench --locked --bench bench -- $(ARMS)
 
 certs: ## Write a CA and a serving certificate for localhost into certs/

@@ -26,6 +26,7 @@ mod stock;
 mod tpm;
 mod tunnel;
 mod tunnelled;
+mod upgrade;
 mod usage;
 
 // The empty webhook runs on hostgate's own HTTP server, which is not part of its public interface.
@@ -60,7 +61,7 @@ const DEFAULT_ARMS: [Arm; 14] = [
     ("links", links::run),
 ];
 /// They take long, or need root.
-const OPTIONAL_ARMS: [Arm; 10] = [
+const OPTIONAL_ARMS: [Arm; 11] = [
     ("limited-joins", joins::at_the_default_limit),
     ("flood", flood::run),
     ("large-fleet", fleet::large),
@@ -71,16 +72,18 @@ const OPTIONAL_ARMS: [Arm; 10] = [
     ("first-command", first_command::run),
     ("tunnel", tunnel::run),
     ("idle-shop", idle_shop::run),
+    ("upgrade", upgrade::run),
 ];
 
 /// The parts of arms that run as a process of their own, in the lab's namespaces.
-const IN_THE_LAB: [Arm; 6] = [
+const IN_THE_LAB: [Arm; 7] = [
     (nodes::COMMAND, nodes::measure),
     (stock::COMMAND, stock::measure),
     (first_command::COMMAND, first_command::measure),
     (reviews::COMMAND, reviews::measure_beside_cluster_api),
     (tunnel::COMMAND, tunnel::measure),
     (idle_shop::COMMAND, idle_shop::measure),
+    (upgrade::COMMAND, upgrade::measure),
 ];
 
 /// `HOSTGATE_BINARY` measures another build, such as the static one.
