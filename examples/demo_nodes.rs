@@ -1,8 +1,8 @@
-//! `make demo-nodes`: a box with a stock Debian, in a shop behind NAT, becomes a Kubernetes cluster. Its argument is the
-//! hostgate binary.
+//! `make demo-nodes`: a box with a stock Debian, in a shop behind NAT, becomes a Kubernetes cluster, and is upgraded.
+//! Its argument is the hostgate binary.
 
-use lab::{Debian, Fleet, Lab};
-use testbed::{Door, Site, tool};
+use lab::{Debian, Fleet, Lab, PATIENCE};
+use testbed::{Door, Site, tool, within};
 
 fn step(title: &str) {
     println!("\n== {title}");
@@ -20,14 +20,14 @@ fn hostgate(site: &Site<'_>, arguments: &str) {
 fn main() {
     let lab = Lab::start(std::env::args().nth(1).expect("run this through `make demo-nodes`"));
     step("Starting a management cluster with Cluster API and hostgate, on a network with no way out");
-    let fleet = Fleet::start_behind(Door::Gateway, &lab, &lab.kubernetes, "");
+    let fleet = Fleet::start_behind(Door::Gateway, &lab, &lab.older_kubernetes, "");
     let site = fleet.site();
 
     step("A Cluster of the flavor edge waits for its box");
     let created = site.kubectl("apply -f -").stdin(fleet.generate_shop("store-17", "edge")).run().ok();
     let generate = format!(
         "clusterctl generate cluster store-17 --flavor edge --kubernetes-version {}",
-        lab.kubernetes.version
+        lab.older_kubernetes.version
     );
     show(&format!("{generate} | kubectl apply -f -"), &created);
     site.await_cluster("store-17", "WaitingForNodes", "");
@@ -49,6 +49,16 @@ fn main() {
     step("Head office reaches it through the box's own link");
     hostgate(&site, "connect store-17 -- kubectl get pods -A");
     hostgate(&site, "host logs box-1 --tail 3");
+
+    step("One change of the version upgrades the box where it stands, which takes a few minutes");
+    let patch = format!(
+        r#"patch kubeadmcontrolplane store-17-control-plane --type merge -p {{"spec":{{"version":"{}"}}}}"#,
+        lab.kubernetes.version
+    );
+    show(&format!("kubectl {patch}"), &site.kubectl(&patch).run().ok());
+    let mut wait = fleet.management.hostgate.cli("status store-17 --wait 30m").spawn();
+    within(PATIENCE, "the upgrade is over", || (!wait.is_running()).then_some(()));
+    show("hostgate status store-17 --wait 30m", &(wait.log() + &wait.finish().ok()));
 
     step("After a power cut, the router hands out another address. The cluster comes back");
     let leased = |host: &lab::TestBox<'_>| {
