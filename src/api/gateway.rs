@@ -1,6 +1,6 @@
 //! How boxes and people find and recognise the gateway.
 
-use std::{fmt, str::FromStr};
+use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use axum::http::Uri;
 use jiff::Timestamp;
@@ -10,11 +10,16 @@ use x509_parser::x509::X509Name;
 /// The organization in the name of the gateway's CA. By it the agent tells a gateway from an API server.
 pub const CA_ORGANIZATION: &str = "hostgate.dev/gateway";
 
-/// A known caller gets the agent below this path.
+/// A known caller gets the agent below this path, with `.gz` after the file's name. With the query `sha256=DIGEST`, it
+/// gets only that one.
 pub const AGENT_PATH: &str = "/agent/";
 /// What `uname -m` prints, and the file for that.
 pub const AGENT_FILES: [(&str, &str); 2] =
     [("x86_64", "hostgate-linux-amd64"), ("aarch64", "hostgate-linux-arm64")];
+
+pub fn agent_file(architecture: &str) -> Option<&'static str> {
+    AGENT_FILES.into_iter().find(|(known, _)| *known == architecture).map(|(_, file)| file)
+}
 
 /// The common name, if this is the name of a gateway's CA.
 pub fn authority_name<'a>(name: &'a X509Name<'_>) -> Option<&'a str> {
@@ -88,6 +93,15 @@ pub struct Published {
     /// The feature gate `DirectAccess`.
     #[serde(serialize_with = "as_text", deserialize_with = "from_text")]
     pub direct_access: bool,
+    /// The SHA-256 of each agent that it hands out, by the name of its file.
+    #[serde(flatten)]
+    pub agents: BTreeMap<String, String>,
+}
+
+impl Published {
+    pub fn agent_digest(&self, architecture: &str) -> Option<&str> {
+        self.agents.get(agent_file(architecture)?).map(String::as_str)
+    }
 }
 
 /// A ConfigMap holds only text.

@@ -42,8 +42,8 @@ pub struct Args {
     #[arg(long, default_value_t = DEFAULT_MAX_LINKS, value_name = "NUMBER")]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_HOSTS_IN_A_LEASE as u64))]
     gateway_max_links: usize,
-    /// The folder with hostgate-linux-amd64 and hostgate-linux-arm64, for boxes to fetch [default: only this program]
-    #[arg(long, value_name = "FOLDER")]
+    /// The folder with hostgate-linux-amd64 and hostgate-linux-arm64, for boxes to fetch. The image has one [default: only this program]
+    #[arg(long, env = "HOSTGATE_AGENT_DIR", value_name = "FOLDER")]
     agent_dir: Option<PathBuf>,
     /// Where Cluster API and `hostgate connect` reach the sites that have a tunnel
     #[arg(long, default_value = "[::]:7445", value_name = "ADDRESS")]

@@ -1,11 +1,28 @@
-//! The agent's binary, for a box that has only a token.
+//! The agent's binary, for a box that has only a token, and for an agent that updates itself.
 
-use std::{env::consts::ARCH, io, path::PathBuf, sync::Arc, time::Duration};
-
-use axum::body::Body;
-use tokio::{
+use std::{
+    collections::BTreeMap,
+    env::consts::ARCH,
     fs::File,
-    io::AsyncReadExt,
+    io::{self, BufReader, Read},
+    ops::Range,
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
+
+use axum::{
+    body::{Body, Bytes},
+    http::{
+        Response, StatusCode,
+        header::{CONTENT_LENGTH, CONTENT_RANGE},
+    },
+};
+use flate2::{Compression, bufread::GzEncoder};
+use futures::StreamExt;
+use tokio::{
+    sync::OnceCell,
+    task::spawn_blocking,
     time::{Instant, sleep},
 };
 
@@ -13,38 +30,143 @@ use super::{
     limits::{Rate, RateLimiter},
     refusal::{self, Outcome},
 };
-use crate::api::gateway::AGENT_FILES;
+use crate::{api::gateway::AGENT_FILES, crypto::digest::sha256};
 
 const CHUNK: usize = 32 << 10;
 /// Of all downloads together: 32 MiB a second, so that they take little from links and reviews.
 const CHUNK_RATE: Rate = Rate { burst: 16, every: Duration::from_millis(1) };
 
 pub struct Downloads {
-    folder: Option<PathBuf>,
-    /// Without a folder, this program hands out itself.
-    is_the_agent: bool,
+    binaries: Vec<Arc<Binary>>,
     pace: Arc<RateLimiter<()>>,
 }
 
-impl Downloads {
-    pub fn new(folder: Option<PathBuf>, is_the_agent: bool) -> Self {
-        Self { folder, is_the_agent, pace: Arc::default() }
+/// A file that is not there is looked for again. One that was read is taken not to change.
+struct Binary {
+    name: &'static str,
+    path: PathBuf,
+    digest: OnceCell<String>,
+    /// The same bytes on every replica, so that a download can go on at another.
+    packed: OnceCell<Bytes>,
+}
+
+impl Binary {
+    async fn read<T: Send + 'static>(&self, work: fn(File) -> io::Result<T>) -> io::Result<T> {
+        let path = self.path.clone();
+        spawn_blocking(move || work(File::open(path)?)).await?
     }
 
-    /// The length and the bytes of one of [`AGENT_FILES`].
-    pub async fn open(&self, name: &str) -> Outcome<(u64, Body)> {
-        let missing = || refusal::status(404, "NotFound", "the gateway has no agent for this architecture");
-        let (architecture, name) =
-            AGENT_FILES.into_iter().find(|(_, file)| *file == name).ok_or_else(missing)?;
-        let own = || (self.is_the_agent && architecture == ARCH).then(|| PathBuf::from("/proc/self/exe"));
-        let path = self.folder.as_ref().map(|folder| folder.join(name)).or_else(own).ok_or_else(missing)?;
-        let file = File::open(path).await.map_err(|_| missing())?;
-        let length = file.metadata().await.map_err(|_| missing())?.len();
-        let chunks = futures::stream::try_unfold((file, self.pace.clone()), |(mut file, pace)| async move {
-            sleep(pace.take((), CHUNK_RATE, Instant::now(), Duration::MAX).unwrap_or_default()).await;
-            let mut chunk = Vec::with_capacity(CHUNK);
-            io::Result::Ok((file.read_buf(&mut chunk).await? > 0).then_some((chunk, (file, pace))))
+    async fn digest(&self) -> Option<&String> {
+        self.digest.get_or_try_init(|| self.read(sha256)).await.ok()
+    }
+
+    async fn packed(&self) -> Option<&Bytes> {
+        let pack = |file| {
+            let mut packed = Vec::new();
+            GzEncoder::new(BufReader::new(file), Compression::default()).read_to_end(&mut packed)?;
+            packed.shrink_to_fit();
+            Ok(packed.into())
+        };
+        self.packed.get_or_try_init(|| self.read(pack)).await.ok()
+    }
+}
+
+impl Downloads {
+    /// Without a folder, this program hands out itself if it `is_the_agent`.
+    pub fn new(folder: Option<PathBuf>, is_the_agent: bool) -> Self {
+        let binaries = AGENT_FILES.into_iter().filter_map(|(architecture, name)| {
+            let own = || (is_the_agent && architecture == ARCH).then(|| PathBuf::from("/proc/self/exe"));
+            let path = folder.as_ref().map(|folder| folder.join(name)).or_else(own)?;
+            Some(Arc::new(Binary { name, path, digest: OnceCell::new(), packed: OnceCell::new() }))
         });
-        Ok((length, Body::from_stream(chunks)))
+        Self { binaries: binaries.collect(), pace: Arc::default() }
+    }
+
+    /// By the name of the file.
+    pub async fn digests(&self) -> BTreeMap<String, String> {
+        let mut digests = BTreeMap::new();
+        for binary in &self.binaries {
+            digests.extend(binary.digest().await.map(|digest| (binary.name.into(), digest.clone())));
+        }
+        digests
+    }
+
+    /// `range` is the header of that name.
+    pub async fn answer(
+        &self,
+        file: &str,
+        query: Option<&str>,
+        range: Option<&str>,
+    ) -> Outcome<Response<Body>> {
+        let missing = |what| refusal::status(404, "NotFound", what);
+        let binary = self.binaries.iter().find(|binary| file.strip_suffix(".gz") == Some(binary.name));
+        let no_file = || missing("the gateway has no agent for this architecture");
+        let binary = binary.ok_or_else(no_file)?;
+        let digest = binary.digest().await.ok_or_else(no_file)?;
+        if query.and_then(|query| query.strip_prefix("sha256=")).is_some_and(|wanted| wanted != digest) {
+            return Err(missing("the gateway does not serve the binary with that digest"));
+        }
+        // In a task of its own, or each caller that hangs up would start the work anew.
+        let binary = binary.clone();
+        let packed = tokio::spawn(async move { binary.packed().await.cloned() }).await;
+        let packed = packed.ok().flatten().ok_or_else(no_file)?;
+        let (length, response) = (packed.len(), Response::builder());
+        let (response, bytes) = match range.and_then(|range| part(range, length)) {
+            None => (response, packed.clone()),
+            Some(part) if part.is_empty() => (
+                response
+                    .status(StatusCode::RANGE_NOT_SATISFIABLE)
+                    .header(CONTENT_RANGE, format!("bytes */{length}")),
+                Bytes::new(),
+            ),
+            Some(part) => {
+                let shown = format!("bytes {}-{}/{length}", part.start, part.end - 1);
+                (
+                    response.status(StatusCode::PARTIAL_CONTENT).header(CONTENT_RANGE, shown),
+                    packed.slice(part),
+                )
+            }
+        };
+        response.header(CONTENT_LENGTH, bytes.len()).body(self.paced(bytes)).map_err(|_| no_file())
+    }
+
+    fn paced(&self, bytes: Bytes) -> Body {
+        let pace = self.pace.clone();
+        let chunks = futures::stream::iter((0..bytes.len()).step_by(CHUNK)).then(move |start| {
+            let chunk = bytes.slice(start..bytes.len().min(start + CHUNK));
+            let wait = pace.take((), CHUNK_RATE, Instant::now(), Duration::MAX).unwrap_or_default();
+            async move {
+                sleep(wait).await;
+                io::Result::Ok(chunk)
+            }
+        });
+        Body::from_stream(chunks)
+    }
+}
+
+/// `bytes=FIRST-` or `bytes=FIRST-LAST`. Any other form gets the whole file, as HTTP allows.
+fn part(range: &str, length: usize) -> Option<Range<usize>> {
+    let (first, last) = range.strip_prefix("bytes=")?.split_once('-')?;
+    let end =
+        if last.is_empty() { length } else { last.parse::<usize>().ok()?.saturating_add(1).min(length) };
+    Some(first.parse().ok()?..end)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_range_never_leaves_the_file() {
+        let huge = format!("bytes=9-{}", usize::MAX);
+        for (range, expected) in [("bytes=3-", 3..10), ("bytes=3-4", 3..5), (&huge, 9..10)] {
+            assert_eq!(part(range, 10), Some(expected), "{range}");
+        }
+        assert!(
+            ["bytes=10-", "bytes=99-100", "bytes=5-2"]
+                .iter()
+                .all(|range| part(range, 10).unwrap().is_empty())
+        );
+        assert!(["bytes=-5", "bytes=0-1,3-4", "lines=1-"].iter().all(|range| part(range, 10).is_none()));
     }
 }

@@ -42,7 +42,7 @@ pub async fn run(state: &State, url: &Origin, direct_access: bool) {
             let ca = load(state, url).await?;
             // A replica that nobody can link to must not say that all is well.
             state.links.until_open().await;
-            publish(&state.client, url, ca.certificate, direct_access).await
+            publish(state, url, ca.certificate, direct_access).await
         };
         let outcome = tokio::time::timeout(READ_EVERY, outcome).await;
         match outcome.context("cannot load and publish the gateway's CA yet").flatten() {
@@ -84,8 +84,10 @@ async fn create(state: &State) -> Result<Ca> {
     store::save(&state.client, None, &ca).await.map(|()| ca)
 }
 
-async fn publish(client: &Client, url: &Origin, authority: String, direct_access: bool) -> Result<()> {
-    let wanted = Published { url: url.to_string(), authority, confirmed_at: clock::now(), direct_access };
+async fn publish(state: &State, url: &Origin, authority: String, direct_access: bool) -> Result<()> {
+    let (client, agents) = (&state.client, state.downloads.digests().await);
+    let wanted =
+        Published { url: url.to_string(), authority, confirmed_at: clock::now(), direct_access, agents };
     let is_up_to_date = published(client).await.ok().flatten().is_some_and(|stored| {
         wanted.confirmed_at.duration_since(stored.confirmed_at).abs() < CONFIRM_EVERY
             && Published { confirmed_at: wanted.confirmed_at, ..stored } == wanted

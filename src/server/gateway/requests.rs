@@ -8,7 +8,7 @@ use axum::{
     body::{Body, Bytes},
     http::{
         Method, Request, Response, StatusCode,
-        header::{AUTHORIZATION, CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, DATE},
+        header::{AUTHORIZATION, CONNECTION, CONTENT_TYPE, DATE, RANGE},
     },
 };
 use http_body_util::{BodyExt, Limited};
@@ -112,13 +112,9 @@ impl Connection<'_> {
         let success = if request.method() == Method::POST { StatusCode::CREATED } else { StatusCode::OK };
         let outcome = match caller {
             Some(caller) if let Some(name) = request.uri().path().strip_prefix(AGENT_PATH) => {
-                match self.download(&caller, name).await {
-                    Ok((length, file)) => {
-                        return Response::builder()
-                            .header(CONTENT_LENGTH, length)
-                            .header(CONNECTION, "close")
-                            .body(file);
-                    }
+                let range = request.headers().get(RANGE).and_then(|range| range.to_str().ok());
+                match self.download(&caller, name, request.uri().query(), range).await {
+                    Ok(file) => return Ok(file),
                     Err(status) => Err(status),
                 }
             }
@@ -161,10 +157,18 @@ impl Connection<'_> {
         self.state.charge(&account).await.map(|()| account)
     }
 
-    async fn download(&self, caller: &Caller, name: &str) -> Outcome<(u64, Body)> {
-        self.charge(caller).await?;
+    async fn download(
+        &self,
+        caller: &Caller,
+        name: &str,
+        query: Option<&str>,
+        range: Option<&str>,
+    ) -> Outcome<Response<Body>> {
+        if matches!(self.charge(caller).await?, Account::FormerHost(_)) {
+            return Err(refusal::status(403, "Forbidden", "its Host does not hold this certificate"));
+        }
         *self.deadline.lock() = Instant::now() + DOWNLOAD_TIMEOUT;
-        self.state.downloads.open(name).await
+        self.state.downloads.answer(name, query, range).await
     }
 
     async fn answer(&self, caller: Caller, request: Request<Incoming>) -> Outcome<Value> {

@@ -114,13 +114,19 @@ fn the_gateway_hands_the_agent_only_to_a_known_caller_and_a_script_needs_the_gat
             .task("curl", &format!("-sk --path-as-is -o {} -w %{{http_code}} {url}", behind.name));
         curl.arg(format!("-HAuthorization: Bearer {}.{secret}", token.id)).run().ok()
     };
-    assert_eq!(fetch(&format!("hostgate-linux-{own}"), "0123456789abcdef"), "401");
+    assert_eq!(fetch(&format!("hostgate-linux-{own}.gz"), "0123456789abcdef"), "401");
     assert_eq!(
-        ["hostgate-linux-riscv64", "../../proc/self/environ"].map(|file| fetch(file, &token.secret)),
-        ["404"; 2]
+        [
+            "hostgate-linux-riscv64.gz",
+            "../../proc/self/environ",
+            &format!("hostgate-linux-{own}.gz?sha256=0")
+        ]
+        .map(|file| fetch(file, &token.secret)),
+        ["404"; 3]
     );
-    assert_eq!(fetch(&format!("hostgate-linux-{own}"), &token.secret), "200");
-    behind.sandbox.task("cmp", &behind.name).arg(&behind.hostgate.binary).run().ok();
+    assert_eq!(fetch(&format!("hostgate-linux-{own}.gz"), &token.secret), "200");
+    let unpack = behind.sandbox.task("sh", "-c").arg(format!("gzip -d <{} | cmp - \"$0\"", behind.name));
+    unpack.arg(&behind.hostgate.binary).run().ok();
 
     behind.cli("token create -o script --server=https://edge.test").ends(2, "neither --direct nor --server");
     direct.cli("token create -o script").ends(2, "needs the gateway");
