@@ -1,10 +1,13 @@
-//! `token create -o script`: a shell script that fetches the agent from the gateway, and installs it.
+//! `token create -o script` and `-o cloud-init`: a shell script that fetches the agent from the gateway, and installs it.
 
 use anyhow::{Result, ensure};
+use serde_json::json;
 
 use crate::api::gateway::{AGENT_PATH, Origin, Published};
 
 const TEMPLATE: &str = include_str!("join.sh");
+/// Where cloud-init puts it.
+const SCRIPT: &str = "/var/lib/hostgate-join.sh";
 
 /// It runs as root, so nothing of the gateway's ConfigMap goes in as it was read.
 pub fn render(gateway: &Published, token: &str, kubeconfig: &str) -> Result<String> {
@@ -22,4 +25,34 @@ pub fn render(gateway: &Published, token: &str, kubeconfig: &str) -> Result<Stri
         .replace("@TOKEN@", token)
         .replace("@AUTHORITY@", authority.trim_end())
         .replace("@KUBECONFIG@", kubeconfig.trim_end()))
+}
+
+/// A unit runs the script, so that a first boot without a network, or a power cut, only delays the join.
+pub fn as_cloud_config(script: &str) -> Result<String> {
+    let unit = format!(
+        "[Unit]
+Description=Install hostgate's agent
+ConditionPathExists={SCRIPT}
+Wants=network-online.target
+After=network-online.target
+StartLimitIntervalSec=0
+
+[Service]
+Type=exec
+ExecStart=/bin/sh -c 'sh {SCRIPT} && rm {SCRIPT}'
+Restart=on-failure
+RestartSec=30
+
+[Install]
+WantedBy=multi-user.target
+"
+    );
+    let config = json!({
+        "write_files": [
+            { "path": SCRIPT, "permissions": "0600", "content": script },
+            { "path": "/etc/systemd/system/hostgate-join.service", "content": unit },
+        ],
+        "runcmd": [["systemctl", "enable", "--now", "--no-block", "hostgate-join.service"]],
+    });
+    Ok(format!("#cloud-config\n{}", serde_saphyr::to_string(&config)?))
 }

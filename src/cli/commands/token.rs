@@ -85,6 +85,8 @@ enum Form {
     Json,
     /// A shell script that installs the agent from the gateway
     Script,
+    /// That script, as user data
+    CloudInit,
 }
 
 /// How a new token reaches its host.
@@ -122,7 +124,7 @@ impl Handout {
     pub fn without_a_token(&self) -> Result<String> {
         match self.output {
             Form::Json => json(&json!({ "id": null, "token": null, "expires": null, "kubeconfig": null })),
-            Form::Kubeconfig | Form::Token | Form::Script => Ok(String::new()),
+            Form::Kubeconfig | Form::Token | Form::Script | Form::CloudInit => Ok(String::new()),
         }
     }
 
@@ -137,17 +139,19 @@ impl Handout {
             let endpoint = entrance.endpoint(&config, self.server.as_deref())?;
             endpoint.kubeconfig(&namespace, &Login::Token(&token.reveal()))
         };
+        let script = || match &entrance {
+            Entrance::Gateway(published) if self.server.is_none() => {
+                join_script::render(published, &token.reveal(), &kubeconfig()?)
+            }
+            _ => bail!(Usage(
+                "this output needs the gateway at its own address, and so neither --direct nor --server"
+            )),
+        };
         let text = match self.output {
             Form::Token => token.reveal() + "\n",
             Form::Kubeconfig => kubeconfig()?,
-            Form::Script => match &entrance {
-                Entrance::Gateway(published) if self.server.is_none() => {
-                    join_script::render(published, &token.reveal(), &kubeconfig()?)?
-                }
-                _ => bail!(Usage(
-                    "-o script needs the gateway at its own address, and so neither --direct nor --server"
-                )),
-            },
+            Form::Script => script()?,
+            Form::CloudInit => join_script::as_cloud_config(&script()?)?,
             Form::Json => json(&json!({
                 "id": token.id, "token": token.reveal(), "expires": token.expires, "kubeconfig": kubeconfig()?,
             }))?,
