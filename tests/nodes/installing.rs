@@ -6,7 +6,7 @@ use testbed::{Ran, until};
 
 use crate::lab;
 
-const PLACES: &str = "find /etc /opt /usr/local /var/lib/hostgate 2>/dev/null | sort";
+const PLACES: &str = "find /etc /opt /usr/local /var/lib/hostgate* 2>/dev/null | sort";
 
 fn install(host: &TestBox<'_>, flags: &str) -> Ran {
     host.sh(&format!("cd /root; /opt/hostgate agent install {flags}"))
@@ -51,6 +51,7 @@ fn one_command_installs_the_agent_can_be_repeated_and_is_undone() {
     host.power_cycle();
     site.try_cluster("edge", json!({})).ok();
     until("the provisioner has run", || host.read("/run/provisioned") == "kept\n");
+    host.sh("install -D /root/token /var/lib/hostgate-join.abcdef/bootstrap.kubeconfig").ok();
     host.sh("hostgate agent uninstall").ends(1, "--force");
     host.sh("hostgate agent status; hostgate agent uninstall --force; ! pgrep -x hostgate").ok();
     assert_eq!(host.sh(PLACES).ok(), before);

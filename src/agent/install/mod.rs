@@ -29,7 +29,7 @@ use super::{
 };
 use crate::{
     api::identity::sha256_hex,
-    crypto::private_file::{remove_file, write_private, write_with_mode},
+    crypto::private_file::{remove_file, remove_folder, write_private, write_with_mode},
 };
 
 const UNIT: &str = "/etc/systemd/system/hostgate-agent.service";
@@ -37,6 +37,7 @@ const CONFIG_DIR: &str = "/etc/hostgate";
 const ENVIRONMENT: &str = "/etc/hostgate/agent.env";
 /// The digests of the files with which this command last started the service.
 const STARTED_WITH: &str = "/run/hostgate-agent.installed";
+const JOIN_LEFTOVERS: &str = "/var/lib/hostgate-join.*";
 
 pub struct Installation {
     pub bootstrap_kubeconfig: Option<PathBuf>,
@@ -185,6 +186,10 @@ pub fn uninstall(force: bool) -> Result<Option<PathBuf>> {
     }
     for file in [KUBECONFIG, ENVIRONMENT, UNIT, STARTED_WITH] {
         remove_file(file.as_ref())?;
+    }
+    // What a power cut has left of the join script holds its token.
+    for path in glob::glob(JOIN_LEFTOVERS)?.flatten() {
+        if path.is_dir() { remove_folder(&path) } else { remove_file(&path) }?;
     }
     // It holds a password. A Node that is left running needs it for its images.
     if is_idle {
