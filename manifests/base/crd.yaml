@@ -339,6 +339,23 @@ spec:
                 description: Only the box vouches for the version in its plan, so no other Host is given it. Written by hostgate.
                 nullable: true
                 type: boolean
+              update:
+                description: Has the agent replace itself with the gateway's binary. `hostgate host update` writes this.
+                nullable: true
+                properties:
+                  digest:
+                    description: The SHA-256 of the binary, in hex. The agent fetches it from its gateway, and from nowhere else.
+                    maxLength: 64
+                    pattern: ^[0-9a-f]{64}$
+                    type: string
+                  id:
+                    description: Random. A binary that was rolled back is tried again only under a new one.
+                    maxLength: 64
+                    type: string
+                required:
+                - digest
+                - id
+                type: object
             type: object
             x-kubernetes-validations:
             - message: clusterName cannot change while the Host has a plan, since its machine may run that Cluster; wipe the machine, then run `hostgate host unbind`
@@ -578,6 +595,41 @@ spec:
                         maxLength: 128
                         nullable: true
                         type: string
+                      binary:
+                        description: The agent's own program.
+                        nullable: true
+                        properties:
+                          digest:
+                            description: Its SHA-256, in hex.
+                            maxLength: 64
+                            type: string
+                          refusal:
+                            description: Why it takes no order to update itself.
+                            maxLength: 256
+                            nullable: true
+                            type: string
+                          update:
+                            description: How far the agent is with the Host's order.
+                            nullable: true
+                            properties:
+                              id:
+                                description: That of the order.
+                                maxLength: 64
+                                type: string
+                              message:
+                                maxLength: 1024
+                                nullable: true
+                                type: string
+                              state:
+                                maxLength: 64
+                                type: string
+                            required:
+                            - id
+                            - state
+                            type: object
+                        required:
+                        - digest
+                        type: object
                       cleaned:
                         description: The id of the Host's cleanup order, once nothing of what it names is left or will ever run.
                         maxLength: 64

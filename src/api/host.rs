@@ -19,6 +19,7 @@ use super::{
     plan_context::PlanContext,
     sealed::Sealed,
     subject::ObjectKey,
+    update::{BinaryReport, UpdateOrder},
     upkeep::{NodeReport, UpgradeOrder},
 };
 
@@ -95,6 +96,8 @@ pub struct HostSpec {
     pub reset_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub log_request: Option<LogRequest>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub update: Option<UpdateOrder>,
 }
 
 /// In the CRD, and not in a webhook, so that they also hold while hostgate is down.
@@ -417,6 +420,10 @@ impl Host {
     /// The bootstrap that the machine has begun and not cleaned up.
     pub fn run(&self) -> Option<&Run> {
         self.agent()?.run.as_ref()
+    }
+
+    pub fn binary(&self) -> Option<&BinaryReport> {
+        self.agent()?.binary.as_ref()
     }
 
     /// What the box says of the Node that it is for the Host's Machine.

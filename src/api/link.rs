@@ -116,7 +116,7 @@ mod tests {
         assert_eq!(report.os.as_deref(), Some("Linux"));
 
         let changed =
-            json!({"type": "changed", "why": "", "host": {"spec": {"clusterName": "shop", "update": {}}}});
+            json!({"type": "changed", "why": "", "host": {"spec": {"clusterName": "shop", "later": {}}}});
         let ToAgent::Changed { host } = ToAgent::deserialize(changed).unwrap() else { panic!() };
         assert_eq!(Host::from(*host).cluster_name(), Some("shop"));
     }

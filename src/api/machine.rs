@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{logs::LogAnswer, sealed::Sealed, site::Site, upkeep::NodeReport};
+use super::{logs::LogAnswer, sealed::Sealed, site::Site, update::BinaryReport, upkeep::NodeReport};
 
 /// The Machine that has claimed this Host. Written by hostgate.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -148,6 +148,8 @@ pub struct AgentReport {
     pub log: Option<LogAnswer>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<NodeReport>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub binary: Option<BinaryReport>,
 }
 
 /// The reason of a finding that keeps a Host from being claimed.

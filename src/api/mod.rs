@@ -36,6 +36,7 @@ pub(crate) mod syntax;
 pub(crate) mod text;
 pub(crate) mod time;
 pub(crate) mod tunnel;
+pub(crate) mod update;
 pub(crate) mod upkeep;
 
 #[cfg(test)]

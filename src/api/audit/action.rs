@@ -19,6 +19,7 @@ pub enum Action {
     Cleaned,
     NeverCleaned,
     LogsRequested,
+    UpdateOrdered,
     Deleted,
 }
 

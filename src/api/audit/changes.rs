@@ -27,7 +27,7 @@ pub fn between(old: Option<&Host>, new: Option<&Host>) -> Vec<Change> {
         return vec![Action::Restored.saying("it was created with an identity, as from a backup")];
     }
     let blank = Host::default();
-    let rules = [reset, ban, certificate, binding, plan, claim, order, cleaning, logs];
+    let rules = [reset, ban, certificate, binding, plan, claim, order, cleaning, logs, update];
     rules.iter().filter_map(|rule| rule(old.unwrap_or(&blank), new)).collect()
 }
 
@@ -104,6 +104,11 @@ fn logs(old: &Host, new: &Host) -> Option<Change> {
         (_, None) => "the bootstrap's output".into(),
     };
     Some(Action::LogsRequested.saying(format!("it is asked for {log}")))
+}
+
+fn update(old: &Host, new: &Host) -> Option<Change> {
+    let order = new.spec.update.as_ref().filter(|_| old.spec.update != new.spec.update)?;
+    Some(Action::UpdateOrdered.saying(format!("its agent is to become the binary {}", order.digest)))
 }
 
 fn cleaning(old: &Host, new: &Host) -> Option<Change> {

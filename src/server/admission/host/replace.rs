@@ -13,7 +13,7 @@ pub const WARNING: &str =
     "what hostgate wrote to this Host is kept; change that with `hostgate host reset` or `unbind`";
 
 /// A manifest has no say in these.
-const RECORDS: [&str; 10] = [
+const RECORDS: [&str; 11] = [
     "identity",
     "plan",
     "planContext",
@@ -24,6 +24,7 @@ const RECORDS: [&str; 10] = [
     "unverifiedVersion",
     "unboundFrom",
     "resetAt",
+    "update",
 ];
 /// Either hostgate or a manifest sets these, so they stay unless it does.
 const SETTINGS: [&str; 2] = ["clusterName", "tpm"];
