@@ -22,6 +22,7 @@ mod state;
 pub(crate) mod status;
 mod status_file;
 pub(crate) mod tpm;
+pub(crate) mod update;
 
 pub use plan::{Executable, Provisioner};
 pub use run::Error;

@@ -15,6 +15,7 @@ use super::{
     settings::{Access, Agent},
     state::folder::Folder,
     status_file::Recorder,
+    update::{Updater, trial},
 };
 use crate::{
     api::{host::Report, machine::AgentReport},
@@ -57,10 +58,16 @@ struct Reporter<'a> {
     /// The last report went over a link, which announces each change to the Host.
     is_linked: bool,
     hooks: LinkHooks,
+    updater: &'a Updater<'a>,
 }
 
 impl<'a> Reporter<'a> {
-    fn new(agent: &'a Agent, folder: &'a Folder, interval: Option<Duration>) -> Result<Self, AgentError> {
+    fn new(
+        agent: &'a Agent,
+        folder: &'a Folder,
+        updater: &'a Updater<'a>,
+        interval: Option<Duration>,
+    ) -> Result<Self, AgentError> {
         let hooks = LinkHooks::default();
         let route = match &agent.access {
             Access::Token { bootstrap_kubeconfig } => Route::Certified(
@@ -86,12 +93,18 @@ impl<'a> Reporter<'a> {
             interval,
             is_linked: false,
             hooks,
+            updater,
         })
     }
 
     fn handover_id(&self) -> Option<String> {
         let Route::Certified(driver) = &self.route else { return None };
         Some(driver.handover()?.id.clone())
+    }
+
+    fn client(&self) -> Option<kube::Client> {
+        let Route::Certified(driver) = &self.route else { return None };
+        driver.client()
     }
 
     /// Tries until a report is accepted, or until `patience` for a kind of failure runs out.
@@ -113,6 +126,7 @@ impl<'a> Reporter<'a> {
                 no_provisioner: provisioning.lacks_provisioner(),
                 needs_secret: provisioning.needs_secret(),
                 handover: self.handover_id(),
+                binary: self.updater.report(),
                 ..machine.report()
             };
             let report = Report { agent: Some(agent), ..report };
@@ -121,12 +135,16 @@ impl<'a> Reporter<'a> {
                 Route::Kubeconfig(reporter) => reporter.report(&report).await,
             };
             let failure = match outcome {
+                Ok(host) if self.updater.is_tried_in_vain(&host) => {
+                    return Err(Kind::Fatal.because("the order to update has been withdrawn"));
+                }
                 Ok(host) => {
                     self.status.accepted(&host);
                     self.is_linked = host.is_linked();
                     machine.offer(&host);
                     self.hooks.door.set(machine.opening());
                     provisioning.offer(&host);
+                    self.updater.offer(&host, self.client());
                     last.take().inspect(|_| tracing::info!("reporting again"));
                     // Someone is waiting for the confirmation.
                     if let Route::Certified(driver) = &mut self.route
@@ -139,6 +157,9 @@ impl<'a> Reporter<'a> {
                 Err(failure) => failure,
             };
             self.status.failed(&failure.message);
+            if failure.kind != Kind::Waiting {
+                self.updater.note_a_failed_report();
+            }
             if last.as_ref().is_some_and(|last| last.kind != failure.kind) {
                 since = Instant::now();
             }
@@ -179,6 +200,7 @@ impl<'a> Reporter<'a> {
                 () = sleep(delay.mul_f64(1.0 - fastrand::f64() / 10.0)) => {}
                 () = provisioning.finished.notified() => {}
                 () = machine.news.notified() => {}
+                () = self.updater.news.notified() => {}
             }
             delay = agent.interval;
         }
@@ -204,9 +226,14 @@ async fn open_machine<'a>(agent: &Agent, folder: &'a Folder) -> Result<Machine<'
 
 async fn for_ever(agent: &Agent) -> Result<(), AgentError> {
     let folder = Folder::open(&agent.state_dir).map_err(fatal)?;
+    let updater = Updater::new(agent.updates.as_ref(), &agent.state_dir, &folder).await;
     let (mut reporter, machine) =
-        (Reporter::new(agent, &folder, Some(agent.interval))?, open_machine(agent, &folder).await?);
+        (Reporter::new(agent, &folder, &updater, Some(agent.interval))?, open_machine(agent, &folder).await?);
     let provisioning = Provisioning::new(agent, &folder, &machine);
+    // Its state may yet be put back, so it must start no job.
+    if trial::is_on_trial() {
+        return Err(reporter.keep_reporting(agent, &provisioning, &machine).await);
+    }
     let reporting = async {
         let failure = reporter.keep_reporting(agent, &provisioning, &machine).await;
         machine.finish_upkeep().await;
@@ -216,12 +243,15 @@ async fn for_ever(agent: &Agent) -> Result<(), AgentError> {
         failure = reporting => Err(failure),
         () = provisioning.run() => Ok(()),
         () = machine.run() => Ok(()),
+        () = updater.run(|| machine.allows_a_restart()) => Ok(()),
     }
 }
 
 async fn once(agent: &Agent) -> Result<(), AgentError> {
     let folder = Folder::open(&agent.state_dir).map_err(fatal)?;
-    let (mut reporter, machine) = (Reporter::new(agent, &folder, None)?, open_machine(agent, &folder).await?);
+    let updater = Updater::new(agent.updates.as_ref(), &agent.state_dir, &folder).await;
+    let (mut reporter, machine) =
+        (Reporter::new(agent, &folder, &updater, None)?, open_machine(agent, &folder).await?);
     let provisioning = Provisioning::new(agent, &folder, &machine);
     reporter.report(&provisioning, &machine, Duration::from_secs(1), Kind::patience).await?;
     let outcome = if machine.has_work() {

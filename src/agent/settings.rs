@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use kube::Client;
 
-use super::{machine, plan::Provisioner};
+use super::{machine, plan::Provisioner, update};
 
 pub(super) enum Access {
     Token { bootstrap_kubeconfig: Option<PathBuf> },
@@ -35,6 +35,7 @@ pub struct Agent {
     pub(super) machine: machine::Settings,
     /// The `hostgate` that jobs are to call. A program that embeds the agent is not one.
     pub(crate) own_program: Option<PathBuf>,
+    pub(crate) updates: Option<update::Settings>,
 }
 
 impl Agent {
@@ -52,6 +53,7 @@ impl Agent {
             provisioner: None,
             adopt: false,
             own_program: None,
+            updates: None,
             machine: machine::Settings {
                 run_bootstrap: false,
                 kubeadm: "kubeadm".into(),

@@ -1,4 +1,6 @@
-//! `status.json`: how the agent's last try to report went, for `hostgate agent status`. The agent decides nothing by it.
+//! `status.json`: how the agent's last try to report went, for `hostgate agent status`.
+//!
+//! An older agent that tries this one as its update reads `isAccepted`, `isLinked` and `lastError`, so those must stay.
 
 use std::{
     fs::{self, File},
@@ -12,7 +14,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::state::folder::Folder;
-use crate::api::{Plan, host::Host, machine::Run, no_provisioner::NoProvisioner, subject::ObjectKey};
+use crate::{
+    api::{Plan, host::Host, machine::Run, no_provisioner::NoProvisioner, subject::ObjectKey},
+    crypto::private_file::{remove_file, sync_folder_of},
+};
 
 const FILE: &str = "status.json";
 
@@ -22,6 +27,7 @@ const FILE: &str = "status.json";
 pub struct StatusFile {
     /// The last try of this run of the agent was accepted.
     pub is_accepted: bool,
+    pub is_linked: bool,
     pub interval: Duration,
     pub host: Option<ObjectKey>,
     pub last_report: Option<Timestamp>,
@@ -53,6 +59,12 @@ pub fn read(folder: &Path) -> StatusFile {
     fs::read(folder.join(FILE)).ok().and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default()
 }
 
+/// For good, also through a power cut.
+pub fn remove(folder: &Path) -> anyhow::Result<()> {
+    remove_file(&folder.join(FILE))?;
+    Ok(sync_folder_of(&folder.join(FILE))?)
+}
+
 /// Keeps the file of a folder whose lock is held.
 pub struct Recorder<'a> {
     path: &'a Path,
@@ -70,6 +82,7 @@ impl<'a> Recorder<'a> {
 
     pub fn accepted(&mut self, host: &Host) {
         self.status.is_accepted = true;
+        self.status.is_linked = host.is_linked();
         self.status.last_report = Some(Timestamp::now());
         self.status.host = Some(ObjectKey::of(host));
         self.status.work = Work {

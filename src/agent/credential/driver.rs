@@ -25,6 +25,7 @@ use crate::{
             folder::Folder,
             identity::{Credential, Credentials, KeyHandle},
         },
+        update::trial,
     },
     api::{
         host::{Host, Report},
@@ -107,8 +108,18 @@ impl<'a> Driver<'a> {
         })
     }
 
+    /// With the host's own certificate, once that has reported.
+    pub fn client(&self) -> Option<kube::Client> {
+        self.connections.client(&self.folder.state().credentials().current?)
+    }
+
     /// Reports to the host's own server or, if its Host is gone there or it keeps failing, to that of a handover.
     pub async fn report(&mut self, report: &Report) -> Result<Host, AgentError> {
+        // What it stores may yet be put back.
+        if trial::is_on_trial() {
+            self.lifecycle.renews = false;
+            return self.run_round(report).await;
+        }
         let failure = match self.run_round(report).await {
             Ok(host) => {
                 self.handovers.note_success();
@@ -291,7 +302,7 @@ impl<'a> Driver<'a> {
 
     async fn send(&mut self, credential: &Credential, wait: Wait, report: &Report) -> (Reply, Option<Host>) {
         let current = self.lifecycle.credentials.current.as_ref();
-        let patience = self.patience(current.is_some_and(|current| self.connections.is_open(current)));
+        let patience = self.patience(current.and_then(|current| self.connections.client(current)).is_some());
         match self.connections.get_with(&self.keys, credential, patience).await {
             Ok(_) => self.connections.send(&self.keys, credential, wait, report).await,
             Err(failure) => (Reply::Failed(failure), None),

@@ -108,8 +108,8 @@ impl Connections {
         Ok(connection)
     }
 
-    pub fn is_open(&self, credential: &Credential) -> bool {
-        self.open.iter().any(|open| open.is_for(credential))
+    pub fn client(&self, credential: &Credential) -> Option<Client> {
+        self.open.iter().find(|open| open.is_for(credential)).map(|open| open.client.clone())
     }
 
     /// The Host comes back if the report is accepted.

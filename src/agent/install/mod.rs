@@ -26,6 +26,7 @@ use super::{
         system::System,
     },
     state::folder::Folder,
+    update,
 };
 use crate::{
     api::identity::sha256_hex,
@@ -200,12 +201,21 @@ pub fn uninstall(force: bool) -> Result<Option<PathBuf>> {
         let _ = fs::remove_dir(folder);
     }
     systemctl(&["daemon-reload"])?;
+    update::tidy(binary().as_ref(), None)?;
     remove_file(binary().as_ref())?;
     Ok((!is_own_folder).then_some(state_dir))
 }
 
 fn binary() -> String {
     format!("{}/hostgate", System::default().program_folder())
+}
+
+/// Whether this process is the one that `agent install` has set up.
+pub fn is_installed(program: &Path) -> bool {
+    let is_in_the_unit = System::default().read("/proc/self/cgroup").contains(&format!("/{SERVICE}.service"));
+    is_in_the_unit
+        && program == Path::new(&binary())
+        && read(UNIT).is_ok_and(|unit| unit.starts_with(unit::MARK))
 }
 
 /// Whether the installed agent has made this box a Node, or is doing so.

@@ -15,6 +15,8 @@ use crate::{
 const SHIPPED: &str = include_str!("../../../examples/hostgate-agent.service");
 pub const BINARY: &str = "/usr/local/bin/hostgate";
 pub const STATE_DIR: &str = "/var/lib/hostgate";
+pub const MARK: &str =
+    "# Written by `hostgate agent install`. `hostgate host update` may replace its program.\n";
 const FLAGS: &str = "HOSTGATE_FLAGS";
 
 fn is_plain(character: char) -> bool {
@@ -29,7 +31,7 @@ pub fn text(binary: &str, state_dir: &Path) -> Result<String> {
         quoted(&state_dir)
     );
     // The first line says how to install it by hand.
-    let lines = SHIPPED.split_inclusive('\n').skip(1);
+    let lines = [MARK].into_iter().chain(SHIPPED.split_inclusive('\n').skip(1));
     Ok(String::from_iter(lines).replace(BINARY, binary).replace(STATE_DIR, &state_dir))
 }
 

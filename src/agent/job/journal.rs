@@ -173,6 +173,13 @@ impl Journal {
         self.run.as_ref().filter(|run| run.phase == RunPhase::Running)
     }
 
+    /// Whether the agent may be away for some minutes. An upgrade that is stuck may be waiting for just that.
+    pub fn allows_a_restart(&self) -> bool {
+        let upgrade = self.run.as_ref().and_then(|run| Some(&run.upkeep.upgrade.as_ref()?.progress));
+        self.running_bootstrap().is_none_or(|run| run.outlives_agent)
+            && upgrade.is_none_or(|it| it.step.is_final() || it.error.is_some())
+    }
+
     pub fn end_run(&mut self, outcome: Result<(), String>, distributions: BTreeSet<String>) {
         if let Some(run) = self.run.as_mut().filter(|run| run.phase == RunPhase::Running) {
             self.last_run_failed = outcome.is_err();

@@ -314,6 +314,12 @@ impl<'a> Machine<'a> {
         is_asked && !self.folder.journal().is_adoption_spent
     }
 
+    /// Whether no job would lose its outcome with this process.
+    pub fn allows_a_restart(&self) -> bool {
+        let is_cleaning = matches!(self.step(), JobStep::UndoRun(_)) && self.memory.lock().failure.is_none();
+        self.turn.try_lock().is_ok() && !is_cleaning && self.folder.journal().allows_a_restart()
+    }
+
     /// While this is held, no cleaning starts.
     pub async fn turn(&self) -> impl Sized {
         self.turn.lock().await

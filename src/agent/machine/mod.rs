@@ -15,4 +15,4 @@ pub(super) mod upkeep;
 mod work;
 
 pub use lifecycle::{Machine, Settings};
-pub use work::{CHANGES, LOOK_EVERY, UPKEEP_FOLDER};
+pub use work::{CHANGES, LOOK_EVERY, SUCCESS_FILE, UPKEEP_FOLDER};

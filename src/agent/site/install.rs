@@ -12,6 +12,7 @@ use crate::{
         system::System,
     },
     api::{site::Site, syntax, tunnel},
+    crypto::private_file::write_with_mode,
 };
 
 const UNIT: &str = "hostgate-site.service";
@@ -42,7 +43,7 @@ pub fn apply(changes: &Changes, settings: &Settings, control_planes: &[String], 
     }
     changes.write(&system.path(files::SETTINGS), &serde_json::to_string(settings)?, 0o644)?;
 
-    let program = format!("{}/hostgate-site", system.program_folder());
+    let program = program(system);
     let copy = fs::read(agent).context("cannot read the agent's program")?;
     changes.write(&system.path(&program), &copy, 0o755)?;
 
@@ -52,6 +53,22 @@ pub fn apply(changes: &Changes, settings: &Settings, control_planes: &[String], 
     changes.enable(UNIT)?;
     changes.note(&Change::Started(UNIT.into()))?;
     system.systemctl(&["start", UNIT]).map(drop)
+}
+
+fn program(system: &System) -> String {
+    format!("{}/hostgate-site", system.program_folder())
+}
+
+/// After an update of the agent. The service runs on, and takes the new program when it next starts.
+pub fn renew_copy(system: &System, agent: &Path) -> Result<()> {
+    let copy = system.path(program(system));
+    if copy.exists() {
+        // A program that cannot do this would leave the site without its address after a boot.
+        system.run(&agent.to_string_lossy(), &["node", "site", "--once"])?;
+        write_with_mode(&copy, &fs::read(agent)?, 0o755)?;
+        system.relabel(&copy)?;
+    }
+    Ok(())
 }
 
 /// After the network, since NetworkManager does not ask for a lease on a link that has an address already.

@@ -7,12 +7,18 @@ use super::{
     agent_install, agent_status,
 };
 use crate::{
-    agent::{Agent, Executable, job::runner, machine::LOOK_EVERY},
+    agent::{
+        Agent, Executable, install,
+        job::runner,
+        machine::LOOK_EVERY,
+        update::{self, trial},
+    },
     api::syntax,
     cli::{
         process::{Usage, stop_signal},
         target::Target,
     },
+    k8s::error::explain,
 };
 
 #[derive(clap::Subcommand)]
@@ -41,6 +47,24 @@ pub struct Args {
     once: bool,
 }
 
+/// First of all, since an update that is due runs in this agent's place.
+fn prepare_updates(flags: &Flags) -> Option<update::Settings> {
+    let program = std::env::current_exe().ok()?;
+    let refusal = if trial::is_on_trial() {
+        None
+    } else if flags.no_updates {
+        Some("it runs with --no-updates")
+    } else if install::is_installed(&program) {
+        if let Err(error) = trial::settle(&flags.state_dir, &program, flags.update_timeout) {
+            tracing::error!("the update has failed: {}", explain(&error));
+        }
+        None
+    } else {
+        Some("`hostgate agent install` has not set it up")
+    };
+    Some(update::Settings { program, refusal })
+}
+
 pub async fn run(Args { command, flags, cluster, once }: Args, target: &Target) -> Result<()> {
     match command {
         Some(Command::Install(args)) => return agent_install::install(*args, target).await,
@@ -48,6 +72,7 @@ pub async fn run(Args { command, flags, cluster, once }: Args, target: &Target) 
         Some(Command::Status(args)) => return agent_status::run(&args),
         None => {}
     }
+    let updates = prepare_updates(&flags);
     let stop = stop_signal()?;
     let agent = Agent::new(&flags.state_dir)
         .interval(flags.interval)
@@ -76,7 +101,9 @@ pub async fn run(Args { command, flags, cluster, once }: Args, target: &Target) 
             "this host has not joined yet; give --bootstrap-kubeconfig, or --kubeconfig with --cluster"
         )),
     };
-    agent.own_program = std::env::current_exe().ok();
+    // On trial, it has a name that it will not keep.
+    agent.own_program = updates.as_ref().map(|it| it.program.clone()).filter(|_| !trial::is_on_trial());
+    agent.updates = updates;
     if let Some(name) = flags.name {
         agent = agent.name(name);
     }

@@ -56,6 +56,12 @@ pub struct Flags {
     /// Where an upgrade in place downloads Kubernetes [default: where `node prepare` did]
     #[arg(long, value_name = "URL", value_parser = super::node::url)]
     pub release_url: Option<String>,
+    /// Refuse `hostgate host update`
+    #[arg(long)]
+    pub no_updates: bool,
+    /// How long the new binary of an update may take to have a report accepted, before the old one comes back
+    #[arg(long, default_value = "5m", value_parser = syntax::duration)]
+    pub update_timeout: Duration,
     /// Record the first plan as applied without provisioning, on a machine that already runs it. Once the host has
     /// reported, this is remembered
     #[arg(long)]
@@ -82,6 +88,8 @@ impl Flags {
             provisioner_timeout,
             upgrade_timeout,
             release_url,
+            no_updates,
+            update_timeout,
             adopt,
             log_format,
         } = self;
@@ -99,10 +107,11 @@ impl Flags {
             ("provisioner-timeout", duration(provisioner_timeout)),
             ("upgrade-timeout", duration(upgrade_timeout)),
             ("release-url", release_url.clone()),
+            ("update-timeout", duration(update_timeout)),
             ("log-format", log_format.to_possible_value().map(|value| value.get_name().into())),
         ];
         let values = values.into_iter().filter_map(|(flag, value)| Some(format!("--{flag}={}", value?)));
-        let switches = [("--run-bootstrap", run_bootstrap), ("--adopt", adopt)];
+        let switches = [("--run-bootstrap", run_bootstrap), ("--adopt", adopt), ("--no-updates", no_updates)];
         Ok(switches
             .into_iter()
             .filter(|(_, is_on)| **is_on)

@@ -130,6 +130,8 @@ pub struct Lifecycle {
     /// The only part that outlives the process.
     pub credentials: Credentials,
     pub lifetime_seconds: i32,
+    /// Not while an update is on trial: the older agent would get its former key back.
+    pub renews: bool,
     /// The uptime at which the next certificate arrived.
     issued_at: Duration,
     renewal_retry: Option<Retry>,
@@ -207,6 +209,7 @@ impl Lifecycle {
         Self {
             credentials,
             lifetime_seconds: i32::try_from(lifetime.as_secs()).unwrap_or(i32::MAX).max(MIN_LIFETIME_SECONDS),
+            renews: true,
             issued_at: Duration::ZERO,
             renewal_retry: None,
             endpoint_retry: None,
