@@ -24,6 +24,11 @@ pub async fn published(client: &Client) -> Result<Option<Published>> {
         .context("the gateway has not started yet; wait for hostgate's Pods, or run `hostgate doctor`")
 }
 
+/// For what only the gateway can do.
+pub async fn require(client: &Client) -> Result<Published> {
+    published(client).await?.context("agents come from the gateway; install hostgate with Gateway=true")
+}
+
 /// The doors that may be open. Whoever asks meets an error of the API server again at the next call.
 pub async fn doors(client: &Client) -> &'static [Door] {
     match published(client).await {

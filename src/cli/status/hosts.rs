@@ -18,6 +18,7 @@ use crate::{
         machine::Finding,
         no_provisioner::NoProvisioner,
         subject::ObjectKey,
+        update::{UpdateProgress, UpdateState},
     },
     k8s::indexed::Indexed,
     server::{
@@ -68,6 +69,12 @@ pub struct HostView {
     pub cpus: Option<i64>,
     pub memory_bytes: Option<i64>,
     pub agent_version: Option<String>,
+    /// The SHA-256 of the agent's binary.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent_digest: Option<String>,
+    /// Why the agent does not update itself, or how far it is with that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent_update: Option<String>,
     pub joined_at: Option<Timestamp>,
     #[serde(rename = "tokenID")]
     pub token_id: Option<String>,
@@ -117,6 +124,8 @@ impl HostView {
             cpus: said.cpus,
             memory_bytes: said.memory_bytes,
             agent_version: said.agent_version,
+            agent_digest: host.binary().map(|binary| binary.digest.clone()),
+            agent_update: describe_update(host),
             key: key.map(|key| key.fingerprint.clone()),
             tpm: host.spec.tpm.clone(),
             certificate_expires: key.and_then(|key| key.certificates.iter().find_map(|held| held.not_after)),
@@ -139,6 +148,21 @@ impl HostView {
         self.last_denial.as_ref().filter(|last| {
             last.reason.parse() != Ok(Reason::LifetimeTooLong) || self.last_report < Some(last.time)
         })
+    }
+}
+
+fn describe_update(host: &Host) -> Option<String> {
+    let (binary, order) = (host.binary()?, host.spec.update.as_ref());
+    let progress =
+        binary.update.as_ref().filter(|progress| order.is_some_and(|order| order.id == progress.id));
+    match (&binary.refusal, progress) {
+        (Some(why), _) => Some(format!("Refused: {why}")),
+        (None, None) => order.map(|_| "Ordered".into()),
+        (None, Some(UpdateProgress { state: UpdateState::Updated, .. })) => None,
+        (None, Some(UpdateProgress { state, message, .. })) => Some(
+            <&str>::from(state).to_owned()
+                + &message.as_ref().map(|why| format!(": {why}")).unwrap_or_default(),
+        ),
     }
 }
 

@@ -49,6 +49,8 @@ fn as_text(host: &HostView) -> Result<String> {
         ("Architecture", host.architecture.clone()),
         ("Size", size),
         ("Agent", host.agent_version.clone()),
+        ("Agent digest", host.agent_digest.clone()),
+        ("Agent update", host.agent_update.clone()),
         ("Joined", host.joined_at.map(at)),
         ("Token", host.token_id.clone()),
         ("Key", host.key.clone()),

@@ -4,12 +4,13 @@ use anyhow::Result;
 use kube::{Client, ResourceExt};
 
 use crate::{
-    api::syntax,
+    api::{gateway::Published, syntax},
     cli::{
         output::{JsonList, ago, in_or_ago, print, remark, table},
         status::hosts::{self, HostView},
         target::{Labels, Reach},
     },
+    store::gateway,
 };
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -29,6 +30,9 @@ pub struct Args {
     /// Only the Hosts that are bound to this Cluster
     #[arg(long, value_parser = syntax::object_name)]
     cluster: Option<String>,
+    /// Only the Hosts whose agents are not the gateway's, with how far their updates are
+    #[arg(long)]
+    outdated: bool,
     /// The form of the output
     #[arg(short, long, value_enum, default_value = "text")]
     output: Style,
@@ -60,7 +64,12 @@ pub async fn run(args: &Args, client: &Client) -> Result<()> {
     let namespace = args.reach.namespace(client);
     // Only a Host's row is kept, and of its JSON nothing, so that a fleet of any size can be listed.
     let (mut rows, mut wide_rows, mut json) = (Vec::new(), Vec::new(), JsonList::default());
+    let gateway = if args.outdated { Some(gateway::require(client).await?) } else { None };
+    let mut agent_rows = Vec::new();
     let show = |host: HostView| {
+        if gateway.as_ref().is_some_and(|gateway| !is_outdated(&host, gateway)) {
+            return;
+        }
         host.dirty
             .as_ref()
             .inspect(|why| remark(&format!("{}/{} is dirty: {why}", host.namespace, host.name)));
@@ -71,6 +80,7 @@ pub async fn run(args: &Args, client: &Client) -> Result<()> {
             remark(&format!("{}/{} reports an error: {error}", host.namespace, host.name));
         }
         match args.output {
+            Style::Text if args.outdated => agent_rows.push(agent_row(&host)),
             Style::Text => rows.push(row(&host)),
             Style::Wide => wide_rows.push(wide_row(&host)),
             Style::Json => json.print(&host),
@@ -87,6 +97,7 @@ pub async fn run(args: &Args, client: &Client) -> Result<()> {
         ));
     }
     match args.output {
+        Style::Text if args.outdated => print(&table(AGENT_HEADS, agent_rows, namespace.is_none())?),
         Style::Text => print(&table(HEADS, rows, namespace.is_none())?),
         Style::Wide => print(&table(WIDE_HEADS, wide_rows, namespace.is_none())?),
         Style::Json => json.finish(),
@@ -105,6 +116,22 @@ fn row(host: &HostView) -> [String; 7] {
         plan_in_brief(host),
         host.machine.clone().unwrap_or_default(),
     ]
+}
+
+/// A Host for whose architecture the gateway has no agent differs from it too.
+fn is_outdated(host: &HostView, gateway: &Published) -> bool {
+    let served = host.architecture.as_deref().map(|architecture| gateway.agent_digest(architecture));
+    served.is_some_and(|served| served.is_none() || served != host.agent_digest.as_deref())
+}
+
+const AGENT_HEADS: [&str; 7] = ["NAMESPACE", "NAME", "CLUSTER", "STATE", "AGENT", "DIGEST", "UPDATE"];
+
+fn agent_row(host: &HostView) -> [String; 7] {
+    let [namespace, name, cluster, state, ..] = row(host);
+    let digest = format!("{:.12}", host.agent_digest.as_deref().unwrap_or_default());
+    let [version, update] =
+        [&host.agent_version, &host.agent_update].map(|it| it.clone().unwrap_or_default());
+    [namespace, name, cluster, state, version, digest, update]
 }
 
 const WIDE_HEADS: [&str; 13] = [

@@ -10,6 +10,7 @@ mod names;
 mod requests;
 mod reset;
 mod revoke;
+mod update;
 
 use anyhow::Result;
 use kube::Client;
@@ -32,6 +33,8 @@ pub enum Command {
     Get(One),
     /// Print the end of a box's log: the agent's journal, a unit's, or the output of a bootstrap or an upgrade
     Logs(logs::Args),
+    /// Have agents replace themselves with the gateway's binary: one first, then in batches, up to the first failure
+    Update(update::Args),
     /// Make or update Hosts from a CSV file with the columns name (or serial), cluster, labels and tpm
     Import(import::Args),
     /// List the joins that are pending or were lately denied, with what each box says of itself
@@ -58,6 +61,7 @@ pub async fn run(command: Command, target: &Target) -> Result<()> {
         Command::List(args) => list::run(&args, &client).await,
         Command::Get(args) => get::run(&args, &client).await,
         Command::Logs(args) => logs::run(&args, &client).await,
+        Command::Update(args) => update::run(&args, &client).await,
         Command::Import(args) => import::run(&args, &client).await,
         Command::Requests(args) => requests::run(&args, &client).await,
         Command::Approve(args) => answer::run(Decision::Approve, &args.names, &args.choice, &client).await,
