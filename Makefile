@@ -5,6 +5,8 @@ LINT_PINS := shellcheck=0.11.0 ruff=0.16.9 cargo-deny=0.19.0 actionlint=1.7.12
 OLDER_KUBE_PINS := kubernetes-server=1.33.4 kubernetes-client=1.33.4
 # For the image of kubeadm's add-on.
 COREDNS_PINS := coredns=1.8.4
+# The C compiler of the static builds.
+ZIG_PINS := zig=0.13.0
 # Only where there is no `go` on PATH.
 GO_PINS := go-nocgo=1.26.3
 
@@ -15,7 +17,7 @@ IMAGE_BUILDER ?= $(firstword $(foreach tool,docker podman buildah,$(if $(shell c
 INSTALL_TOOLS := $(PYTHON) scripts/install-tools.py
 LINT_BIN := .tools/lint/bin
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
-MUSL_TRIPLE = $(shell uname -m)-unknown-linux-musl
+MUSL_TRIPLES := x86_64-unknown-linux-musl aarch64-unknown-linux-musl
 WITH_GO := PATH="$$PATH:$(CURDIR)/.tools/golang/bin"
 
 # The node tests run dist/hostgate, unless HOSTGATE_BINARY is the absolute path of another static build.
@@ -102,12 +104,15 @@ commands: ## Generate docs/commands.md from the command line
 	UPDATE_COMMANDS=1 cargo test --locked --lib reference
 
 # For musl, because a static glibc loads the machine's NSS modules to resolve a name, and can crash in them.
-dist: ## Build the static release binary dist/hostgate, with its checksum (needs musl-gcc on PATH)
-	@command -v musl-gcc >/dev/null || { echo 'make dist needs musl-gcc, which Debian has in musl-tools' >&2; exit 1; }
-	@test -d "$$(rustc --print target-libdir --target $(MUSL_TRIPLE))" || rustup target add $(MUSL_TRIPLE)
-	cargo build --locked --release --bin hostgate --target $(MUSL_TRIPLE)
-	mkdir -p dist
-	install -m 0755 "$(TARGET_DIR)/$(MUSL_TRIPLE)/release/hostgate" dist/hostgate
+dist: ## Build the static binaries for amd64 and arm64 into dist/, and this machine's as dist/hostgate
+	@$(INSTALL_TOOLS) zig $(ZIG_PINS)
+	@for triple in $(MUSL_TRIPLES); do test -d "$$(rustc --print target-libdir --target $$triple)" || rustup target add $$triple; done
+	CC_x86_64_unknown_linux_musl="$(CURDIR)/scripts/musl-cc.sh" CC_aarch64_unknown_linux_musl="$(CURDIR)/scripts/musl-cc.sh" \
+	  CARGO_TARGET_X86_64_UNKNOWN_LINUX_MUSL_LINKER=rust-lld CARGO_TARGET_AARCH64_UNKNOWN_LINUX_MUSL_LINKER=rust-lld \
+	  cargo build --locked --release --bin hostgate $(addprefix --target=,$(MUSL_TRIPLES))
+	install -D "$(TARGET_DIR)/x86_64-unknown-linux-musl/release/hostgate" dist/hostgate-linux-amd64
+	install "$(TARGET_DIR)/aarch64-unknown-linux-musl/release/hostgate" dist/hostgate-linux-arm64
+	install "$(TARGET_DIR)/$$(uname -m)-unknown-linux-musl/release/hostgate" dist/hostgate
 	cd dist && sha256sum hostgate > hostgate.sha256
 
 image: dist ## Build the image IMAGE with docker, podman or buildah (or IMAGE_BUILDER)

@@ -33,7 +33,7 @@ write_files:
       [Install]
       WantedBy=multi-user.target
 runcmd:
-  # `make dist` builds the binary and its checksum. Serve it where the machine can reach it.
+  # A release has hostgate-linux-ARCH, and its checksum in SHA256SUMS. Serve it where the machine can reach it.
   - |
     set -eu
     url='REPLACE_WITH_BINARY_URL'

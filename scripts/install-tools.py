@@ -73,7 +73,7 @@ def install_packages(prefix: Path, pins: list[str]) -> None:
 def main() -> None:
     """Install what the command line names."""
     parser = argparse.ArgumentParser(description=__doc__)
-    prefixes = ["kube", "older-kube", "coredns", "test", "lint", "golang"]
+    prefixes = ["kube", "older-kube", "coredns", "test", "lint", "golang", "zig"]
     parser.add_argument("name", choices=prefixes, help="the prefix, under .tools/")
     parser.add_argument("pins", nargs="+", metavar="PACKAGE=VERSION")
     parser.add_argument("--in-venv", action="store_true", help=argparse.SUPPRESS)

@@ -39,10 +39,19 @@ fn kubeadm_init<'a>(lab: &'a Lab, node: &TestBox<'_>) -> Workload<'a> {
 fn image(lab: &Lab, name: &str) -> lab::Image {
     let lines = include_str!("../../Dockerfile").lines().filter(|line| !line.starts_with('#'));
     let steps: Vec<_> = lines.filter_map(|line| line.split_once(' ')).collect();
-    let [("FROM", "scratch"), ("COPY", copy), ("USER", user), ("ENTRYPOINT", entrypoint)] = steps[..] else {
+    let [
+        ("FROM", "scratch"),
+        ("COPY", copy),
+        ("COPY", _),
+        ("ENV", variable),
+        ("USER", user),
+        ("ENTRYPOINT", entrypoint),
+    ] = steps[..]
+    else {
         panic!("the Dockerfile has other steps than this test knows: {steps:?}")
     };
-    let config = json!({ "User": user, "Entrypoint": entrypoint.parse::<Value>().unwrap() });
+    let config =
+        json!({ "User": user, "Env": [variable], "Entrypoint": entrypoint.parse::<Value>().unwrap() });
     lab.image(name, &[(copy.strip_prefix("dist/hostgate ").unwrap(), &lab.binary)], config)
 }
 
