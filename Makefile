@@ -44,7 +44,7 @@ SHORT_NODE_TESTS := four_boxes_become_nodes a_deleted_machine_cleans a_deleted_n
   a_shop_from_the_cluster_class a_stream_reaches_only
 
 .DEFAULT_GOAL := help
-.PHONY: help build demo dev test lint audit bench certs crd commands dist image clusterctl clean
+.PHONY: help build demo dev test lint audit bench certs crd commands dist release image clusterctl clean
 .PHONY: demo-nodes test-nodes test-nodes-short demo-build kube-tools test-tools lint-tools go-toolchain node-machine node-tools
 
 help: ## List the targets
@@ -67,7 +67,7 @@ dev: $(CONTROL_PLANE) demo-build ## Run the demo and leave it running, for kubec
 test: $(CONTROL_PLANE) test-tools ## Run the unit and end-to-end tests
 	cargo test --locked --workspace
 
-test-nodes: node-tools $(STATIC_BINARY) ## Run the tests with Cluster API, kubeadm, boxes and TPMs, or only TESTS (needs root)
+test-nodes: node-tools $(if $(STATIC_BINARY),release) ## Run the tests with Cluster API, kubeadm, boxes and TPMs, or only TESTS (needs root)
 	HOSTGATE_BINARY="$(NODE_BINARY)" cargo test --locked --test nodes -- --test-threads=3 $(TESTS)
 
 test-nodes-short: node-tools ## Run the few of those that .ci/run does, on the debug binary (needs root)
@@ -115,7 +115,10 @@ dist: ## Build the static binaries for amd64 and arm64 into dist/, and this mach
 	install "$(TARGET_DIR)/$$(uname -m)-unknown-linux-musl/release/hostgate" dist/hostgate
 	cd dist && sha256sum hostgate > hostgate.sha256
 
-image: dist ## Build the image IMAGE with docker, podman or buildah (or IMAGE_BUILDER)
+release: dist test-tools ## Write all that a release holds into dist/release. It needs no Docker
+	PYTHON="$(PYTHON)" scripts/build-release.sh dist .tools/test/bin
+
+image: dist ## Build the image IMAGE for this machine's architecture, with docker, podman or buildah (or IMAGE_BUILDER)
 	$(or $(IMAGE_BUILDER),$(error make image needs docker, podman or buildah)) build --tag $(IMAGE) .
 
 clusterctl: test-tools ## Write a provider repository for clusterctl into dist/clusterctl, with a gateway at GATEWAY_URL if given

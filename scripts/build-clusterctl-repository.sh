@@ -16,7 +16,12 @@ cp -R "$checkout/manifests" "$overlay"
 components=(secure-access provider)
 url=${3:-}
 if [[ -n $url ]]; then
-  if [[ ! $url =~ ^https://([a-zA-Z0-9.-]+|\[[0-9a-fA-F:]+\])(:([0-9]+))?/?$ ]]; then
+  # shellcheck disable=SC2016 # These variables are clusterctl's.
+  if [[ $url == '${HOSTGATE_GATEWAY_URL}' ]]; then
+    port='${HOSTGATE_GATEWAY_PORT:=443}'
+  elif [[ $url =~ ^https://([a-zA-Z0-9.-]+|\[[0-9a-fA-F:]+\])(:([0-9]+))?/?$ ]]; then
+    port=${BASH_REMATCH[3]:-443}
+  else
     echo 'GATEWAY_URL must be https://HOST:PORT, with no path' >&2
     exit 2
   fi
@@ -26,7 +31,10 @@ patches:
   - target: {kind: Deployment, name: hostgate}
     patch: '- {op: add, path: /spec/template/spec/containers/0/args/-, value: "--gateway-url=${url%/}"}'
   - target: {kind: Service, name: hostgate-gateway}
-    patch: '- {op: replace, path: /spec/ports/0/port, value: ${BASH_REMATCH[3]:-443}}'
+    patch: |-
+      - op: replace
+        path: /spec/ports/0/port
+        value: $port
 END
 fi
 {
