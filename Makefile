@@ -38,10 +38,11 @@ export KUBE_BIN_DIR
 export RUST_TEST_THREADS ?= 4
 export TEST_TOOLS_DIR := $(CURDIR)/.tools/test
 
-# The main path with boxes: Nodes from the template, stock boxes, a Machine's life, a TPM, the agent's unit, the gateway and a shop.
+# The main path with boxes: Nodes from the template, stock boxes, a Machine's life, a TPM, the agent's unit, the gateway,
+# a shop, its upgrade and an update of the agent.
 SHORT_NODE_TESTS := four_boxes_become_nodes a_deleted_machine_cleans a_deleted_namespace_cleans \
   two_stock_boxes a_pinned_box_joins a_box_joins_by_the_cloud_init_example on_a_managed_cluster bad_lines \
-  a_shop_from_the_cluster_class a_stream_reaches_only
+  a_shop_from_the_cluster_class a_stream_reaches_only a_lone_box_is_upgraded_in_place bad_binaries_are_undone
 
 .DEFAULT_GOAL := help
 .PHONY: help build demo dev test lint audit bench certs crd commands dist release image clusterctl clean

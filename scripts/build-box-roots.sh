@@ -35,7 +35,7 @@ build() {
 
 systemd='systemd systemd-sysv dbus'
 runtime='containerd runc containernetworking-plugins iptables conntrack'
-offered="$runtime ca-certificates curl nftables kmod systemd-timesyncd"
+offered="$runtime ca-certificates curl wget nftables kmod systemd-timesyncd"
 
 build prepared bookworm "$systemd $runtime libnss-myhostname cloud-init curl jq procps iproute2 catatonit busybox-static" ''
 build bookworm bookworm "$systemd ifupdown isc-dhcp-client" "$offered"

@@ -8,9 +8,9 @@ if ((EUID != 0)); then
 fi
 
 missing=()
-for pair in ip=iproute2 mmdebstrap=mmdebstrap musl-gcc=musl-tools runc=runc sysctl=procps swtpm=swtpm \
+for pair in ip=iproute2 mmdebstrap=mmdebstrap runc=runc sysctl=procps swtpm=swtpm \
   tpm2=tpm2-tools apt-ftparchive=apt-utils dnsmasq=dnsmasq-base nft=nftables tinyproxy=tinyproxy-bin \
-  microsocks=microsocks curl=curl; do
+  microsocks=microsocks curl=curl qemu-aarch64-static=qemu-user-static; do
   command -v "${pair%=*}" >/dev/null || missing+=("${pair#*=}")
 done
 ((${#missing[@]})) || exit 0

@@ -1,6 +1,7 @@
 //! The tests that need boxes or Cluster API's managers, and so root. `make test-nodes` runs them.
 #![allow(clippy::unwrap_used)]
 
+mod agents;
 mod bad_lines;
 mod boxes;
 mod cloud_init;

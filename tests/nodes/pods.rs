@@ -1,6 +1,7 @@
 //! hostgate as Pods on a real kubelet, from the static binary and the shipped manifests.
 
 use std::{
+    path::PathBuf,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     thread,
     time::Duration,
@@ -13,7 +14,10 @@ use lab::{
 use serde_json::{Value, json};
 use testbed::{documents, eventually, text, tool, until, within};
 
-use crate::lab;
+use crate::{
+    agents::{FILE, released},
+    lab,
+};
 
 const IMAGE: &str = "docker.io/library/hostgate:0.2.0";
 const CLUSTERS: &str = "/apis/cluster.x-k8s.io/v1beta2/namespaces/default/clusters";
@@ -53,6 +57,17 @@ fn image(lab: &Lab, name: &str) -> lab::Image {
     let config =
         json!({ "User": user, "Env": [variable], "Entrypoint": entrypoint.parse::<Value>().unwrap() });
     lab.image(name, &[(copy.strip_prefix("dist/hostgate ").unwrap(), &lab.binary)], config)
+}
+
+/// Copies the release's files to where clusterctl looks, outside the checkout. Returns that folder.
+fn download_the_release(lab: &Lab) -> PathBuf {
+    let folder = lab.sandbox.path(concat!("infrastructure-hostgate/v", env!("CARGO_PKG_VERSION")));
+    std::fs::create_dir_all(&folder).unwrap();
+    lab.sandbox.task("cp", "-RT").arg(released("")).arg(&folder).run().ok();
+    lab.sandbox.task("sh", "-c").arg("cd \"$0\" && sha256sum --check SHA256SUMS").arg(&folder).run().ok();
+    let provider = json!({"name": "hostgate", "type": "InfrastructureProvider", "url": folder.join("infrastructure-components.yaml")});
+    lab.sandbox.write("clusterctl.yaml", json!({"providers": [provider]}).to_string());
+    folder
 }
 
 /// The names of the two Pods, once they are ready and none of `old` is left.
@@ -216,21 +231,29 @@ fn add_secret(cluster: &Workload<'_>, name: &str, value: &str) {
 }
 
 #[test]
-fn as_pods_behind_its_services_and_coredns_it_leads_a_pod_and_a_person_to_a_shop() {
+fn from_the_releases_files_as_pods_behind_its_services_and_coredns_it_leads_a_pod_and_a_person_to_a_shop() {
     let lab = lab();
     let node = lab.boot("management", Boot::Stock(Debian::Bookworm));
     let cluster = kubeadm_init_with_add_ons(&lab, &node);
-    node.load_image(&image(&lab, IMAGE));
-    for crd in [include_str!("../testbed/crds/clusters.yaml"), include_str!("../testbed/crds/machines.yaml")]
-    {
+    let release = download_the_release(&lab);
+    std::fs::copy(release.join("hostgate-image.tar"), node.path("/srv/image.tar")).unwrap();
+    node.sh("ctr --namespace k8s.io images import --base-name docker.io/library/hostgate /srv/image.tar")
+        .ok();
+    for crd in [
+        include_str!("../testbed/crds/clusters.yaml"),
+        include_str!("../testbed/crds/machines.yaml"),
+        include_str!("../testbed/crds/extensionconfigs.yaml"),
+    ] {
         cluster.kubectl("apply -f -").stdin(crd).run().ok();
     }
-    let hostgate = |arguments: &str| cluster.as_admin(&lab.binary, arguments).run();
-    let config = repository(&lab.sandbox, &format!("https://{}:30443", node.address));
-    let clusterctl = cluster.as_admin(
-        lab::tool("go/clusterctl"),
-        &format!("generate provider --infrastructure=hostgate {config}"),
-    );
+    let hostgate = |arguments: &str| cluster.as_admin(release.join(FILE), arguments).run();
+    let clusterctl = cluster
+        .as_admin(
+            lab::tool("go/clusterctl"),
+            "generate provider --infrastructure=hostgate --config=clusterctl.yaml",
+        )
+        .env("HOSTGATE_GATEWAY_URL", format!("https://{}:30443", node.address))
+        .env("HOSTGATE_GATEWAY_PORT", "30443");
     let components =
         clusterctl.env("HOSTGATE_IMAGE", IMAGE).env("CLUSTERCTL_DISABLE_VERSIONCHECK", "true").run().ok();
     cluster.kubectl("apply -f -").stdin(components).run().ok();
@@ -264,5 +287,12 @@ fn as_pods_behind_its_services_and_coredns_it_leads_a_pod_and_a_person_to_a_shop
         assert_eq!([hostgate(&connect).ok(), from_a_pod().ok()], ["box"; 2]);
         pods.iter().all(has_served)
     });
-    hostgate("doctor").ok();
+    let served =
+        cluster.admin.get("/api/v1/namespaces/hostgate-system/configmaps/hostgate-gateway")["data"].take();
+    for file in ["hostgate-linux-amd64", "hostgate-linux-arm64"] {
+        assert_eq!(served[file], lab.sha256(&release.join(file)));
+    }
+    // Cluster API itself is not installed here.
+    let report = hostgate("doctor").ends(1, "1 check(s) failed");
+    assert!(report.contains("has not discovered hostgate's extension"), "{report}");
 }

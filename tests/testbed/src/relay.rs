@@ -21,6 +21,8 @@ struct State {
     /// How many more packets get through; `None` for all.
     packets_left: Option<usize>,
     has_lost_a_packet: bool,
+    /// Once so many bytes have passed in all, each connection is closed.
+    hang_up_at: Option<usize>,
     /// So many of the first connections are forgotten.
     forgotten: usize,
     delay: Duration,
@@ -55,6 +57,12 @@ impl Relay {
     pub fn die_after(&self, packets: Option<usize>) {
         let mut state = self.state.lock().unwrap();
         (state.packets_left, state.has_lost_a_packet) = (packets, false);
+    }
+
+    /// After this many more bytes, each connection is closed at its next packet.
+    pub fn hang_up_after(&self, bytes: Option<usize>) {
+        let mut state = self.state.lock().unwrap();
+        (state.hang_up_at, state.has_lost_a_packet) = (bytes.map(|bytes| state.bytes + bytes), false);
     }
 
     /// The open connections lose all from now on, also their end. New ones work.
@@ -116,6 +124,10 @@ async fn copy(
         }
         let is_lost = {
             let mut state = state.lock().unwrap();
+            if state.hang_up_at.is_some_and(|limit| state.bytes >= limit) {
+                state.has_lost_a_packet = true;
+                return Err(std::io::ErrorKind::ConnectionReset.into());
+            }
             state.bytes += length;
             state.has_lost_a_packet |= state.packets_left == Some(0);
             state.packets_left = state.packets_left.map(|left| left.saturating_sub(1));
