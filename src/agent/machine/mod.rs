@@ -8,6 +8,7 @@ mod output;
 pub(super) mod pace;
 mod registration;
 mod setup;
+mod site_api;
 #[cfg(test)]
 mod tests;
 mod tunnel;

@@ -5,7 +5,7 @@
 
 use anyhow::Result;
 
-use super::upkeep::site_api::{SiteApi, node_name};
+use super::site_api::{SiteApi, node_name};
 use crate::{
     agent::node::{
         kubeadm::{KUBELET_KUBECONFIG as KUBECONFIG, KUBELET_SETTINGS as SETTINGS},

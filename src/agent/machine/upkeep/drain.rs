@@ -8,9 +8,8 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::site_api::own_node;
 use crate::{
-    agent::node::system::System,
+    agent::{machine::site_api::own_node, node::system::System},
     api::names::{HOSTGATE, annotation::CORDONED},
     k8s::written_by,
 };

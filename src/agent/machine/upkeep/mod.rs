@@ -12,7 +12,6 @@ mod programs;
 mod rejoin;
 mod renewal;
 mod round;
-pub mod site_api;
 mod turn;
 mod upgrade;
 

@@ -12,11 +12,11 @@ use super::{
     context::{Context, Passing},
     etcd,
     programs::{self, Place},
-    site_api::{self, SiteApi},
 };
 use crate::{
     agent::{
         job::upkeep::{ControlPlane, KubeadmChoices},
+        machine::site_api::{self, SiteApi},
         node::{
             changes::Changes,
             kubeadm::{self, static_pod},

@@ -12,11 +12,13 @@ use kube::{
 };
 use serde_json::{Map, Value, json};
 
-use super::site_api::{SiteApi, is_ready};
 use crate::{
-    agent::node::{
-        kubeadm::kubelet_certificate::{self, as_pem, first_in, has_ended, issue_again, node_name},
-        system::System,
+    agent::{
+        machine::site_api::{SiteApi, is_ready},
+        node::{
+            kubeadm::kubelet_certificate::{self, as_pem, first_in, has_ended, issue_again, node_name},
+            system::System,
+        },
     },
     api::{
         identity::sha256_hex,

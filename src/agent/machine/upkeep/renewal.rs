@@ -3,10 +3,11 @@
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 
-use super::{context::Context, programs::restart_kubelet, site_api::is_own_server_ready, turn};
+use super::{context::Context, programs::restart_kubelet, turn};
 use crate::{
     agent::{
         job::upkeep::RenewalStep,
+        machine::site_api::is_own_server_ready,
         node::kubeadm::{
             ADMIN_KUBECONFIG,
             certificates::{self, Life},

@@ -6,12 +6,13 @@ use anyhow::Result;
 
 use super::{
     context::{Context, Passing},
-    drain, programs, rejoin, renewal, site_api, turn,
+    drain, programs, rejoin, renewal, turn,
     upgrade::{Outcome, Steps},
 };
 use crate::{
     agent::{
         job::upkeep::{Upgrade, Upkeep},
+        machine::site_api,
         node::kubeadm::certificates,
     },
     api::{

@@ -13,11 +13,11 @@ use kube::{
     api::{ObjectMeta, PostParams},
 };
 
-use super::{
-    context::Passing,
-    site_api::{SiteApi, node_name},
+use super::context::Passing;
+use crate::agent::{
+    machine::site_api::{SiteApi, node_name},
+    node::system::System,
 };
-use crate::agent::node::system::System;
 
 const NAME: &str = "hostgate-upkeep";
 /// A box that has died with it holds up the others for this long.

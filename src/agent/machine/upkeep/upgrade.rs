@@ -9,13 +9,15 @@ use super::{
     drain, etcd, old_server,
     preparation::{self, run_kubeadm},
     programs::{self, restart_kubelet},
-    site_api::{SiteApi, is_own_server_ready, own_node},
     turn,
 };
 use crate::{
     agent::{
         job::upkeep::{ControlPlane, Upgrade},
-        machine::registration,
+        machine::{
+            registration,
+            site_api::{SiteApi, is_own_server_ready, own_node},
+        },
         node::{
             kubeadm::{
                 FOLDER, KUBELET_SETTINGS,
