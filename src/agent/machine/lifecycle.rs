@@ -37,10 +37,12 @@ use crate::{
         host::Host,
         machine::{self, AgentReport, Run, RunPhase},
         subject::ObjectKey,
-        text::printable,
     },
     crypto::seal::{Key, Purpose},
-    k8s::{backoff::Backoff, error::explain},
+    k8s::{
+        backoff::Backoff,
+        error::{explain, for_a_report},
+    },
 };
 
 const SURVEY_EVERY: Duration = Duration::from_mins(1);
@@ -89,7 +91,7 @@ impl<'a> Machine<'a> {
         let cleanup = settings.cleanup.as_ref().map(std::path::absolute).transpose()?;
         let worker = Worker::new(system, state_dir, settings.kubeadm.clone(), cleanup, settings.time_limit);
         if folder.journal().running_bootstrap().is_some_and(|run| !run.outlives_agent) {
-            let outcome = worker.judge_interrupted(folder).map_err(|error| shown(&error));
+            let outcome = worker.judge_interrupted(folder).map_err(|error| for_a_report(&error));
             folder.record_eventually(|journal| journal.end_run(outcome, worker.distributions()));
         }
         Ok(Self {
@@ -413,7 +415,7 @@ impl<'a> Machine<'a> {
         let host = self.host.borrow().clone().ok_or("no report has been answered")?;
         if let Err(error) = self.folder.record(|journal| journal.run = Some(Bootstrap::new(id))) {
             tracing::warn!("cannot begin the bootstrap: {}", explain(&error));
-            return Err(shown(&error));
+            return Err(for_a_report(&error));
         }
         tracing::info!(id, "running the bootstrap data");
         self.news.notify_one();
@@ -423,7 +425,7 @@ impl<'a> Machine<'a> {
     /// Records how a bootstrap ends.
     async fn see_through(&self, id: &str, run: impl Future<Output = Result<()>>) -> Result<(), String> {
         let outcome = tokio::select! {
-            outcome = run => outcome.map_err(|error| shown(&error)),
+            outcome = run => outcome.map_err(|error| for_a_report(&error)),
             () = self.until(|now| matches!(now, JobStep::UndoRun(_))) => Err("it was ended by the order to clean".into()),
         };
         self.worker.trim_output();
@@ -489,7 +491,7 @@ impl<'a> Machine<'a> {
 
     /// Makes known how a try to obey an order ended.
     fn conclude(&self, id: &str, outcome: Result<()>) -> Result<(), String> {
-        let (outcome, mut memory) = (outcome.map_err(|error| shown(&error)), self.memory.lock());
+        let (outcome, mut memory) = (outcome.map_err(|error| for_a_report(&error)), self.memory.lock());
         let failure = outcome.clone().err().map(|why| (id.into(), why));
         match &outcome {
             Ok(()) => {
@@ -503,8 +505,4 @@ impl<'a> Machine<'a> {
         self.news.notify_one();
         outcome
     }
-}
-
-fn shown(error: &anyhow::Error) -> String {
-    printable(&format!("{error:#}"), 1000)
 }

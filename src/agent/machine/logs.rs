@@ -16,9 +16,9 @@ use crate::{
         host::Host,
         logs::{LogAnswer, LogRequest, MAX_SEALED_LOG_LENGTH, unit_name},
         subject::ObjectKey,
-        text::printable,
     },
     crypto::seal::{self, MAX_PLAIN_BYTES, Purpose},
+    k8s::error::for_a_report,
 };
 
 const MAX_LINES: u32 = 5000;
@@ -64,7 +64,7 @@ impl Logs {
 impl Sources {
     fn answer(&self, host: &ObjectKey, request: LogRequest) -> LogAnswer {
         let sealed = self.read(&request).and_then(|text| seal_the_end(host, &request, &text));
-        let error = sealed.as_ref().err().map(|error| printable(&format!("{error:#}"), 1000));
+        let error = sealed.as_ref().err().map(for_a_report);
         LogAnswer { id: request.id, ciphertext: sealed.ok(), error }
     }
 
