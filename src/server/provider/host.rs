@@ -1,6 +1,7 @@
 //! The Host's side of a claim: removing sealed data, and what becomes of a Host whose Machine has moved on.
 
 use anyhow::{Context, Result};
+use jiff::Timestamp;
 use kube::Api;
 use serde_json::json;
 
@@ -56,6 +57,18 @@ fn has_a_stale_upgrade(host: &Host) -> bool {
     host.status.upgrade.as_ref().is_some_and(|order| live.is_none_or(|claim| claim.id != order.machine))
 }
 
+/// All the Host's conditions, if `MachineGone` has to come or to go.
+fn marked(host: &Host, is_orphaned: bool, now: Timestamp) -> Option<Vec<Condition>> {
+    let conditions = &host.status.conditions;
+    if is_orphaned == conditions.iter().any(|it| it.kind == MACHINE_GONE) {
+        return None;
+    }
+    let message = "the machine may still run it; restore the HostgateMachine, or run `hostgate host clean`";
+    let gone = Condition::new(MACHINE_GONE, true, "NotFound", message.into()).replacing(None, now);
+    let others = conditions.iter().filter(|it| it.kind != MACHINE_GONE).cloned();
+    Some(others.chain(gone.filter(|_| is_orphaned)).collect())
+}
+
 pub async fn reconcile(provider: &Provider, key: &ObjectKey) -> Result<()> {
     let (client, cache) = (&provider.client, &provider.caches.hosts);
     let Some(mut host) = cache.get(key) else { return Ok(()) };
@@ -86,15 +99,7 @@ pub async fn reconcile(provider: &Provider, key: &ObjectKey) -> Result<()> {
     if fate == Fate::Free {
         return hosts::save_through(cache, client, &host, &life::apply(&host, Transition::Release)?).await;
     }
-    let (gone, mut conditions): (Vec<_>, Vec<_>) =
-        host.status.conditions.iter().cloned().partition(|condition| condition.kind == MACHINE_GONE);
-    let is_orphaned = fate == Fate::Orphaned;
-    if is_orphaned == gone.is_empty() {
-        let message =
-            "the machine may still run it; restore the HostgateMachine, or run `hostgate host clean`";
-        let gone =
-            Condition::new(MACHINE_GONE, true, "NotFound", message.into()).replacing(None, clock::now());
-        conditions.extend(gone.filter(|_| is_orphaned));
+    if let Some(conditions) = marked(&host, fate == Fate::Orphaned, clock::now()) {
         // An apply removes only what its manager owns, and a move or a restore forgets who does.
         cache.refresh(hosts::patch_status_of(client, &host, json!({ "conditions": conditions })).await?);
     }
