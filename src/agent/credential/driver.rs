@@ -117,7 +117,6 @@ impl<'a> Driver<'a> {
     pub async fn report(&mut self, report: &Report) -> Result<Host, AgentError> {
         // What it stores may yet be put back.
         if trial::is_on_trial() {
-            self.lifecycle.renews = false;
             return self.run_round(report).await;
         }
         let failure = match self.run_round(report).await {
@@ -251,6 +250,7 @@ impl<'a> Driver<'a> {
             uptime: Duration::ZERO,
             wants_new_key: false,
             has_handover: self.handover().is_some(),
+            is_on_trial: trial::is_on_trial(),
         };
         let (mut event, mut accepted) = (Event::Start, None);
         let outcome = loop {

@@ -38,6 +38,8 @@ pub struct Facts {
     pub wants_new_key: bool,
     /// A Host that is gone here may hold any of this machine's certified keys elsewhere.
     pub has_handover: bool,
+    /// An update is on trial. No key is replaced then, since the older agent would get the former one back.
+    pub is_on_trial: bool,
 }
 
 pub enum Action {
@@ -130,8 +132,6 @@ pub struct Lifecycle {
     /// The only part that outlives the process.
     pub credentials: Credentials,
     pub lifetime_seconds: i32,
-    /// Not while an update is on trial: the older agent would get its former key back.
-    pub renews: bool,
     /// The uptime at which the next certificate arrived.
     issued_at: Duration,
     renewal_retry: Option<Retry>,
@@ -209,7 +209,6 @@ impl Lifecycle {
         Self {
             credentials,
             lifetime_seconds: i32::try_from(lifetime.as_secs()).unwrap_or(i32::MAX).max(MIN_LIFETIME_SECONDS),
-            renews: true,
             issued_at: Duration::ZERO,
             renewal_retry: None,
             endpoint_retry: None,

@@ -40,7 +40,7 @@ impl Lifecycle {
             self.round.next,
             Some(Setback::NotRecorded | Setback::Failed(AgentError { kind: Kind::Waiting, .. }))
         ) || self.renewal_retry.as_ref().is_some_and(|retry| !retry.is_due(facts));
-        if !self.renews || !is_wanted || must_wait {
+        if facts.is_on_trial || !is_wanted || must_wait {
             return Action::Finish(Ok(()));
         }
         self.certify_or_make(facts, begun.map(|next| next.key.clone()))

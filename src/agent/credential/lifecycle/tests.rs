@@ -38,6 +38,7 @@ impl Rig {
                 uptime: Duration::ZERO,
                 wants_new_key: false,
                 has_handover: false,
+                is_on_trial: false,
             },
         }
     }
@@ -306,6 +307,13 @@ fn a_renewal_is_for_a_new_key_and_counts_from_the_issue() {
         .round(current(accepted_at(100, 240)), "ok")
         .round(all([current(accepted_at(140, 240)), renewal]), "ok")
         .round(newer(accepted()), "ok");
+}
+
+#[test]
+fn an_agent_on_trial_does_not_renew() {
+    let mut rig = Rig::joined();
+    rig.facts.is_on_trial = true;
+    rig.round([("report c1 at a", due())], "ok");
 }
 
 #[test]
