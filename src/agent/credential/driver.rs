@@ -210,6 +210,10 @@ impl<'a> Driver<'a> {
     /// Stores the handover that the answer to a report holds. Returns whether it is new.
     pub async fn take_handover(&mut self, host: &Host, key: &Key) -> bool {
         let Some(current) = &self.lifecycle.credentials.current else { return false };
+        // A rollback would drop what it has confirmed.
+        if trial::is_on_trial() {
+            return false;
+        }
         let taken = self.handovers.take(host, key, current).await;
         self.handover_error =
             taken.as_ref().err().map(|error| format!("cannot store the handover: {}", explain(error)));
