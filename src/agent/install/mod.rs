@@ -214,7 +214,7 @@ fn binary() -> String {
 pub fn is_installed(program: &Path) -> bool {
     let is_in_the_unit = System::default().read("/proc/self/cgroup").contains(&format!("/{SERVICE}.service"));
     is_in_the_unit
-        && program == Path::new(&binary())
+        && fs::canonicalize(binary()).is_ok_and(|installed| installed == program)
         && read(UNIT).is_ok_and(|unit| unit.starts_with(unit::MARK))
 }
 

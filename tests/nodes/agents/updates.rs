@@ -44,6 +44,10 @@ fn a_fleet_is_updated_in_batches_and_those_that_are_off_or_refuse_say_so() {
     let lab = lab();
     let mut depot = Depot::start(&lab);
     let boxes = ["box-1", "box-2", "box-3", "box-4"].map(|name| depot.install(name, ""));
+    // As on an ostree system.
+    boxes[3]
+        .sh("mv /usr/local /var/usrlocal; ln -s /var/usrlocal /usr/local; systemctl restart hostgate-agent")
+        .ok();
     let (mut off, _unwilling) = (depot.install("off", ""), depot.install("unwilling", "--no-updates"));
     let by_hand = lab.boot("by-hand", Boot::Systemd);
     by_hand.enable_agent(&depot.management.bootstrap_kubeconfig(&depot.site().token("")), "");
