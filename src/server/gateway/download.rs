@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     env::consts::ARCH,
     fs::File,
-    io::{self, BufReader, Read},
+    io::{self, BufReader, Read, Seek},
     ops::Range,
     path::PathBuf,
     sync::Arc,
@@ -41,33 +41,48 @@ pub struct Downloads {
     pace: Arc<RateLimiter<()>>,
 }
 
-/// A file that is not there is looked for again. One that was read is taken not to change.
+/// A file that is not there is looked for again.
 struct Binary {
     name: &'static str,
     path: PathBuf,
-    digest: OnceCell<String>,
+    opened: OnceCell<Arc<Opened>>,
     /// The same bytes on every replica, so that a download can go on at another.
     packed: OnceCell<Bytes>,
 }
 
+/// It stays open, so that a file which takes its place is not served under this digest.
+struct Opened {
+    file: File,
+    digest: String,
+}
+
+impl Opened {
+    fn pack(&self) -> io::Result<Bytes> {
+        let (mut file, mut packed) = (&self.file, Vec::new());
+        file.rewind()?;
+        if sha256(file)? != self.digest {
+            return Err(io::Error::other("it has been overwritten; restart hostgate"));
+        }
+        file.rewind()?;
+        GzEncoder::new(BufReader::new(file), Compression::default()).read_to_end(&mut packed)?;
+        packed.shrink_to_fit();
+        Ok(packed.into())
+    }
+}
+
 impl Binary {
-    async fn read<T: Send + 'static>(&self, work: fn(File) -> io::Result<T>) -> io::Result<T> {
+    async fn opened(&self) -> Option<&Arc<Opened>> {
         let path = self.path.clone();
-        spawn_blocking(move || work(File::open(path)?)).await?
-    }
-
-    async fn digest(&self) -> Option<&String> {
-        self.digest.get_or_try_init(|| self.read(sha256)).await.ok()
-    }
-
-    async fn packed(&self) -> Option<&Bytes> {
-        let pack = |file| {
-            let mut packed = Vec::new();
-            GzEncoder::new(BufReader::new(file), Compression::default()).read_to_end(&mut packed)?;
-            packed.shrink_to_fit();
-            Ok(packed.into())
+        let open = move || {
+            let file = File::open(path)?;
+            io::Result::Ok(Arc::new(Opened { digest: sha256(&file)?, file }))
         };
-        self.packed.get_or_try_init(|| self.read(pack)).await.ok()
+        self.opened.get_or_try_init(|| async { spawn_blocking(open).await? }).await.ok()
+    }
+
+    async fn packed(&self, opened: Arc<Opened>) -> io::Result<Bytes> {
+        let pack = || async { spawn_blocking(move || opened.pack()).await? };
+        self.packed.get_or_try_init(pack).await.cloned()
     }
 }
 
@@ -77,7 +92,7 @@ impl Downloads {
         let binaries = AGENT_FILES.into_iter().filter_map(|(architecture, name)| {
             let own = || (is_the_agent && architecture == ARCH).then(|| PathBuf::from("/proc/self/exe"));
             let path = folder.as_ref().map(|folder| folder.join(name)).or_else(own)?;
-            Some(Arc::new(Binary { name, path, digest: OnceCell::new(), packed: OnceCell::new() }))
+            Some(Arc::new(Binary { name, path, opened: OnceCell::new(), packed: OnceCell::new() }))
         });
         Self { binaries: binaries.collect(), pace: Arc::default() }
     }
@@ -86,7 +101,7 @@ impl Downloads {
     pub async fn digests(&self) -> BTreeMap<String, String> {
         let mut digests = BTreeMap::new();
         for binary in &self.binaries {
-            digests.extend(binary.digest().await.map(|digest| (binary.name.into(), digest.clone())));
+            digests.extend(binary.opened().await.map(|it| (binary.name.into(), it.digest.clone())));
         }
         digests
     }
@@ -102,14 +117,18 @@ impl Downloads {
         let binary = self.binaries.iter().find(|binary| file.strip_suffix(".gz") == Some(binary.name));
         let no_file = || missing("the gateway has no agent for this architecture");
         let binary = binary.ok_or_else(no_file)?;
-        let digest = binary.digest().await.ok_or_else(no_file)?;
-        if query.and_then(|query| query.strip_prefix("sha256=")).is_some_and(|wanted| wanted != digest) {
+        let opened = binary.opened().await.ok_or_else(no_file)?.clone();
+        if query.and_then(|query| query.strip_prefix("sha256=")).is_some_and(|wanted| wanted != opened.digest)
+        {
             return Err(missing("the gateway does not serve the binary with that digest"));
         }
         // In a task of its own, or each caller that hangs up would start the work anew.
         let binary = binary.clone();
-        let packed = tokio::spawn(async move { binary.packed().await.cloned() }).await;
-        let packed = packed.ok().flatten().ok_or_else(no_file)?;
+        let packed = tokio::spawn(async move { binary.packed(opened).await }).await;
+        let packed = packed.map_err(io::Error::from).flatten().map_err(|error| {
+            tracing::warn!(file, "cannot serve the agent: {error}");
+            missing("the gateway cannot read its agent; see its log")
+        })?;
         let (length, response) = (packed.len(), Response::builder());
         let (response, bytes) = match range.and_then(|range| part(range, length)) {
             None => (response, packed.clone()),
@@ -155,6 +174,23 @@ fn part(range: &str, length: usize) -> Option<Range<usize>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn only_the_bytes_of_the_published_digest_are_served() {
+        let folder = tempfile::tempdir().unwrap();
+        let [replaced, overwritten] = AGENT_FILES.map(|(_, name)| name);
+        let write = |name, text| std::fs::write(folder.path().join(name), text).unwrap();
+        [replaced, overwritten].into_iter().for_each(|name| write(name, "old"));
+        let downloads = Downloads::new(Some(folder.path().into()), false);
+        assert_eq!(downloads.digests().await[replaced], sha256(&b"old"[..]).unwrap());
+
+        std::fs::remove_file(folder.path().join(replaced)).unwrap();
+        [replaced, overwritten].into_iter().for_each(|name| write(name, "new"));
+        let get = async |name| downloads.answer(&format!("{name}.gz"), None, None).await;
+        let packed = axum::body::to_bytes(get(replaced).await.unwrap().into_body(), 100).await.unwrap();
+        assert_eq!(io::read_to_string(flate2::read::GzDecoder::new(&packed[..])).unwrap(), "old");
+        assert!(get(overwritten).await.unwrap_err().message.contains("cannot read its agent"));
+    }
 
     #[test]
     fn a_range_never_leaves_the_file() {
