@@ -154,6 +154,10 @@ fn bad_binaries_are_undone_and_the_roll_stops_there() {
     assert_eq!(refusal["message"], "the gateway does not serve the ordered binary");
     assert!(depot.site().cli("host list --outdated").ok().contains("UpdateRolledBack"));
     assert_eq!((boxes[0].read("/run/tries"), boxes[1].read("/run/tries")), (tries, String::new()));
+
+    depot.serve(&build(&lab, ""));
+    assert_eq!(update(&depot, "--all").ok().matches("has the gateway's agent").count(), 2);
+    assert!(boxes.iter().all(|host| depot.site().host(&host.name)["spec"]["update"].is_null()));
 }
 
 #[test]

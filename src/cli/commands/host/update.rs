@@ -118,8 +118,7 @@ pub async fn run(args: &Args, client: &Client) -> Result<()> {
         let key = ObjectKey::of(&host);
         match target(&host, &gateway) {
             Ok(Some(target)) => targets.push(target),
-            Ok(None) => results
-                .add(&key, Ok(Done::new("unchanged", format!("host {key} has the gateway's agent"))))?,
+            Ok(None) => results.add(&key, keep(client, &host).await)?,
             // That says nothing of the binary, so the others go on.
             Err(error) => results.add(&key, Err(error))?,
         }
@@ -151,13 +150,26 @@ pub async fn run(args: &Args, client: &Client) -> Result<()> {
     results.finish("Host(s) were not updated")
 }
 
+/// An order for another binary is from before the gateway went back to this one, and the box may have fetched that.
+async fn keep(client: &Client, host: &Host) -> Result<Done> {
+    let key = ObjectKey::of(host);
+    if host.spec.update.as_ref().zip(host.binary()).is_some_and(|(order, own)| order.digest != own.digest) {
+        set_order(client, &key, None).await.with_context(|| format!("cannot withdraw the order of {key}"))?;
+    }
+    Ok(Done::new("unchanged", format!("host {key} has the gateway's agent")))
+}
+
 async fn order(client: &Client, Target { key, digest, .. }: &Target) -> Result<UpdateOrder> {
     let order = UpdateOrder { id: random_text(12)?, digest: digest.clone() };
-    let change = Patch::Merge(json!({ "spec": { "update": order } }));
-    let written = hosts::api(client, &key.namespace)
-        .patch(&key.name, &written_by(HOSTGATE).validation_strict(), &change)
-        .await;
-    written.with_context(|| format!("cannot order the update of {key}")).map(|_| order)
+    set_order(client, key, Some(&order))
+        .await
+        .with_context(|| format!("cannot order the update of {key}"))?;
+    Ok(order)
+}
+
+async fn set_order(client: &Client, key: &ObjectKey, order: Option<&UpdateOrder>) -> kube::Result<()> {
+    let (api, change) = (hosts::api(client, &key.namespace), json!({ "spec": { "update": order } }));
+    api.patch(&key.name, &written_by(HOSTGATE).validation_strict(), &Patch::Merge(change)).await.map(drop)
 }
 
 async fn update(client: &Client, target: &Target, timeout: Duration) -> Result<Done> {
