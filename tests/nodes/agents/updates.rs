@@ -161,6 +161,19 @@ fn bad_binaries_are_undone_and_the_roll_stops_there() {
 }
 
 #[test]
+fn a_binary_that_fails_only_after_its_trial_stops_the_roll_at_the_first_box() {
+    let lab = lab();
+    let mut depot = Depot::start(&lab);
+    let _boxes = ["box-1", "box-2"].map(|name| depot.install(name, ""));
+    let script = r#"#!/bin/sh
+        test -z "$HOSTGATE_ON_TRIAL" || exec /opt/hostgate "$@"
+        exec timeout 10 /opt/hostgate "$@""#;
+    depot.serve(script.as_bytes());
+    update(&depot, "--all").ends(1, "the new agent of default/box-1 has not kept running");
+    assert_eq!(depot.site().host("box-2")["spec"]["update"], Value::Null);
+}
+
+#[test]
 fn a_power_cut_at_each_step_and_a_gateway_that_is_away_only_delay_an_update() {
     let lab = lab();
     let mut depot = Depot::start(&lab);

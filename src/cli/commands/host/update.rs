@@ -30,6 +30,8 @@ use crate::{
 };
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// Longer than the unit takes to start an agent that has ended.
+const WATCH_FOR: Duration = Duration::from_mins(1);
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -59,6 +61,8 @@ struct Target {
     key: ObjectKey,
     digest: String,
     is_on_line: bool,
+    /// Others get this binary only if it works here.
+    leads: bool,
 }
 
 /// `None` for a Host that has the gateway's binary.
@@ -77,7 +81,9 @@ fn target(host: &Host, gateway: &Published) -> Result<Option<Target>> {
         Some(binary) if let Some(why) = &binary.refusal => {
             bail!("the agent of {key} refuses: {}", printable(why, 256))
         }
-        Some(_) => Ok(Some(Target { key, digest: digest.into(), is_on_line: host.is_marked_ready() })),
+        Some(_) => {
+            Ok(Some(Target { key, digest: digest.into(), is_on_line: host.is_marked_ready(), leads: false }))
+        }
     }
 }
 
@@ -85,12 +91,14 @@ fn is_on_trial(host: &Host) -> bool {
     host.binary().and_then(|binary| binary.update.as_ref()).is_some_and(|it| it.state == UpdateState::Trying)
 }
 
-/// One box of each binary alone, and then the others in batches.
-fn batches(targets: Vec<Target>, size: usize) -> Vec<Vec<Target>> {
-    let (mut tried, mut batches, mut others) = (BTreeSet::new(), Vec::new(), Vec::new());
-    for target in targets {
-        if tried.insert(target.digest.clone()) { batches.push(vec![target]) } else { others.push(target) }
-    }
+/// One box of each binary alone, and then the others in batches. Those that are `off` come after all of them.
+fn batches(targets: Vec<Target>, off: &[Target], size: usize) -> Vec<Vec<Target>> {
+    let mut tried = BTreeSet::new();
+    let (first, mut others): (Vec<_>, Vec<_>) =
+        targets.into_iter().partition(|target| tried.insert(target.digest.clone()));
+    let is_followed = |target: &Target| others.iter().chain(off).any(|it| it.digest == target.digest);
+    let mut batches =
+        Vec::from_iter(first.into_iter().map(|it| vec![Target { leads: is_followed(&it), ..it }]));
     while !others.is_empty() {
         batches.push(others.drain(..size.min(others.len())).collect());
     }
@@ -125,7 +133,7 @@ pub async fn run(args: &Args, client: &Client) -> Result<()> {
     }
     let mut left = targets.len();
     let (on_line, off): (Vec<_>, Vec<_>) = targets.into_iter().partition(|target| target.is_on_line);
-    for batch in batches(on_line, args.batch.into()) {
+    for batch in batches(on_line, &off, args.batch.into()) {
         let mut updates: FuturesUnordered<_> = batch
             .iter()
             .map(|target| async move { (&target.key, update(client, target, args.timeout).await) })
@@ -177,14 +185,38 @@ async fn update(client: &Client, target: &Target, timeout: Duration) -> Result<D
     loop {
         sleep(LOOK_EVERY).await;
         let seen = hosts::require(client, key).await;
-        if let Some(outcome) = seen.as_ref().ok().and_then(|host| outcome(host, &order)) {
-            return outcome;
+        if let Ok(host) = &seen
+            && let Some(done) = outcome(host, &order).transpose()?
+        {
+            if target.leads {
+                watch(client, host).await?;
+            }
+            return Ok(done);
         }
         if started.elapsed() >= timeout {
             let why = seen.err().map_or("its order stands".into(), |error| explain(&error));
             bail!("{key} has not updated itself within {}; {why}", humantime::format_duration(timeout));
         }
     }
+}
+
+/// On trial an agent only reports, so a fault in the rest of it shows only now.
+async fn watch(client: &Client, updated: &Host) -> Result<()> {
+    let key = ObjectKey::of(updated);
+    remark(&format!(
+        "watching {key} for {}, before the others follow",
+        humantime::format_duration(WATCH_FOR)
+    ));
+    sleep(WATCH_FOR).await;
+    let host = hosts::require(client, &key).await?;
+    // Each process makes its own.
+    let process = |host: &Host| host.agent()?.sealing_key.clone();
+    ensure!(
+        host.is_marked_ready() && process(&host) == process(updated),
+        "the new agent of {key} has not kept running; see `hostgate host logs {}`",
+        key.name
+    );
+    Ok(())
 }
 
 /// `None` while it is under way.
@@ -215,16 +247,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn one_box_of_each_architecture_goes_first() {
+    fn one_box_of_each_architecture_goes_first_and_leads_if_others_follow() {
         let target = |(name, digest): (&str, &str)| Target {
             key: ObjectKey::new("", name),
             digest: digest.into(),
             is_on_line: true,
+            leads: false,
         };
-        let all = [("a", "x"), ("b", "x"), ("c", "y"), ("d", "x"), ("e", "y")].map(target);
-        let names = batches(all.into(), 2)
-            .into_iter()
-            .map(|batch| String::from_iter(batch.into_iter().map(|it| it.key.name)));
-        assert_eq!(Vec::from_iter(names), ["a", "c", "bd", "e"]);
+        let all = [("a", "x"), ("b", "x"), ("c", "y"), ("d", "x"), ("e", "x")];
+        let names = |off: &[Target]| {
+            let name = |it: Target| if it.leads { it.key.name.to_uppercase() } else { it.key.name };
+            let batches = batches(all.map(target).into(), off, 2).into_iter();
+            Vec::from_iter(batches.map(|batch| String::from_iter(batch.into_iter().map(name))))
+        };
+        assert_eq!(names(&[]), ["A", "c", "bd", "e"]);
+        assert_eq!(names(&[target(("f", "y"))]), ["A", "C", "bd", "e"]);
     }
 }
