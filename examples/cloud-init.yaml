@@ -10,28 +10,6 @@ write_files:
   - path: /etc/hostgate/agent.env
     content: |
       HOSTGATE_FLAGS=""
-  - path: /etc/systemd/system/hostgate-agent.service
-    content: |
-      [Unit]
-      Description=hostgate agent
-      Wants=network-online.target
-      After=network-online.target
-      StartLimitIntervalSec=0
-
-      # Each job runs in a unit of its own, hostgate-job-*.scope, which a restart of this one leaves running.
-      [Service]
-      Type=exec
-      User=root
-      EnvironmentFile=-/etc/hostgate/agent.env
-      ExecStart=/usr/local/bin/hostgate agent --bootstrap-kubeconfig /etc/hostgate/bootstrap.kubeconfig --state-dir /var/lib/hostgate $HOSTGATE_FLAGS
-      StateDirectory=hostgate
-      StateDirectoryMode=0700
-      Restart=always
-      RestartSec=30
-      RestartPreventExitStatus=2
-
-      [Install]
-      WantedBy=multi-user.target
 runcmd:
   # A release has hostgate-linux-ARCH, and its checksum in SHA256SUMS. Serve it where the machine can reach it.
   - |
@@ -44,5 +22,4 @@ runcmd:
     echo "$sha256  $download" | sha256sum --check
     install -m 0755 "$download" /usr/local/bin/hostgate
     rm "$download"
-    systemctl daemon-reload
-    systemctl enable --now --no-block hostgate-agent
+    /usr/local/bin/hostgate agent install --wait=0s

@@ -24,13 +24,10 @@ fn a_box_joins_by_the_cloud_init_example() {
     let mut seeded = lab.boot("box-1", Boot::CloudInit(&user_data));
     assert_eq!(site.await_host("box-1", "Reporting")["spec"]["clusterName"], "edge");
 
-    let settings = |unit: &str| -> Vec<String> {
-        unit.lines().filter(|line| !line.starts_with('#')).map(String::from).collect()
-    };
-    assert_eq!(
-        settings(&seeded.read("/etc/systemd/system/hostgate-agent.service")),
-        settings(include_str!("../../examples/hostgate-agent.service"))
-    );
+    until("only its lack of a gateway stands before an update", || {
+        let refusal = site.host("box-1")["status"]["report"]["agent"]["binary"]["refusal"].take();
+        refusal.as_str().is_some_and(|why| why.contains("does not report to the gateway"))
+    });
 
     seeded.power_cycle();
     let last_report = || site.host("box-1")["status"]["report"]["time"].take();
