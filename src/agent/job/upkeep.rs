@@ -1,5 +1,6 @@
 //! The part of the journal that is about a Node's later life: its upgrades and its certificates.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::api::upkeep::{Certificates, NodeReport, UpgradeOrder, UpgradeProgress, UpgradeStep};
@@ -30,6 +31,8 @@ pub struct Upgrade {
     #[serde(flatten)]
     pub progress: UpgradeProgress,
     pub drain: bool,
+    /// When the newest Pod that the drain has found was made, by the API server's clock.
+    pub newest_pod: Option<Timestamp>,
     /// Only of a control-plane box, from the end of `Preparing`.
     pub control_plane: Option<ControlPlane>,
 }
@@ -86,7 +89,8 @@ impl Upkeep {
                 let step = if order.cancelled { UpgradeStep::Cancelled } else { UpgradeStep::Preparing };
                 let (id, version) = (order.id.clone(), order.version.clone());
                 let progress = UpgradeProgress { id, version, step, error: None, cause: None };
-                self.upgrade = Some(Upgrade { progress, drain: order.drain, control_plane: None });
+                self.upgrade =
+                    Some(Upgrade { progress, drain: order.drain, newest_pod: None, control_plane: None });
             }
         }
     }

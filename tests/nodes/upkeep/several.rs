@@ -42,6 +42,12 @@ fn three_control_planes_and_a_worker_from_the_cluster_class_keep_their_quorum_an
     await_machines(&fleet, 4);
     let cluster = fleet.workload("store-17");
     assert_eq!(cluster.pods_talk("box-4", "box-4"), "hello from box-4");
+    let (labels, image) = (json!({"app": "pinned"}), lab.tools_image());
+    let pinned = json!({"metadata": {"name": "pinned"}, "spec": {"selector": {"matchLabels": labels}, "template": {
+        "metadata": {"labels": labels},
+        "spec": {"nodeName": "box-4", "containers": [{"name": "it", "image": image, "command": ["sleep", "100000"]}]},
+    }}});
+    cluster.admin.create("/apis/apps/v1/namespaces/default/deployments", &pinned).ok();
     cluster.kubectl("create poddisruptionbudget web --selector=app=web-box-4 --min-available=1").run().ok();
     let guarded = || cluster.admin.list("/api/v1/namespaces/default/pods?labelSelector=app%3Dweb-box-4");
     let (before, pod) = (identities(&fleet, &cluster), guarded()[0]["metadata"]["uid"].clone());

@@ -1,6 +1,7 @@
 //! Draining this box's Node with its kubelet's own rights, which `kubectl drain` cannot do.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context as _, Result, ensure};
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{
     Api, ResourceExt,
@@ -8,6 +9,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 
+use super::context::Context;
 use crate::{
     agent::{machine::site_api::own_node, node::system::System},
     api::names::{HOSTGATE, annotation::CORDONED},
@@ -32,17 +34,28 @@ fn can_move(pod: &Pod) -> bool {
         && !matches!(phase, Some("Succeeded" | "Failed"))
 }
 
+fn made_at(pod: &Pod) -> Option<Timestamp> {
+    pod.creation_timestamp().map(|time| time.0)
+}
+
 /// One round of evictions. It succeeds once no Pod that can move is left.
-pub async fn drain(system: &System) -> Result<()> {
-    let (api, node) = own_node(system).await?;
+pub async fn drain(context: &Context<'_>) -> Result<()> {
+    let (api, node) = own_node(context.system).await?;
     if node.spec.as_ref().is_none_or(|spec| spec.unschedulable != Some(true)) {
         let change = Patch::Merge(cordon(json!(""), json!(true)));
         api.nodes().patch(&node.name_any(), &written_by(HOSTGATE), &change).await.context("cannot cordon")?;
     }
     let own = ListParams::default().fields(&format!("spec.nodeName={}", node.name_any()));
     let pods = Api::<Pod>::all(api.client.clone()).list(&own).await.context("cannot list the Node's Pods")?;
+    // A Pod that tolerates the cordon comes back each time, so later ones stay.
+    let newest = context
+        .upkeep()
+        .upgrade
+        .and_then(|it| it.newest_pod)
+        .or_else(|| pods.iter().filter_map(made_at).max());
+    context.note(|upkeep| upkeep.upgrade.iter_mut().for_each(|it| it.newest_pod = newest));
     let (mut refused, mut leaving) = (Vec::new(), Vec::new());
-    for pod in pods.iter().filter(|pod| can_move(pod)) {
+    for pod in pods.iter().filter(|pod| can_move(pod) && made_at(pod) <= newest) {
         let (namespace, name) = (pod.namespace().unwrap_or_default(), pod.name_any());
         let pods = Api::<Pod>::namespaced(api.client.clone(), &namespace);
         match pods.evict(&name, &EvictParams::default()).await {

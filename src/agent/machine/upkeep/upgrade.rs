@@ -135,10 +135,9 @@ impl<'a> Steps<'a> {
     }
 
     async fn drain(&self) -> Result<Outcome> {
-        let system = self.context.system;
-        let is_drained = || async { drain::drain(system).await.is_ok() };
+        let is_drained = || async { drain::drain(self.context).await.is_ok() };
         if self.upgrade.drain && !comes_true(DRAIN_PATIENCE, is_drained).await {
-            drain::drain(system).await?;
+            drain::drain(self.context).await?;
         }
         Ok(Outcome::Next(Step::Kubelet))
     }
