@@ -111,6 +111,15 @@ fn certificates_are_renewed_without_an_uplink_and_also_after_they_have_all_ended
     await_health(&fleet, "Healthy", "");
     await_machines(&fleet, 2);
 
+    host.sh("systemctl stop hostgate-agent").ok();
+    shorten(&host, 150);
+    host.sh("mv /usr/local/bin/kubeadm /srv; systemctl start hostgate-agent").ok();
+    await_health(&fleet, "CertificatesEnding", "this box has no kubeadm");
+    host.sh("systemctl stop hostgate-agent; /srv/kubeadm certs renew all; systemctl start hostgate-agent")
+        .ok();
+    await_health(&fleet, "Healthy", "");
+    host.sh("mv /srv/kubeadm /usr/local/bin").ok();
+
     let end = Timestamp::now() + Duration::from_secs(50);
     shorten_the_kubelets(&worker, &host, end);
     within(PATIENCE, "the worker has left its certificate on its Node", || {

@@ -30,7 +30,7 @@ pub fn is_due(context: &Context<'_>) -> bool {
 pub async fn renew_if_due(context: &Context<'_>) -> Result<()> {
     let step = context.upkeep().renewal;
     if step == Some(RenewalStep::Renewing) || is_due(context) {
-        renew(context, step == Some(RenewalStep::Renewing)).await?;
+        renew(context, step).await?;
     }
     if context.upkeep().renewal.is_some() {
         restart(context).await?;
@@ -38,12 +38,12 @@ pub async fn renew_if_due(context: &Context<'_>) -> Result<()> {
     Ok(())
 }
 
-async fn renew(context: &Context<'_>, was_cut_short: bool) -> Result<()> {
+async fn renew(context: &Context<'_>, before: Option<RenewalStep>) -> Result<()> {
     let (system, backup) = (context.system, context.backup("certificates"));
     let folder = certificates::folder(system);
     ensure!(system.has(format!("{folder}/ca.key")), "the box lacks the CA's key; renew them where that is");
     context.worker.await_upkeep().await?;
-    let saved = backup.clone();
+    let (saved, was_cut_short) = (backup.clone(), before == Some(RenewalStep::Renewing));
     // A key may be new, and its certificate not.
     let prepare = move |system: &_| {
         if was_cut_short { saved.restore(|_| true) } else { saved.take(&certificates::files(system)) }
@@ -58,12 +58,15 @@ async fn renew(context: &Context<'_>, was_cut_short: bool) -> Result<()> {
         .await;
     if let Err(error) = renewed {
         context.blocking(move |_| backup.restore(|_| true)).await?;
+        // Or the next round would put the copies back over what a person has renewed.
+        context.record(|upkeep| upkeep.renewal = before.filter(|step| *step == RenewalStep::Restarting))?;
         return Err(error);
     }
     context.sync(certificates::files(system)).await?;
-    ensure!(!is_due(context), "kubeadm has not renewed all of them; see `kubeadm certs check-expiration`");
     context.record(|upkeep| upkeep.renewal = Some(RenewalStep::Restarting))?;
-    context.blocking(move |_| backup.discard()).await
+    context.blocking(move |_| backup.discard()).await?;
+    ensure!(!is_due(context), "kubeadm has not renewed all of them; see `kubeadm certs check-expiration`");
+    Ok(())
 }
 
 /// etcd reads its certificates anew for each connection, so it goes on.
