@@ -1,9 +1,9 @@
 //! Certificates that end while a shop is cut off, or switched off.
 
-use std::{thread::sleep, time::Duration};
+use std::{net::TcpStream, thread::sleep, time::Duration};
 
 use jiff::Timestamp;
-use lab::{Debian, Fleet, PATIENCE, TestBox};
+use lab::{Debian, Fleet, PATIENCE, TestBox, Workload};
 use rcgen::{CertificateParams, DnType, ExtendedKeyUsagePurpose, Issuer, KeyPair};
 use serde_json::{Value, json};
 use testbed::{condition, merged, within};
@@ -12,7 +12,7 @@ use super::{JOURNAL, await_health, fleet, lone_box};
 use crate::{
     clusters::{INFRASTRUCTURE, MACHINES, machine_on},
     lab,
-    shops::{await_machines, await_pods_on_site},
+    shops::{await_machines, await_pods_on_site, failures_of},
 };
 
 const KUBELETS: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
@@ -64,6 +64,33 @@ fn await_the_record(fleet: &Fleet<'_>, host: &TestBox<'_>) {
             fleet.site().admin.get(&machine)["status"]["certificatesExpiryDate"].as_str()?.parse().unwrap();
         (noted.duration_since(end_of(&host.read(API_SERVERS))).abs().as_secs() < 30).then_some(())
     });
+}
+
+/// While another Node has the turn they all wait, and then no two API servers are away at once.
+pub fn assert_they_renew_in_turns(cluster: &Workload<'_>, boxes: &[TestBox<'_>]) {
+    let lease = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/hostgate-upkeep";
+    let held = json!({"holderIdentity": "another", "renewTime": format!("{:.6}", Timestamp::now())});
+    cluster.admin.patch(lease, json!({"spec": held})).ok();
+    let servers = || Vec::from_iter(boxes.iter().map(|host| host.sh("pidof kube-apiserver").stdout));
+    let before = servers();
+    boxes.iter().for_each(|host| shorten(host, 150));
+    within(PATIENCE, "they all wait for their turn", || {
+        let waits =
+            |host: &TestBox<'_>| host.journal("hostgate-agent").contains("the Node another is restarting");
+        boxes.iter().all(waits).then_some(())
+    });
+    assert_eq!(servers(), before);
+
+    let serves = |host: &&TestBox<'_>| TcpStream::connect((host.address, 6443)).is_ok();
+    let times_with_two_away = failures_of(
+        || boxes.iter().filter(serves).count() + 1 >= boxes.len(),
+        || {
+            cluster.admin.patch(lease, json!({"spec": {"holderIdentity": null}})).ok();
+            boxes.iter().for_each(await_renewal);
+        },
+    );
+    assert_eq!(times_with_two_away, 0);
+    assert!(servers().iter().zip(&before).all(|(now, before)| now != before));
 }
 
 /// The journal as afb9475 left it: format 1, and nothing of upkeep.

@@ -6,7 +6,10 @@ use lab::{Debian, Fleet, Mirror, PATIENCE, TestBox};
 use serde_json::{Value, json};
 use testbed::{condition, merged, text, within};
 
-use super::{await_health, await_kube_proxy, await_version, fleet, identities, manifest, set_version, step};
+use super::{
+    await_health, await_kube_proxy, await_version, certificates::assert_they_renew_in_turns, fleet,
+    identities, manifest, set_version, step,
+};
 use crate::{
     clusters::{INFRASTRUCTURE, MACHINES, apply, machine_on},
     lab,
@@ -153,4 +156,5 @@ fn without_a_surge_cluster_api_asks_the_hooks_and_kubeadms_patches_stay() {
     assert_eq!(identities(&fleet, &cluster), before);
     assert!(recording.history().iter().all(|machine| before.contains(&machine["metadata"]["uid"])));
     assert!(boxes.iter().all(|host| manifest(host, "kube-scheduler").contains("patched")));
+    assert_they_renew_in_turns(&cluster, &boxes);
 }
