@@ -2,12 +2,13 @@
 
 use std::fs;
 
-use lab::{Debian, Fleet, Lab, Mirror, PATIENCE, TestBox, Workload, tool};
+use lab::{Debian, Fleet, Lab, Mirror, PATIENCE, Workload};
 use serde_json::{Value, json};
 use testbed::{condition, text, within};
 
 use super::{
-    await_health, await_kube_proxy, await_version, fleet, identities, lone_box, manifest, set_version, step,
+    await_health, await_kube_proxy, await_version, fleet, identities, lone_box, manifest, set_version, spoil,
+    step,
 };
 use crate::{
     clusters::machine_on,
@@ -34,21 +35,6 @@ fn open_the_till(lab: &Lab, cluster: &Workload<'_>) {
     within(PATIENCE, "the till is open", || {
         (condition(&cluster.admin.get(TILL), "Ready")["status"] == "True").then_some(())
     });
-}
-
-/// Puts a script in the place of a part's image on this box, so that kubeadm does not pull the real one.
-fn spoil(lab: &Lab, host: &TestBox<'_>, part: &str, script: &str) -> String {
-    let name = lab.image_name(&lab.kubernetes, part);
-    let file = lab
-        .sandbox
-        .path(&lab.sandbox.write(part, format!("#!/bin/busybox sh\n{script}\nexec busybox sleep 9999\n")));
-    let (inside, busybox) = (format!("/bin/{part}"), tool("roots/prepared/bin/busybox"));
-    host.load_image(&lab.image(
-        &name,
-        &[(&inside, &file), ("/bin/busybox", &busybox)],
-        json!({"Env": ["PATH=/bin"]}),
-    ));
-    name
 }
 
 fn machine_of_the_box(fleet: &Fleet<'_>) -> String {

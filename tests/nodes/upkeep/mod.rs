@@ -4,7 +4,7 @@ mod certificates;
 mod lone;
 mod several;
 
-use lab::{Debian, Fleet, Lab, PATIENCE, Shop, TestBox, Workload};
+use lab::{Debian, Fleet, Lab, PATIENCE, Shop, TestBox, Workload, tool};
 use serde_json::{Value, json};
 use testbed::{Door, condition, text, within};
 
@@ -40,6 +40,21 @@ fn step(host: &TestBox<'_>) -> String {
 
 fn manifest(host: &TestBox<'_>, part: &str) -> String {
     host.read(&format!("/etc/kubernetes/manifests/{part}.yaml"))
+}
+
+/// Puts a script in the place of a part's image on this box, so that kubeadm does not pull the real one.
+fn spoil(lab: &Lab, host: &TestBox<'_>, part: &str, script: &str) -> String {
+    let name = lab.image_name(&lab.kubernetes, part);
+    let file = lab
+        .sandbox
+        .path(&lab.sandbox.write(part, format!("#!/bin/busybox sh\n{script}\nexec busybox sleep 9999\n")));
+    let (inside, busybox) = (format!("/bin/{part}"), tool("roots/prepared/bin/busybox"));
+    host.load_image(&lab.image(
+        &name,
+        &[(&inside, &file), ("/bin/busybox", &busybox)],
+        json!({"Env": ["PATH=/bin"]}),
+    ));
+    name
 }
 
 #[track_caller]
