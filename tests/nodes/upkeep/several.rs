@@ -2,13 +2,13 @@
 
 use std::fs;
 
-use lab::{Debian, Fleet, Mirror, PATIENCE, TestBox};
+use lab::{Debian, Fleet, Mirror, PATIENCE, TestBox, tool};
 use serde_json::{Value, json};
 use testbed::{condition, merged, text, within};
 
 use super::{
     await_health, await_kube_proxy, await_version, certificates::assert_they_renew_in_turns, fleet,
-    identities, manifest, set_version, step,
+    identities, manifest, set_version, spoil, step,
 };
 use crate::{
     clusters::{INFRASTRUCTURE, MACHINES, apply, machine_on},
@@ -129,9 +129,9 @@ fn without_a_surge(fleet: &Fleet<'_>) -> Value {
 fn without_a_surge_cluster_api_asks_the_hooks_and_kubeadms_patches_stay() {
     let lab = lab();
     let (fleet, new) = (fleet(&lab), &lab.kubernetes.version);
-    let (site, boxes) = (fleet.site(), ["box-1", "box-2", "box-3"].map(|name| fleet.boot(name)));
+    let (site, mut boxes) = (fleet.site(), ["box-1", "box-2", "box-3"].map(|name| fleet.boot(name)));
     let token = site.token("--cluster store-17 --uses 3");
-    boxes.iter().for_each(|host| fleet.join(host, &token, ""));
+    boxes.iter().for_each(|host| fleet.join(host, &token, "--upgrade-timeout=120s"));
     apply(&site, without_a_surge(&fleet));
     await_machines(&fleet, 3);
     let cluster = fleet.workload("store-17");
@@ -144,13 +144,25 @@ fn without_a_surge_cluster_api_asks_the_hooks_and_kubeadms_patches_stay() {
     fs::rename(&checksum, &hidden).unwrap();
     set_version(&fleet, new);
     await_health(&fleet, "UpgradeStuck", "404 Not Found");
-    set_version(&fleet, old);
     let chosen = fleet.machines().into_iter().find(|machine| machine["spec"]["version"] == *new).unwrap();
+    let host = boxes.iter_mut().find(|host| chosen["status"]["nodeRef"]["name"] == host.name).unwrap();
+    let old_etcd = manifest(host, "etcd");
+    // It holds etcd's port, and serves nobody.
+    fs::copy(tool("go/etcd"), host.path("/var/lib/etcd/etcd")).unwrap();
+    spoil(&lab, host, "etcd", "exec /var/lib/etcd/etcd --data-dir /empty");
+    fs::rename(hidden, checksum).unwrap();
+    // So that kubeadm cannot put back its own manifest.
+    host.power_off_when("the new etcd", || ![&old_etcd, ""].contains(&&*manifest(host, "etcd")));
+    host.power_on();
+    await_health(&fleet, "UpgradeRolledBack", "the API server is not healthy");
+    assert_eq!(manifest(host, "etcd"), old_etcd);
+
+    set_version(&fleet, old);
     let path = format!("{MACHINES}/{}", text(&chosen["metadata"]["name"]));
     site.admin.patch(&path, json!({"spec": {"version": old}})).ok();
     await_version(&fleet, &cluster, old, 3);
 
-    fs::rename(hidden, checksum).unwrap();
+    host.load_kubeadm_images(&lab.kubernetes);
     set_version(&fleet, new);
     await_version(&fleet, &cluster, new, 3);
     assert_eq!(identities(&fleet, &cluster), before);

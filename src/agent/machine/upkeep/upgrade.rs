@@ -163,16 +163,27 @@ impl<'a> Steps<'a> {
     /// First with etcd as it is, so that no write is lost.
     async fn roll_back(&self) -> Result<Outcome> {
         self.with_backup(|backup| {
-            backup.restore(|file| file != static_pod::manifest(ETCD))?;
-            backup.mend()?;
             programs::switch_back(&backup.system, Program::Kubelet)?;
-            restart_kubelet(&backup.system)
+            put_back(backup, |file| file != static_pod::manifest(ETCD))
         })
         .await?;
         let is_back = !self.context.is_control_plane() || self.await_old_api_server().await.is_ok();
-        // A member that has others is mended from them, and a copy must not undo what the new version has stored.
-        let may_restore = self.upgrade.control_plane.as_ref().is_some_and(|it| it.is_lone && !it.has_served);
-        Ok(Outcome::Next(if is_back || !may_restore { Step::Resuming } else { Step::RestoringEtcd }))
+        match &self.upgrade.control_plane {
+            // Once the new version has served, an older etcd or its copy would undo what that has stored.
+            Some(ControlPlane { has_served: false, is_lone: true, .. }) if !is_back => {
+                return Ok(Outcome::Next(Step::RestoringEtcd));
+            }
+            Some(ControlPlane { has_served: false, .. }) if !is_back => self.put_back_the_member().await?,
+            _ => {}
+        }
+        Ok(Outcome::Next(Step::Resuming))
+    }
+
+    /// Only its program, since the others have gone on without it. While they are down too, its etcd is not to blame.
+    async fn put_back_the_member(&self) -> Result<()> {
+        let site = SiteApi::as_the_administrator(self.context.system).await?;
+        ensure!(site.is_ready().await, Passing("the site's API server is not ready".into()));
+        self.with_backup(|backup| put_back(backup, |_| true)).await
     }
 
     async fn restore_etcd(&self) -> Result<Outcome> {
@@ -257,6 +268,21 @@ impl<'a> Steps<'a> {
 fn kubeadms_files() -> Vec<String> {
     let manifests = KUBERNETES_PARTS.into_iter().chain([ETCD]).map(static_pod::manifest);
     manifests.chain(KUBELET_FILES.map(String::from)).collect()
+}
+
+/// Has the box run the chosen files as they were.
+///
+/// A kubelet that has not reached an API server since its start removes no Pod. So it would wait for ever for the new
+/// version to end, or start the old one beside it, on a port that is taken.
+fn put_back(backup: &Backup, is_chosen: impl Fn(&str) -> bool) -> Result<()> {
+    let is_replaced =
+        |part: &&str| is_chosen(&static_pod::manifest(part)) && backup.differs(&static_pod::manifest(part));
+    let replaced = Vec::from_iter(KUBERNETES_PARTS.into_iter().chain([ETCD]).filter(is_replaced));
+    backup.restore(&is_chosen)?;
+    backup.mend()?;
+    backup.system.systemctl(&["stop", "kubelet"])?;
+    let stopped = replaced.iter().try_for_each(|part| static_pod::stop(&backup.system, part));
+    restart_kubelet(&backup.system).and(stopped)
 }
 
 /// It leaves a copy of etcd's data at each run. Those from before this upgrade are someone else's.

@@ -36,16 +36,15 @@ impl Backup {
         self.folder.join("files").join(file.replace('/', ":"))
     }
 
+    pub fn differs(&self, file: &str) -> bool {
+        fs::read(self.copy_of(file)).ok() != fs::read(self.system.path(file)).ok()
+    }
+
     /// Puts back the chosen files, unless they are as they were.
     pub fn restore(&self, is_chosen: impl Fn(&str) -> bool) -> Result<()> {
         let files = names_in(&self.folder.join("files")).into_iter().map(|name| name.replace(':', "/"));
-        for file in files.filter(|file| file.starts_with('/') && is_chosen(file)) {
-            let (saved, live) = (self.copy_of(&file), self.system.path(&file));
-            if fs::read(&saved).ok() != fs::read(&live).ok() {
-                copy(&saved, &live)?;
-            }
-        }
-        Ok(())
+        let mut chosen = files.filter(|file| file.starts_with('/') && is_chosen(file) && self.differs(file));
+        chosen.try_for_each(|file| copy(&self.copy_of(&file), &self.system.path(&file)))
     }
 
     /// Puts back those that are missing or empty.
