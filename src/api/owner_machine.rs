@@ -57,6 +57,9 @@ struct NodeInfo {
     kubelet_version: String,
 }
 
+/// In the message of a Node that is not ready.
+pub const NO_NETWORK_PLUGIN: &str = "NetworkPluginNotReady";
+
 /// A Machine's Node, as Cluster API last saw it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Node {
@@ -132,7 +135,7 @@ pub fn node(machine: &Machine) -> Node {
     match condition(machine, NODE_READY).filter(|ready| !ready.is_true()) {
         None => Node::Ready,
         Some(ready) if ready.status != "False" || ready.reason == "NodeDeleted" => Node::Silent,
-        Some(ready) if ready.message.contains("NetworkPluginNotReady") => Node::AwaitsNetworkPlugin,
+        Some(ready) if ready.message.contains(NO_NETWORK_PLUGIN) => Node::AwaitsNetworkPlugin,
         Some(_) => Node::NotReady,
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use axum::http::Request;
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1::{Node, NodeCondition};
 use kube::{Api, Client, Config, config::AuthInfo};
 use tokio::time::timeout;
 
@@ -16,7 +16,7 @@ use crate::{
         },
         system::System,
     },
-    api::syntax::is_same_release,
+    api::{owner_machine::NO_NETWORK_PLUGIN, syntax::is_same_release},
     k8s::{client, whoami},
 };
 
@@ -98,7 +98,16 @@ pub async fn own_node(system: &System) -> Result<(SiteApi, Node)> {
     Ok((api, node))
 }
 
+fn readiness(node: &Node) -> Option<&NodeCondition> {
+    node.status.as_ref()?.conditions.as_ref()?.iter().find(|it| it.type_ == "Ready")
+}
+
 pub fn is_ready(node: &Node) -> bool {
-    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    conditions.any(|it| it.type_ == "Ready" && it.status == "True")
+    readiness(node).is_some_and(|it| it.status == "True")
+}
+
+/// A cluster may have no network plugin yet.
+pub fn is_sound(node: &Node) -> bool {
+    is_ready(node)
+        || readiness(node).and_then(|it| it.message.as_ref()).is_some_and(|it| it.contains(NO_NETWORK_PLUGIN))
 }

@@ -11,7 +11,7 @@ use super::{
     step,
 };
 use crate::{
-    clusters::machine_on,
+    clusters::{apply, machine_on},
     lab,
     shops::{CONTROL_PLANE, await_machines},
 };
@@ -157,6 +157,51 @@ fn an_api_server_that_is_never_healthy_is_rolled_back_and_gets_another_try() {
     fleet.site().kubectl(&retry).run().ok();
     await_version(&fleet, &cluster, new, 1);
     assert_eq!(identities(&fleet, &cluster), before);
+}
+
+#[test]
+fn a_kubelet_that_keeps_crashing_is_rolled_back_and_the_upgrade_is_given_up_under_a_cluster_class() {
+    let lab = lab();
+    let (fleet, shop, old, new) =
+        (fleet(&lab), lab.shop(), &lab.older_kubernetes.version, &lab.kubernetes.version);
+    let (site, host) = (fleet.site(), shop.boot("box-1", Debian::Trixie));
+    apply(&site, fleet.generate_shop("store-17", "edge-topology"));
+    fleet.join_by_script(&host, "store-17 --upgrade-timeout=120s");
+    await_machines(&fleet, 1);
+    let cluster = fleet.workload("store-17");
+    open_the_till(&lab, &cluster);
+    let before = identities(&fleet, &cluster);
+    let path = Mirror::release_path(&lab.kubernetes, "kubelet");
+    fs::copy(fleet.mirror.folder.join(&path), host.path("/srv/kubelet")).unwrap();
+    fs::remove_file(fleet.mirror.folder.join(&path)).unwrap();
+    let script = lab.sandbox.write("kubelet", "#!/bin/sh\nexec timeout -s KILL 4 /srv/kubelet \"$@\"\n");
+    fleet.mirror.publish(&path, &lab.sandbox.path(&script));
+    let want = |version| {
+        site.admin
+            .patch(&site.cluster_path("store-17"), json!({"spec": {"topology": {"version": version}}}))
+            .ok()
+    };
+    want(new);
+    within(PATIENCE, "the kubelet is due", || (step(&host) == "Kubelet").then_some(()));
+    await_health(&fleet, "UpgradeRolledBack", "the new kubelet is not healthy");
+
+    site.kubectl("annotate cluster store-17 unsafe.topology.cluster.x-k8s.io/disable-update-version-check=")
+        .run()
+        .ok();
+    want(old);
+    let spec = json!({"spec": {"version": old}});
+    for (kind, patch) in
+        [("kubeadmcontrolplane", spec.clone()), ("machinedeployment", json!({"spec": {"template": spec}}))]
+    {
+        let name = site.kubectl(&format!("get {kind} -o name")).run().ok();
+        site.kubectl(&format!("patch {name} --type merge --patch={patch}")).run().ok();
+    }
+    await_version(&fleet, &cluster, old, 1);
+    within(PATIENCE, "the topology is at rest", || {
+        (condition(&site.cluster("store-17"), "TopologyReconciled")["status"] == "True").then_some(())
+    });
+    assert_eq!(identities(&fleet, &cluster), before);
+    assert_eq!(host.read("/srv/till/sales"), "opened\n");
 }
 
 #[test]

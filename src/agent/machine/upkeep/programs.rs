@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    num::NonZeroU32,
     path::{Path, PathBuf},
 };
 
@@ -82,6 +83,10 @@ pub fn switch_back(system: &System, program: Program) -> Result<()> {
 /// Its containers go on.
 pub fn restart_kubelet(system: &System) -> Result<()> {
     system.systemctl(&["restart", "kubelet"]).map(drop)
+}
+
+pub fn kubelet_process(system: &System) -> Result<Option<NonZeroU32>> {
+    Ok(system.systemctl(&["show", "--property=MainPID", "--value", "kubelet"])?.trim().parse().ok())
 }
 
 /// Removes the old programs, and with `also_new` those that were never used.

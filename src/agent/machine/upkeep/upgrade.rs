@@ -3,6 +3,7 @@
 use std::{path::Path, time::Duration};
 
 use anyhow::{Result, anyhow, ensure};
+use tokio::time::sleep;
 
 use super::{
     context::{Context, Passing, comes_true},
@@ -16,7 +17,7 @@ use crate::{
         job::upkeep::{ControlPlane, Upgrade},
         machine::{
             registration,
-            site_api::{SiteApi, is_own_server_ready, own_node},
+            site_api::{SiteApi, is_own_server_ready, is_sound, own_node},
         },
         node::{
             kubeadm::{
@@ -36,6 +37,7 @@ const KUBELET_FILES: [&str; 3] =
     [KUBELET_SETTINGS, "/var/lib/kubelet/kubeadm-flags.env", "/var/lib/kubelet/instance-config.yaml"];
 /// A Pod takes its time to stop, and a budget to let the next one go. Only after this is that worth a report.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(45);
+const KUBELET_LASTS: Duration = Duration::from_secs(5);
 
 pub enum Outcome {
     Next(Step),
@@ -149,8 +151,9 @@ impl<'a> Steps<'a> {
             restart_kubelet(&backup.system)
         })
         .await?;
-        let reported = self.context.until("the new kubelet does not report", || self.has_new_kubelet()).await;
-        self.judge(reported, Step::Finishing).await
+        let healthy =
+            self.context.until("the new kubelet is not healthy", || self.has_a_sound_kubelet()).await;
+        self.judge(healthy, Step::Finishing).await
     }
 
     async fn finish(&self) -> Result<Outcome> {
@@ -256,6 +259,17 @@ impl<'a> Steps<'a> {
     async fn has_new_api_server(&self) -> bool {
         let Ok(api) = SiteApi::own_server(self.context.system).await else { return false };
         api.is_ready().await && api.has_version(&self.version).await
+    }
+
+    /// One that keeps crashing may have reported all the same.
+    async fn has_a_sound_kubelet(&self) -> bool {
+        let process = || async { self.context.blocking(programs::kubelet_process).await.ok().flatten() };
+        let before = process().await;
+        sleep(KUBELET_LASTS).await;
+        before.is_some()
+            && process().await == before
+            && self.has_new_kubelet().await
+            && own_node(self.context.system).await.is_ok_and(|(_, node)| is_sound(&node))
     }
 
     async fn has_new_kubelet(&self) -> bool {
