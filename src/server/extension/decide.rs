@@ -76,11 +76,22 @@ fn patch(kind: &str, body: &Value) -> Value {
     json!({ "patchType": kind, "patch": BASE64_STANDARD.encode(body.to_string()) })
 }
 
-/// The Machine is done once its Node has the version, and the provider has taken back its order.
+/// A KubeadmControlPlane deletes an unhealthy Machine that it would have updated, as just after a rollback.
+fn has_sound_parts(owner: &Machine) -> bool {
+    let conditions = owner.status.iter().flat_map(|status| &status.conditions);
+    conditions
+        .filter(|it| it.kind.ends_with("PodHealthy") || it.kind == "EtcdMemberHealthy")
+        .all(|it| it.is_true())
+}
+
+/// The Machine is done once its Node has the version, its control plane is healthy, and the provider has taken back its order.
 pub fn progress(desired: &MachineSpec, owner: Option<Arc<Machine>>, host: Option<Arc<Host>>) -> Value {
     let running = owner.as_deref().and_then(owner_machine::kubelet_version);
     let has_the_version = running.zip(desired.version.as_ref()).is_some_and(|(a, b)| is_same_release(a, b));
-    if has_the_version && host.is_some_and(|host| host.status.upgrade.is_none()) {
+    if has_the_version
+        && owner.as_deref().is_some_and(has_sound_parts)
+        && host.is_some_and(|host| host.status.upgrade.is_none())
+    {
         return json!({ "status": "Success", "retryAfterSeconds": 0 });
     }
     // Anyone who reaches the port may ask, so the details stay with the HostgateMachine.
@@ -143,18 +154,21 @@ mod tests {
     }
 
     #[test]
-    fn an_update_is_over_once_the_node_has_the_version_and_the_order_is_gone() {
-        let is_over = |running: &str, status: Value| {
-            let owner =
-                json!({"metadata": {}, "spec": {}, "status": {"nodeInfo": {"kubeletVersion": running}}});
+    fn an_update_is_over_once_the_node_has_the_version_its_parts_are_healthy_and_the_order_is_gone() {
+        let is_over = |running: &str, is_healthy: &str, status: Value| {
+            let part =
+                json!({"type": "SchedulerPodHealthy", "status": is_healthy, "reason": "", "message": ""});
+            let own = json!({"nodeInfo": {"kubeletVersion": running}, "conditions": [part]});
+            let owner = json!({"metadata": {}, "spec": {}, "status": own});
             let owner = Arc::new(serde_json::from_value(owner).unwrap());
             let host = host("box", json!({"status": status}));
             progress(&spec(json!({})), Some(owner), Some(host))["retryAfterSeconds"] == 0
         };
         let order =
             json!({"id": "1", "machine": "m", "version": "v1.33.4", "drain": false, "cancelled": false});
-        assert!(is_over("v1.33.4", json!({})));
-        assert!(!is_over("v1.32.0", json!({})));
-        assert!(!is_over("v1.33.4", json!({"upgrade": order})));
+        assert!(is_over("v1.33.4", "True", json!({})));
+        assert!(!is_over("v1.32.0", "True", json!({})));
+        assert!(!is_over("v1.33.4", "False", json!({})));
+        assert!(!is_over("v1.33.4", "True", json!({"upgrade": order})));
     }
 }
