@@ -3,6 +3,7 @@
 use std::{path::Path, time::Duration};
 
 use anyhow::{Result, anyhow, ensure};
+use k8s_openapi::api::core::v1::Node;
 use tokio::time::sleep;
 
 use super::{
@@ -268,12 +269,17 @@ impl<'a> Steps<'a> {
         sleep(KUBELET_LASTS).await;
         before.is_some()
             && process().await == before
-            && self.has_new_kubelet().await
-            && own_node(self.context.system).await.is_ok_and(|(_, node)| is_sound(&node))
+            && own_node(self.context.system)
+                .await
+                .is_ok_and(|(_, node)| self.is_new(&node) && is_sound(&node))
     }
 
     async fn has_new_kubelet(&self) -> bool {
-        let info = own_node(self.context.system).await.ok().and_then(|(_, node)| node.status?.node_info);
+        own_node(self.context.system).await.is_ok_and(|(_, node)| self.is_new(&node))
+    }
+
+    fn is_new(&self, node: &Node) -> bool {
+        let info = node.status.as_ref().and_then(|status| status.node_info.as_ref());
         info.is_some_and(|info| syntax::is_same_release(&info.kubelet_version, &self.version))
     }
 }
