@@ -74,6 +74,12 @@ pub enum Node {
     Silent,
 }
 
+impl Node {
+    pub fn is_sound(self) -> bool {
+        matches!(self, Self::Ready | Self::AwaitsNetworkPlugin)
+    }
+}
+
 /// How a control-plane Machine differs from what its KubeadmControlPlane wants.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Drift<'a> {

@@ -290,7 +290,7 @@ fn of_machine(cluster: &Cluster, machine: &MachineState) -> Option<Problem> {
         }
         _ if !machine.is_provisioned => problem(Reason::PlanPending, "is not bootstrapped yet"),
         // The network plugin is installed from afar, once the cluster is there.
-        _ if !matches!(machine.node, Node::Ready | Node::AwaitsNetworkPlugin) => {
+        _ if !machine.node.is_sound() => {
             // Each new Node takes a moment. The provider gives its outlook once that is over.
             let is_starting = machine.node != Node::Silent && machine.outlook.is_none();
             let reason = if is_starting { Reason::PlanPending } else { Reason::NodeMissing };

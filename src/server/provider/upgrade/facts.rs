@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::api::{
     host::Host,
     infrastructure::HostgateMachine,
-    owner_machine::{self, Drift, Machine, Node},
+    owner_machine::{self, Drift, Machine},
     syntax,
     upkeep::{UpgradeOrder, UpgradeProgress},
 };
@@ -75,7 +75,7 @@ impl Member {
     }
 
     pub fn has_a_sound_node(&self) -> bool {
-        matches!(owner_machine::node(&self.owner), Node::Ready | Node::AwaitsNetworkPlugin)
+        owner_machine::node(&self.owner).is_sound()
     }
 
     pub fn running(&self) -> Option<&str> {

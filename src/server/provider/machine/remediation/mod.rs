@@ -20,7 +20,7 @@ use crate::{
     api::{
         condition::Condition,
         infrastructure::{HostgateMachine, LIMITED_BY_SHARE, REPLACEABLE, ReplaceableReason as Reason},
-        owner_machine::{self, Machine, Node},
+        owner_machine::{self, Machine},
         subject::ObjectKey,
     },
     k8s::indexed::Indexed,
@@ -101,8 +101,7 @@ fn hold_while_sound(provider: &Provider, machine: &HostgateMachine, owner: &Mach
             .iter()
             .any(|it| it.condition(LIMITED_BY_SHARE).is_some())
     };
-    let has_its_node = matches!(owner_machine::node(owner), Node::Ready | Node::AwaitsNetworkPlugin);
-    let may_be_seen = has_its_node && !is_being_upgraded(provider, machine, owner);
+    let may_be_seen = owner_machine::node(owner).is_sound() && !is_being_upgraded(provider, machine, owner);
     if may_be_seen && (has_recovered || is_counted()) { Hold::Lifted } else { Hold::Held }
 }
 
